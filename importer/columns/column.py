@@ -1,0 +1,44 @@
+"""A column of the file, as it is loaded."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from importer.schema import ColumnType
+
+Mark = Literal[".", ","]
+Order = Literal["dmy", "mdy"]
+
+
+class Form(Struct, frozen=True, omit_defaults=True):
+    """How a column's values are written."""
+
+    mark: Mark = "."
+    currency: str = ""
+    loose: bool = False
+    """The cells are known to be numbers, so `0042` and `1E3` are not codes."""
+    order: Order | None = None
+    date_format: str | None = None
+    zone: str | None = None
+    nulls: tuple[str, ...] = ()
+    source: ColumnType | None = None
+    """The type that the file itself declares."""
+
+
+class Column(Struct, frozen=True, omit_defaults=True):
+    name: str
+    header: str
+    position: int
+    type: ColumnType
+    new: bool = False
+    """The table does not have it yet."""
+    widened: bool = False
+    """The table's column must be altered to `type`."""
+    form: Form = Form()
+
+    @property
+    def hint(self) -> str:
+        """What a few of its cells might not show, for a rejects file to carry."""
+        if self.type.kind in ("integer", "decimal", "float"):
+            return "comma" if self.form.mark == "," else ""
+        return self.form.order or ""

@@ -1,0 +1,245 @@
+"""What all the cells of one column say about its type and its form."""
+
+from dataclasses import dataclass
+
+import polars as pl
+from msgspec.structs import replace
+
+from importer.columns.cells import Cells, meaningful
+from importer.columns.column import Form, Mark, Order
+from importer.columns.moments import Moments
+from importer.columns.numbers import FLOAT_DIGITS, Numbers
+from importer.columns.types import new_type, wider
+from importer.columns.values import BOOLEAN, breaches, read
+from importer.formats.layout import Field
+from importer.schema import ColumnType, Kind
+from importer.settings.reading import Reading
+
+_NUMBERS = ("integer", "decimal", "float")
+_MOMENTS = ("date", "timestamp", "timestamptz")
+_PROBE = 64
+_MARKS: dict[str, Mark] = {"comma": ","}
+_ORDERS: dict[str, Order] = {"dmy": "dmy", "mdy": "mdy"}
+
+
+class Booleans:
+    def __init__(self) -> None:
+        self.count = 0
+        self.uniform = False
+        """Some word is more than `no`, which alone may be Norway."""
+
+    def add(self, cells: Cells) -> pl.Series:
+        odd = cells.other_than(BOOLEAN)
+        self.count += len(cells) - len(odd)
+        self.uniform |= len(cells) > len(odd)
+        if len(odd := meaningful(odd)):
+            words = odd.str.contains(r"(?i)^\s*(?:true|false|yes|no)\s*$")
+            self.count += int(words.sum())
+            self.uniform |= (words & ~odd.str.contains("(?i)no")).any()
+            return odd.filter(~words)
+        return odd
+
+
+Family = Booleans | Numbers | Moments
+_LOOKS = {
+    Booleans: r"(?i)^\s*(?:true|false|yes|no)\s*$",
+    Numbers: r"^[^A-Za-z]*[0-9][eE]?[^A-Za-z]*$|\$",
+    Moments: r"[0-9A-Za-z][-/., ]+[0-9A-Za-z]+[-/., ]+[0-9]",
+}
+
+
+@dataclass
+class _Strays:
+    count: int
+    value: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    type: ColumnType
+    form: Form
+    note: str = ""
+    """The rest of a sentence that starts with the column's name."""
+    unclear: bool = False
+    """The note says why the column cannot be loaded."""
+
+
+class Evidence:
+    def __init__(
+        self, field: Field, reading: Reading, type: ColumnType | None, *, new: bool, named: bool
+    ) -> None:
+        """`type` is the table's, or that of --type, in which case the column is `named`."""
+        source = field.type
+        self.field, self.reading, self.new = field, reading, new
+        self.declared = type is None and source is not None
+        self.type = type or (new_type(source.kind) if source else None)
+        self.loose = named or bool(source and field.numeric)
+        mark = reading.decimal or ("." if field.numeric else None)
+        self.numbers = Numbers("." if source and field.numeric else mark, self.loose, bool(type))
+        self.moments = Moments(None if source and source.kind != "text" else reading.date_format)
+        self.families = self._families()
+        self.probed = self.type is not None
+        self.strays: dict[Family, _Strays] = {}
+        self.ladder = wider(type) if type and reading.evolve and not new else []
+        self.rungs: dict[Mark, int] = {".": 0, ",": 0}
+
+    def _families(self) -> list[Family]:
+        if self.type is None:  # Under a --date-format, 20260304 is a date before it is a number.
+            return [self.moments, Booleans(), self.numbers]
+        if self.type.kind in _NUMBERS:
+            settled = self.field.type and self.field.numeric and self.type.kind != "decimal"
+            return [] if settled else [self.numbers]
+        return [self.moments] if self.type.kind in _MOMENTS else []
+
+    @property
+    def idle(self) -> bool:
+        return not self.families and len(self.ladder) < 2
+
+    def add(self, cells: Cells, lines: pl.Series) -> None:
+        if not self.probed:
+            self._probe(cells)
+        for family in list(self.families):
+            strays = family.add(cells)
+            if len(strays) and self.type is None:
+                if family not in self.strays:
+                    line = lines.filter(cells.text == strays[0])[0]
+                    self.strays[family] = _Strays(0, strays[0], line)
+                self.strays[family].count += len(strays)
+                if self.strays[family].count > max(family.count, _PROBE):
+                    self.families.remove(family)
+        if len(self.ladder) > 1:
+            self._climb(cells)
+
+    def _probe(self, cells: Cells) -> None:
+        """Drop the families that none of the first values resembles."""
+        first = meaningful(cells.text.drop_nulls().head(_PROBE))
+        if len(first):
+            self.probed = True
+            self.families = [
+                family
+                for family in self.families
+                if first.str.contains(_LOOKS[type(family)]).any()
+                or (family is self.moments and self.reading.date_format)
+            ]
+
+    def _climb(self, cells: Cells) -> None:
+        """Find the first type that holds all that the widest does, under either decimal mark."""
+        form = self.verdict(suspect=False).form
+        order = form.order or "dmy"  # Either order shows whether a date has a time.
+        for mark in self.rungs if self.ladder[0].kind in _NUMBERS else (form.mark,):
+            trial = replace(form, mark=mark, order=order)
+            most = _held(cells, self.ladder[-1], trial)
+            while _held(cells, self.ladder[self.rungs[mark]], trial) < most:
+                self.rungs[mark] += 1
+
+    def verdict(self, suspect: bool) -> Verdict:
+        """The best reading so far. `suspect` says that the file may use decimal commas."""
+        if self.type is None:
+            return self._infer(suspect)
+        if self.type.kind in _NUMBERS:
+            verdict = self._as_number(self.type, suspect)
+        elif self.type.kind in _MOMENTS:
+            verdict = self._as_moment(self.type)
+        else:
+            verdict = Verdict(self.type, self._form())
+        if self.declared and self.moments.submicro:
+            return self._text("some times are finer than a microsecond")
+        if self.ladder:
+            type = self.ladder[self.rungs[verdict.form.mark]]
+            return Verdict(type, verdict.form, verdict.note, verdict.unclear)
+        return verdict
+
+    def _form(self) -> Form:
+        return Form(nulls=self.reading.null, source=self.field.type)
+
+    def _text(self, why: str = "") -> Verdict:
+        return Verdict(ColumnType("text"), self._form(), f"stays text: {why}." if why else "")
+
+    def _infer(self, suspect: bool) -> Verdict:
+        for family in self.families:
+            if family in self.strays or not family.count:
+                continue
+            if isinstance(family, Booleans):
+                return (
+                    Verdict(new_type("boolean"), self._form()) if family.uniform else self._text()
+                )
+            if not family.uniform:
+                what = "numbers" if family is self.numbers else "dates"
+                return self._text(f"its {what} are not all written the same way")
+            verdict = (
+                self._infer_number(suspect) if family is self.numbers else self._infer_moment()
+            )
+            return self._text(verdict.note.removesuffix(".")) if verdict.unclear else verdict
+        if self.moments.short_years > self.moments.count:
+            return self._text(self._short_year())
+        for family in self.families:
+            strays = self.strays.get(family)
+            if strays and strays.count <= max(family.count // 4, min(family.count - 1, 3)):
+                nouns = {Booleans: "true or false", Numbers: "a number", Moments: "a date"}
+                return self._text(
+                    f"{strays.value[:40]!r} on line {strays.line} is not {nouns[type(family)]}. "
+                    "With --type, such rows are rejected instead"
+                )
+        return self._text()
+
+    def _infer_number(self, suspect: bool) -> Verdict:
+        whole = self._mark(suspect) not in self.numbers.fractions
+        if whole and self.numbers.beyond_64_bits:
+            return self._text()
+        return self._as_number(ColumnType("integer" if whole else "decimal"), suspect)
+
+    def _infer_moment(self) -> Verdict:
+        seen, zone = self.moments, self.reading.timezone
+        if seen.submicro:
+            return self._text("some times are finer than a microsecond")
+        if 0 < seen.zoned < seen.count and not zone:
+            return self._text("only some times name a zone. --timezone gives the others one")
+        kind: Kind = "timestamptz" if seen.zoned or zone else "timestamp"
+        return self._as_moment(new_type(kind if seen.timed else "date"))
+
+    def _mark(self, suspect: bool) -> Mark | None:
+        return self.numbers.mark(suspect, _MARKS.get(self.field.hint))
+
+    def _as_number(self, type: ColumnType, suspect: bool) -> Verdict:
+        seen, mark = self.numbers, self._mark(suspect)
+        if self.new and type.kind == "decimal":
+            type = replace(type, significant=None if seen.precise else FLOAT_DIGITS)
+        form = replace(self._form(), mark=mark or ".", currency=seen.currency, loose=self.loose)
+        if mark is None:
+            why = f"{seen.example!r} is ambiguous: thousands, or decimals? Give --decimal . or ,"
+            return Verdict(type, form, f"{why} to name the decimal mark.", unclear=True)
+        guesses = ["a decimal comma"] * (mark == "," and not seen.given)
+        guesses += [f"the sign {seen.currency}, which is left out"] * bool(seen.currency)
+        return Verdict(type, form, f"has numbers with {' and '.join(guesses)}." if guesses else "")
+
+    def _short_year(self) -> str:
+        return (
+            f"the year of {self.moments.short_example!r} is ambiguous. "
+            "Give --date-format, such as %d/%m/%y"
+        )
+
+    def _as_moment(self, type: ColumnType) -> Verdict:
+        seen, zone = self.moments, self.reading.timezone
+        order = seen.order(_ORDERS.get(self.field.hint))
+        form = replace(self._form(), order=order, date_format=seen.date_format, zone=zone)
+        if seen.date_format is None and seen.short_years > seen.count:
+            return Verdict(type, form, f"{self._short_year()}.", unclear=True)
+        if seen.date_format is None and seen.example and order is None:
+            why = f"{seen.example!r} is ambiguous: day first, or month first?"
+            return Verdict(type, form, f"{why} Give --date-format, such as %d/%m/%Y.", unclear=True)
+        guesses = []
+        if order and not seen.date_format:
+            guesses.append(f"dates with the {'day' if order == 'dmy' else 'month'} first")
+        if type.kind == "timestamptz" and seen.zoned < seen.count and not zone:
+            guesses.append("times with no zone, taken as UTC unless --timezone names another")
+        return Verdict(type, form, f"has {' and '.join(guesses)}." if guesses else "")
+
+
+def _held(cells: Cells, type: ColumnType, form: Form) -> int:
+    """How many of the cells the type holds."""
+    values = read(cells, type, form)
+    held = values.is_not_null()
+    for misfits, _ in breaches(values, type):
+        held &= ~misfits
+    return int(held.sum())

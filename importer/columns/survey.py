@@ -1,0 +1,160 @@
+"""Settle each column's name, type and form, once, from every row of the source."""
+
+from collections.abc import Collection, Sequence
+
+import polars as pl
+from msgspec.structs import replace
+
+from importer.columns import moments
+from importer.columns.cells import Cells
+from importer.columns.column import Column
+from importer.columns.evidence import Evidence, Verdict
+from importer.columns.names import assign, match, new_names
+from importer.columns.types import parse_type
+from importer.errors import InputError, UsageError, nearest
+from importer.formats import Batch, Layout
+from importer.schema import ColumnType, TableColumn
+from importer.settings.reading import Reading
+
+
+class Survey:
+    def __init__(
+        self,
+        layout: Layout,
+        reading: Reading,
+        table: Sequence[TableColumn] | None,
+        *,
+        leave_out: Collection[str] = (),
+    ) -> None:
+        """`table` is None for a new table. Its columns in `leave_out` are not loaded."""
+        _check_options(reading)
+        self._layout, self._nulls = layout, reading.null
+        self._notes: list[str] = []
+        self._doubt: int | None = None
+        self._columns: list[tuple[Column, Evidence]] = []
+        headers = _renamed(layout.header, reading.rename)
+        existing = {column.name: column for column in table or ()}
+        matched = assign(headers, list(existing))
+        names = [old or new for old, new in zip(matched, new_names(headers), strict=True)]
+        given = _given_types(reading.type, names, headers, layout.header)
+        unknown = []
+        for position, (field, name) in enumerate(zip(layout.fields, names, strict=True)):
+            old = existing.get(matched[position] or "")
+            clash = old is None and name in existing
+            if old and (name in leave_out or old.computed):
+                self._notes.append(f"Left out {field.header!r}: the file does not fill {name}.")
+            elif old is None and table is not None and (clash or not reading.evolve):
+                unknown.append(repr(field.header or name))
+            else:
+                named = given.get(position)
+                type = old.type if old else named
+                if old and named and reading.evolve and named.kind == "text" != old.type.kind:
+                    type = named
+                evidence = Evidence(field, reading, type, new=old is None, named=bool(named))
+                base = old.type if old else ColumnType("text")
+                column = Column(name, field.header, position, base, new=old is None)
+                self._columns.append((column, evidence))
+        if unknown:
+            self._notes.append(
+                f"Left out {', '.join(unknown)}, which the table lacks; --evolve adds columns, "
+                "and --rename maps one."
+            )
+        self.names = tuple(column.name for column, _ in self._columns)
+
+    def add(self, batch: Batch) -> None:
+        """Gather evidence from the rows that are not rejected for their shape."""
+        self._doubt = self._doubt or batch.doubt
+        sound = None
+        if batch.flaws is not None and not batch.flaws["reason"].is_null().all():
+            sound = batch.flaws["reason"].is_null()
+        lines = batch.lines if sound is None else batch.lines.filter(sound)
+        for column, evidence in self._columns:
+            if not evidence.idle:
+                cells = Cells.of(batch, column.position, self._nulls)
+                evidence.add(cells if sound is None else Cells(cells.text.filter(sound)), lines)
+
+    def provisional(self) -> tuple[Column, ...]:
+        """The best reading of the rows so far."""
+        return tuple(column for column, _ in self._verdicts())
+
+    def settle(self) -> tuple[tuple[Column, ...], list[str]]:
+        """The final columns, and a note on each guess."""
+        notes, verdicts = list(self._notes), self._verdicts()
+        for column, verdict in verdicts:
+            if verdict.unclear:
+                raise InputError(f"Column {column.name}: {verdict.note}")
+            if verdict.note:
+                notes.append(f"Column {column.name} {verdict.note}")
+        if self._doubt:
+            notes.append(
+                f"The quoted cell on line {self._doubt} runs over lines that look like rows. "
+                "If its opening quote is a stray, mend it or give --quote ''."
+            )
+        return tuple(column for column, _ in verdicts), notes
+
+    def _verdicts(self) -> list[tuple[Column, Verdict]]:
+        shown = [e.numbers.shown for _, e in self._columns]
+        commas, points = shown.count(","), shown.count(".")
+        semicolons = any(part.dialect.delimiter == ";" for part in self._layout.parts)
+        found = []
+        for (column, evidence), own in zip(self._columns, shown, strict=True):
+            suspect = commas > (own == ",") or (semicolons and not points)
+            verdict = evidence.verdict(suspect)
+            widened = not column.new and verdict.type != column.type
+            column = replace(column, type=verdict.type, form=verdict.form, widened=widened)
+            found.append((column, verdict))
+        return found
+
+
+def _check_options(reading: Reading) -> None:
+    try:
+        if reading.timezone:
+            pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(reading.timezone)
+    except pl.exceptions.PolarsError:
+        raise UsageError(
+            f"--timezone does not know {reading.timezone!r}. It takes a name such as Europe/Paris."
+        ) from None
+    if reading.date_format is not None and not moments.is_format(reading.date_format):
+        raise UsageError(
+            f"--date-format needs a year, a month and a day, as in %d/%m/%Y, "
+            f"not {reading.date_format!r}."
+        )
+
+
+def _renamed(header: Sequence[str], renames: dict[str, str]) -> list[str]:
+    names, made = list(header), new_names(header)
+    moved = set()
+    for old, new in renames.items():
+        if (position := _find(old, header, made)) is not None:
+            names[position] = new
+            moved.add(position)
+        elif match(new, header) is None:
+            raise InputError(f"--rename: the file has no column {old!r}.{nearest(old, header)}")
+    for position in moved:
+        if match(names[position], (name for n, name in enumerate(names) if n != position)):
+            raise InputError(
+                f"--rename gives two columns the name {names[position]!r}. Rename the other too."
+            )
+    return names
+
+
+def _find(wanted: str, *spellings: Sequence[str]) -> int | None:
+    """The position of a column that goes by several names."""
+    for names in spellings:
+        if wanted in names:
+            return names.index(wanted)
+    for names in spellings:
+        if (name := match(wanted, names)) is not None:
+            return names.index(name)
+    return None
+
+
+def _given_types(types: dict[str, str], *spellings: Sequence[str]) -> dict[int, ColumnType]:
+    given = {}
+    for name, spelling in types.items():
+        if (position := _find(name, *spellings)) is None:
+            raise UsageError(
+                f"--type: the file has no column {name!r}.{nearest(name, spellings[0])}"
+            )
+        given[position] = parse_type(spelling)
+    return given

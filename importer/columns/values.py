@@ -1,0 +1,142 @@
+"""Text as the canonical values of one type, and the limits that a value must fit."""
+
+from collections.abc import Iterator
+
+import msgspec
+import polars as pl
+
+from importer.columns import moments, numbers
+from importer.columns.cells import Cells, apply, keep, longest
+from importer.columns.column import Form
+from importer.schema import ColumnType
+
+BOOLEAN = "^(?:true|false)$"
+_BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "on", "1"], "true") | dict.fromkeys(
+    ["false", "no", "f", "n", "off", "0"], "false"
+)
+_UUID = "^[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
+_HEX = "^(?:[0-9a-f]{2})*$"
+_JSON = msgspec.json.Decoder(msgspec.Raw)
+
+
+def comparable(name: str, type: ColumnType) -> pl.Expr:
+    """A column of canonical text, in a form that is equal where the values are."""
+    text = pl.col(name)
+    if type.kind != "decimal":
+        return text
+    trimmed = text.str.strip_chars_end("0").str.strip_suffix(".")
+    return pl.when(text.str.contains(".", literal=True)).then(trimmed).otherwise(text)
+
+
+def canonical(text: pl.Series, type: ColumnType) -> pl.Series:
+    """The canonical text of plain and ISO-style values; null where one does not fit."""
+    source = ColumnType("float") if type.kind == "float" else ColumnType("text")
+    values = read(Cells(text.cast(pl.String)), type, Form(source=source))
+    for misfits, _ in breaches(values, type):
+        values = keep(values, ~misfits)
+    return values.alias(text.name)
+
+
+def read(cells: Cells, type: ColumnType, form: Form) -> pl.Series:
+    """Canonical text, null where a cell is unreadable; `cells.text` itself if nothing changes."""
+    source = form.source.kind if form.source else None
+    match type.kind:
+        case "boolean":
+            return cells.mend(BOOLEAN, _booleans)
+        case "integer":
+            return numbers.read_integers(cells, form)
+        case "decimal":
+            return numbers.read_decimals(cells, form)
+        case "float":
+            return numbers.read_floats(cells, form, type.bits)
+        case "date" | "time" | "timestamp" | "timestamptz":
+            return moments.read(cells, type.kind, form)
+        case "uuid":
+            return cells.mend(_UUID, _uuids)
+        case "binary":
+            return cells.mend(_HEX, _bytes)
+        case "json" if source != "json":
+            invalid = [text for text in cells.text.drop_nulls().unique() if not _is_json(text)]
+            return keep(cells.text, ~cells.text.is_in(invalid))
+        case "text" if source == "binary":
+            return _utf8(cells.text)
+        case "other":
+            return keep(cells.text, cells.text != "")
+    return cells.text
+
+
+def _booleans(odd: pl.Series) -> pl.Series:
+    return odd.str.strip_chars().str.to_lowercase().replace_strict(_BOOLEANS, default=None)
+
+
+def _uuids(odd: pl.Series) -> pl.Series:
+    digits = odd.str.strip_chars(" {}").str.to_lowercase().str.replace_all("-", "", literal=True)
+    text = digits.str.replace("^(.{8})(.{4})(.{4})(.{4})", "${1}-${2}-${3}-${4}-")
+    return keep(text, text.str.contains(_UUID))
+
+
+def _bytes(odd: pl.Series) -> pl.Series:
+    text = odd.str.to_lowercase().str.replace(r"^(?:\\x|0x)", "")
+    return keep(text, text.str.contains(_HEX))
+
+
+def _utf8(digits: pl.Series) -> pl.Series:
+    """Older writers of Parquet store text as bytes."""
+    data = digits.str.decode("hex")
+    try:
+        text = data.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        valid = [raw is None or raw.decode(errors="ignore").encode() == raw for raw in data]
+        text = keep(data, pl.Series(valid)).cast(pl.String)
+    return keep(text, ~text.str.contains("\0", literal=True))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        _JSON.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
+
+
+def breaches(values: pl.Series, type: ColumnType) -> Iterator[tuple[pl.Series, str]]:
+    """For each limit of the type that some canonical value is past: which values, and why."""
+    for misfits, reason in _checks(values, type):
+        if misfits.any():
+            yield misfits.fill_null(False), reason
+
+
+def _checks(values: pl.Series, type: ColumnType) -> Iterator[tuple[pl.Series, str]]:
+    size = longest(values)  # Most limits are proved by this alone.
+    if type.kind == "integer":
+        low = 0 if type.unsigned else -(1 << type.bits - 1)
+        high = low + (1 << type.bits) - 1
+        if type.unsigned or size >= len(str(high)):
+            within = values.cast(pl.Int128, strict=False).is_between(
+                pl.lit(low, pl.Int128), pl.lit(high, pl.Int128)
+            )
+            yield values.is_not_null() & ~within.fill_null(False), f"is outside {low} to {high}"
+    if type.kind == "decimal":
+        if type.unsigned:
+            yield values.str.starts_with("-"), "is negative"
+        if type.whole_digits is not None and size > type.whole_digits:
+            point = pl.first().str.strip_chars_start("-0")
+            digits = pl.coalesce(point.str.find(".", literal=True), point.str.len_bytes())
+            reason = f"has more than {type.whole_digits} digits before the point"
+            yield apply(values, digits > type.whole_digits), reason
+        if type.significant is not None and size > type.significant:
+            reason = f"has more than {type.significant} significant digits"
+            yield numbers.significant_digits(values) > type.significant, reason
+    if type.scale is not None and type.kind in ("decimal", "time", "timestamp", "timestamptz"):
+        beyond = values.str.contains(rf"\.[0-9]{{{max(type.scale, 0)}}}0*[1-9]")
+        yield beyond, f"has more than {max(type.scale, 0)} decimal places"
+        if type.scale < 0:
+            rounded = values.str.contains(rf"^(?:0|[^.]*0{{{-type.scale}}})(?:\.|$)")
+            yield ~rounded, f"is not a multiple of {10**-type.scale}"
+    if type.length is not None and size > type.length:
+        yield values.str.len_chars() > type.length, f"is longer than {type.length} characters"
+    if type.size is not None and size > type.size:
+        most = type.size * 2 if type.kind == "binary" else type.size
+        yield values.str.len_bytes() > most, f"is longer than {type.size} bytes"
+    if type.choices is not None:
+        yield ~values.is_in(type.choices), "is not one of the column's choices"

@@ -1,0 +1,89 @@
+"""Rows of a source as text cells, with what is wrong with their shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+FLAWS = pl.Schema(
+    {
+        "reason": pl.String(),  # Why the row is rejected, whatever its columns' types.
+        "position": pl.Int32(),  # The column at fault, if it is one.
+        "broken": pl.Boolean(),  # Its cells may be out of place.
+        "missing": pl.List(pl.Int32),  # The columns that a short row lacks.
+        "surplus": pl.List(pl.String),  # Its cells beyond the header.
+    }
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    cells: pl.DataFrame
+    """One String column for each position in the header, named `0`, `1`, and so on."""
+    lines: pl.Series
+    parts: pl.Series
+    flaws: pl.DataFrame | None = None
+    """A row of FLAWS for each row, or None when all are sound."""
+    doubt: int | None = None
+    """The line of a valid record whose quotes may have taken in the rows after it."""
+    memo: dict[int, Any] = field(default_factory=dict, repr=False)
+    """What has been proved about each column, so that nothing is checked twice."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def take(self, indices: pl.Series) -> "Batch":
+        flaws = None if self.flaws is None else self.flaws[indices]
+        return Batch(self.cells[indices], self.lines[indices], self.parts[indices], flaws)
+
+    def all_flaws(self) -> pl.DataFrame:
+        return no_flaws(len(self)) if self.flaws is None else self.flaws
+
+    def reject(self, rows: pl.Series, reason: str, position: int | None = None) -> "Batch":
+        """This batch with a fault, which leaves the key readable, on each marked row."""
+        if not rows.any():
+            return self
+        fresh = pl.lit(rows) & pl.col("reason").is_null()
+        flaws = self.all_flaws().with_columns(
+            pl.when(fresh).then(pl.lit(value, FLAWS[name])).otherwise(name).alias(name)
+            for name, value in {"reason": reason, "position": position, "broken": False}.items()
+        )
+        return Batch(self.cells, self.lines, self.parts, flaws, self.doubt)
+
+    def reject_nul(self) -> "Batch":
+        batch = self
+        found = self.cells.select(pl.all().str.contains("\0", literal=True))
+        for position, rows in enumerate(found):
+            batch = batch.reject(rows, "holds a NUL byte", position)
+        return batch
+
+
+def no_flaws(rows: int) -> pl.DataFrame:
+    return FLAWS.to_frame().clear(rows)
+
+
+def arrange(cells: pl.DataFrame, order: Sequence[int]) -> pl.DataFrame:
+    """A part's cells in the order of the source's header."""
+    return pl.DataFrame([cells.to_series(cell).alias(str(n)) for n, cell in enumerate(order)])
+
+
+def line_numbers(first: int, rows: int) -> pl.Series:
+    return pl.int_range(first, first + rows, dtype=pl.Int64, eager=True).alias("line")
+
+
+def part_numbers(part: int, rows: int) -> pl.Series:
+    return pl.repeat(part, rows, dtype=pl.Int32, eager=True).alias("part")
+
+
+def concat(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    flawed = any(batch.flaws is not None for batch in batches)
+    return Batch(
+        pl.concat(batch.cells for batch in batches).rechunk(),
+        pl.concat(batch.lines for batch in batches),
+        pl.concat(batch.parts for batch in batches),
+        pl.concat(batch.all_flaws() for batch in batches) if flawed else None,
+        next((batch.doubt for batch in batches if batch.doubt), None),
+    )

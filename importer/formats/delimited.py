@@ -1,0 +1,147 @@
+"""CSV and its kin: cut a file into spans between records, and read a span back."""
+
+import re
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import polars as pl
+
+from importer.errors import InputError
+from importer.formats import limits
+from importer.formats.batch import Batch
+from importer.formats.grammar import Grammar, count_lines, decode, whole_lines
+from importer.formats.layout import Layout, Part, Span
+from importer.formats.records import to_batch
+from importer.storage import open_pinned
+
+_CLOSING_ROWS = 6  # How far from the end a total may stand.
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt(summe)?|итого|合計|合计)"
+    r"\s*(\(.*\)|:.*)?",
+    re.IGNORECASE,
+)
+
+
+def scan(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, Batch, int]]:
+    """Each span of a part, with its rows and its size in bytes."""
+    part = layout.parts[number]
+    held, held_at, first_row = bytearray(), part.start, 0
+    waiting = pl.DataFrame()
+    with open_pinned(part.file) as stream:
+        for data, records, final in _blocks(stream, part):
+            held += data
+            waiting = pl.concat([waiting, records]) if waiting.height else records
+            closing = _count_closing(waiting.tail(_CLOSING_ROWS), part) if final else 0
+            while waiting.height:
+                start = waiting["start"][0]
+                # The last rows wait until it is known whether they close the file.
+                ready = waiting.height > chunk_rows + _CLOSING_ROWS
+                if not (final or ready or held_at + len(held) - start > 1.25 * limits.CHUNK_BYTES):
+                    break
+                ends = waiting["end"].head(chunk_rows)
+                rows = max(1, ends.search_sorted(start + limits.CHUNK_BYTES, "right"))
+                chunk, waiting = waiting.head(rows), waiting.slice(rows)
+                stop, line = ends[rows - 1], chunk["line"][0]
+                data = bytes(memoryview(held)[start - held_at : stop - held_at])
+                plain = chunk["plain"].all() and _one_line_each(chunk)
+                closes = min(rows, max(0, closing - waiting.height))
+                checksum = zlib.crc32(data)
+                span = Span(number, first_row, rows, line, start, stop, checksum, plain, closes)
+                yield span, to_batch(layout, span, data, None if plain else chunk), len(data)
+                first_row += rows
+            done = waiting["start"][0] - held_at if waiting.height else len(held)
+            del held[:done]
+            held_at += done
+
+
+def read(layout: Layout, span: Span) -> Batch:
+    part = layout.parts[span.part]
+    with open_pinned(part.file) as stream:
+        stream.seek(span.start)
+        data = stream.read(span.stop - span.start)
+    span.verify(zlib.crc32(data), part)
+    if span.plain:
+        return to_batch(layout, span, data, None)
+    records, _ = _split(data, part, span.start, span.first_line, final=True)
+    return to_batch(layout, span, data, _without_blanks(records))
+
+
+def _one_line_each(records: pl.DataFrame) -> bool:
+    lines = records["line"][-1] - records["line"][0] + 1
+    return bool(lines == records.height) and count_lines(records["text"][-1].encode()) <= 1
+
+
+def _split(data: bytes, part: Part, at: int, line: int, *, final: bool) -> tuple[pl.DataFrame, int]:
+    """The records, placed in the file, and how many bytes are dealt with."""
+    records = Grammar(part.dialect).records(decode(data, part.name, line), part.width, final=final)
+    used = records["end"][-1] if records.height else 0
+    end = pl.col("end") + at
+    records = records.with_columns(pl.col("line") + line, end, start=end.shift(fill_value=at))
+    if used > limits.RECORD_BYTES:
+        large = records.filter(pl.col("text").str.len_bytes() > limits.RECORD_BYTES)
+        if large.height:
+            raise limits.record_too_large(part.name, large["line"][0])
+    return records, used
+
+
+def _blocks(stream: BinaryIO, part: Part) -> Iterator[tuple[bytes, pl.DataFrame, bool]]:
+    """Runs of whole records with their bytes, and whether each is the last."""
+    at, line, rest, final = part.start, part.first_line, b"", False
+    above = pl.DataFrame()
+    stream.seek(at)
+    while not final:
+        block = stream.read(max(limits.BLOCK_BYTES, len(rest) // 2))
+        rest += block
+        final = not block or at + len(rest) >= part.file.size
+        records, used = _split(rest if final else whole_lines(rest), part, at, line, final=final)
+        data, rest, at = rest[:used], rest[used:], at + used
+        if used:
+            line = records["line"][-1] + count_lines(records["text"][-1].encode())
+        if len(rest) > limits.RECORD_BYTES or count_lines(rest) > limits.RECORD_LINES:
+            raise limits.record_too_large(part.name, line)
+        records = _without_blanks(records)
+        if records.height:
+            _check_recovery(pl.concat([above, records]) if above.height else records, part)
+            above = records.tail(1)
+        yield data, records, final
+
+
+def _without_blanks(records: pl.DataFrame) -> pl.DataFrame:
+    return records.filter(~pl.col("blank")) if records["blank"].any() else records
+
+
+def _check_recovery(records: pl.DataFrame, part: Part) -> None:
+    """An open quote costs its own line only if a whole row follows, and not the cell's rest."""
+    if not records["unclosed"].any():
+        return
+    below = records.with_columns(above=pl.col("line").shift()).filter(pl.col("unclosed").shift())
+    partial = below.filter(Grammar(part.dialect).count(pl.col("text")) < part.width)
+    if partial.height:
+        raise InputError(
+            f"{part.name}, line {partial['above'][0]}: a quote never closes, and it is unclear "
+            "where the next row starts. Mend that line, or see --quote and --escape."
+        )
+
+
+def _count_closing(last: pl.DataFrame, part: Part) -> int:
+    """How many of a file's last records are a total, or sentences below the table."""
+    if part.format == "jsonl" or len(part.order) < 2 or last.is_empty():
+        return 0
+    if (last["text"].str.len_bytes() > limits.RECORD_CELLS).any():
+        return 0
+    first = min(part.order)
+    rows = [cells[first:] for cells in Grammar(part.dialect).cells(last).to_list()]
+    apart = (last["start"] > last["end"].shift()).fill_null(False).to_list()
+    closing = 0
+    for count, (cells, gap) in enumerate(zip(rows[::-1], apart[::-1], strict=True), 1):
+        label, *others = [cell.strip() for cell in cells if cell] or [""]
+        sparse = len(others) + 1 < len(part.order)
+        figures = not any(character.isalpha() for character in "".join(others))
+        if _TOTAL.fullmatch(label) and (sparse or figures):
+            closing = count
+        elif others or not cells or not cells[0]:
+            break
+        elif " " in label and (gap or (len(cells) == 1 and label.count(" ") > 1)):
+            closing = count
+    return closing

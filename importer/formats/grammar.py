@@ -1,0 +1,172 @@
+"""The one definition of delimited text: where records end, and what their cells are.
+
+A quote opens a cell only at the cell's start, and must close at its end. A record that breaks
+that rule is malformed and is one line long, so that it never swallows the rows below it.
+"""
+
+import polars as pl
+
+from importer.errors import InputError
+from importer.formats.layout import Dialect
+
+_END = r"(?:\r\n|\n|\r)?\z"
+
+
+def decode(data: bytes, name: str, first_line: int) -> pl.Series:
+    """UTF-8 bytes as a series of one string."""
+    try:
+        return pl.Series("text", [data]).cast(pl.String)
+    except pl.exceptions.PolarsError:
+        try:
+            data.decode()  # Python says where.
+        except UnicodeDecodeError as error:
+            first_line += count_lines(data[: error.start])
+        raise not_encoded(name, first_line, "UTF-8") from None
+
+
+def not_encoded(name: str, line: int, encoding: str) -> InputError:
+    return InputError(
+        f"{name}, line {line}: the text is not {encoding}. Name the file's encoding with "
+        "--encoding, such as cp1252 (Excel's CSV on Windows) or utf-16 (its Unicode text)."
+    )
+
+
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def whole_lines(data: bytes) -> bytes:
+    """Up to the last line end. A closing CR does not count: its LF may be yet to come."""
+    feed = data.rfind(b"\n")
+    return data[: max(feed, data.rfind(b"\r", feed + 1, -1)) + 1]
+
+
+def _code(characters: str) -> str:
+    return "".join(f"\\x{{{ord(character):x}}}" for character in characters)
+
+
+class Grammar:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.spaces = " \t".replace(dialect.delimiter, "")
+        d, q, e, s = map(_code, (dialect.delimiter, dialect.quote, dialect.escape, self.spaces))
+        pad, solid = f"[{s}]*", rf"[^{d}{q}{s}\r\n]"
+        bare = rf"{pad}(?:{solid}[^{d}\r\n]*)?"
+        inside = f"(?:[^{q}{e}]|{q}{q}" + (f"|{e}(?s:.))*" if e else ")*")
+        cell = f"(?:{pad}{q}{inside}{q}{pad}|{bare})" if q else bare
+        self._blank = rf"\A[{d}{s}]*{_END}"
+        self._closed = rf"\A{cell}(?:{d}{cell})*{_END}"
+        self._opens = rf"\A(?:{cell}{d})*{pad}{q}{inside}\z"
+        self._stays_open = rf"\A(?:{inside}{q}{pad}{d}(?:{cell}{d})*{pad}{q})?{inside}\z"
+        self._closes = rf"\A{inside}{q}{pad}(?:{d}{cell})*{_END}"
+        self._cell = f"{cell}{d}"
+        self._delimiter = d
+        self._escaped = f"{q}({q})|{e}([{q}{e}])"
+        tight = rf"{solid}(?:[^{d}{q}\r\n]*{solid})?"
+        self._plain_cell = f"(?:{q}(?:[^{q}{e}]|{q}{q})*{q}|{tight})?" if q else f"(?:{tight})?"
+
+    def records(self, text: pl.Series, width: int, *, final: bool) -> pl.DataFrame:
+        """The records in a block of whole lines, but for a last one that may yet go on.
+
+        Columns: `text` with its line end; `line`, from 0; `end`, in bytes; `blank`; `malformed`;
+        `unclosed`, when the fault is a quote left open; `plain`, when polars reads it right.
+        """
+        if text.str.contains(r"\r(?:[^\n]|\z)").item():
+            lines = text.str.extract_all(r"[^\r\n]*(?:\r\n|\n|\r)|[^\r\n]+").item()
+        else:
+            lines = text.str.split("\n", inclusive=True).item()
+        line = pl.col("text")
+        frame = lines.to_frame("text").select(
+            line,
+            line=pl.int_range(pl.len(), dtype=pl.Int64),
+            end=line.str.len_bytes().cast(pl.Int64).cum_sum(),
+            plain=self._is_plain(line, width),
+            blank=line.str.contains(self._blank),
+            malformed=False,
+            unclosed=False,
+        )
+        assert isinstance(frame, pl.DataFrame)
+        if frame["plain"].all() or not self.dialect.quote:
+            return frame
+        odd = ~pl.when(~pl.col("plain")).then(line).str.contains(self._closed)
+        frame = frame.with_columns(malformed=odd.fill_null(False))
+        opens = pl.when("malformed").then(line).str.contains(self._opens)
+        frame = frame.with_columns(unclosed=opens.fill_null(False))
+        return self._join(frame, width, final) if frame["unclosed"].any() else frame
+
+    def _is_plain(self, text: pl.Expr, width: int) -> pl.Expr:
+        if not width or not (self.dialect.delimiter + self.dialect.quote).isascii():
+            return pl.lit(False)
+        cell, d = self._plain_cell, self._delimiter
+        return text.str.contains(rf"\A{cell}(?:{d}{cell}){{{width - 1}}}{d}*(?:\r?\n)?\z")
+
+    def _join(self, lines: pl.DataFrame, width: int, final: bool) -> pl.DataFrame:
+        """Join each line that ends inside quotes to the lines up to the one that closes them."""
+        text, line = pl.col("text"), pl.col("line")
+        stops = lines.filter(~text.str.contains(self._stays_open)).select(
+            last=line, closes=text.str.contains(self._closes)
+        )
+        reach = (
+            lines.filter("unclosed")
+            .select(line, below=line + 1)
+            .join_asof(stops, left_on="below", right_on="last", strategy="forward")
+            .filter(pl.col("closes").fill_null(not final))
+            .select(line, pl.col("last").fill_null(lines.height))
+        )
+        if (reach["line"] <= reach["last"].shift()).any():
+            reach = reach[_outermost(reach)]
+        if reach.height and reach["last"][-1] == lines.height:
+            lines, reach = lines.head(reach["line"][-1]), reach.head(-1)
+        if reach.is_empty():
+            return lines
+        firsts = pl.repeat(None, lines.height, dtype=pl.Int64, eager=True)
+        lasts = firsts.clone().scatter(reach["line"], reach["last"]).forward_fill()
+        within = (lines["line"] <= lasts).fill_null(False)
+        joined = (
+            lines.with_columns(line=firsts.scatter(reach["line"], reach["line"]).forward_fill())
+            .filter(within)
+            .group_by("line", maintain_order=True)
+            .agg(text, pl.col("end").last())
+            .with_columns(text.list.join(""), blank=False, malformed=False, unclosed=False)
+            .with_columns(plain=self._is_plain(text, width))
+        )
+        return pl.concat([lines.filter(~within), joined.select(lines.columns)]).sort("line")
+
+    def count(self, text: pl.Expr) -> pl.Expr:
+        """The number of cells in each well-formed record."""
+        return self._terminated(text).str.count_matches(self._cell)
+
+    def _terminated(self, text: pl.Expr) -> pl.Expr:
+        return text.str.strip_chars_end("\r\n") + self.dialect.delimiter
+
+    def cells(self, records: pl.DataFrame) -> pl.Series:
+        """A list of cells for each record. A malformed one is cut at every delimiter."""
+        delimiter, quote = self.dialect.delimiter, self.dialect.quote
+        text, cell = pl.col("text"), pl.element()
+        trimmed = cell.str.strip_suffix(delimiter).str.strip_chars(self.spaces)
+        value: pl.Expr = pl.when(cell != "").then(cell)
+        if quote:
+            inner = cell.str.strip_prefix(quote).str.strip_suffix(quote)
+            if self.dialect.escape:
+                inner = inner.str.replace_all(self._escaped, "${1}${2}")
+            else:
+                inner = inner.str.replace_all(quote * 2, quote, literal=True)
+            value = pl.when(cell.str.starts_with(quote)).then(inner).otherwise(value)
+        split = self._terminated(pl.when(~pl.col("malformed")).then(text))
+        cut = pl.when("malformed").then(text).str.strip_chars_end("\r\n").str.split(delimiter)
+        return records.select(
+            cells=pl.coalesce(
+                split.str.extract_all(self._cell).list.eval(trimmed).list.eval(value),
+                cut.list.eval(pl.when(cell != "").then(cell)),
+            )
+        ).to_series()
+
+
+def _outermost(reach: pl.DataFrame) -> list[int]:
+    """Drop the starts that lie in an earlier record, as when a line begins by closing a quote."""
+    kept, covered = [], -1
+    for index, (first, last) in enumerate(reach.iter_rows()):
+        if first > covered:
+            kept.append(index)
+            covered = last
+    return kept

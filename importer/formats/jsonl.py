@@ -1,0 +1,121 @@
+"""JSON Lines, copied to CSV so that no number passes through a float."""
+
+import codecs
+from collections.abc import Iterator
+from itertools import chain
+from typing import BinaryIO
+
+import msgspec
+import polars as pl
+
+from importer.errors import InputError
+from importer.formats import limits
+from importer.formats.figures import expand
+from importer.formats.grammar import count_lines, decode, whole_lines
+from importer.formats.layout import Field, Layout, Part
+from importer.schema import ColumnType
+from importer.settings.reading import Reading
+from importer.storage import Pinned, Spool, open_pinned
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_NUMBER = "-0123456789"
+
+
+def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str) -> Layout:
+    starts: dict[str, set[str]] = {}  # The first characters of each key's values tell their types.
+    with open_pinned(file) as stream, spool.create(copy) as target:
+        for lines in _blocks(stream, name, reading.skip_rows or 0):
+            objects = list(map(_parse, lines["text"].cast(pl.Binary)))
+            if not starts and lines["text"][0].strip() in ("{", "["):
+                break
+            for key in dict.fromkeys(chain.from_iterable(filter(None, objects))):
+                starts.setdefault(key, set())
+            limits.check_columns(len(starts), name)
+            step = limits.CHUNK_CELLS // (len(starts) + 1)
+            for at in range(0, len(objects), step):
+                table = _table(lines.slice(at, step), objects[at : at + step], starts, reading)
+                table.write_csv(target, include_header=False, quote_style="non_numeric")
+    if not starts:
+        raise InputError(
+            f"{name} is not JSON Lines, which has one whole object on each line. "
+            "For a JSON array, `jq -c '.[]'` writes that."
+        )
+    fields = tuple(
+        Field(
+            key,
+            ColumnType("json") if seen and seen <= set("[{") else None,
+            numeric=not seen.isdisjoint(_NUMBER),
+        )
+        for key, seen in starts.items()
+    )
+    width = len(fields) + 2
+    return Layout(fields, (Part(name, spool.pin(copy), "jsonl", width, tuple(range(2, width))),))
+
+
+def _blocks(stream: BinaryIO, name: str, skip: int) -> Iterator[pl.DataFrame]:
+    """The lines that are not blank, with their numbers."""
+    line, rest = 1, stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+    while (block := stream.read(max(limits.BLOCK_BYTES, len(rest) // 2))) or rest:
+        rest += block
+        data = whole_lines(rest) if block else rest
+        rest = rest[len(data) :]
+        if len(rest) > limits.RECORD_BYTES:
+            raise limits.record_too_large(name, line + count_lines(data))
+        text = decode(data, name, line).str.replace_all(r"\r\n?", "\n").str.split("\n").item()
+        lines = text.to_frame("text").with_columns(line=pl.int_range(pl.len()) + line)
+        if (large := lines.filter(pl.col("text").str.len_bytes() > limits.RECORD_BYTES)).height:
+            raise limits.record_too_large(name, large["line"][0])
+        line += len(text) - 1
+        lines = lines.filter(pl.col("text").str.contains(r"\S"), pl.col("line") > skip)
+        if lines.height:
+            yield lines
+
+
+def _parse(line: bytes) -> dict[str, msgspec.Raw] | None:
+    try:
+        return _OBJECT.decode(line)
+    except (msgspec.DecodeError, RecursionError):
+        return None
+
+
+def _table(
+    lines: pl.DataFrame,
+    objects: list[dict[str, msgspec.Raw] | None],
+    starts: dict[str, set[str]],
+    reading: Reading,
+) -> pl.DataFrame:
+    """Each line's number, fault and cells. A line that is no object is kept in the first cell."""
+    bad = pl.Series([found is None for found in objects])
+    rows = [found or {} for found in objects]
+    cells: list[pl.Series] = []
+    for key, seen in starts.items():
+        raw = pl.read_lines(b"\n".join([b"0", *[row.get(key, b"null") for row in rows]]))
+        values = raw.to_series().slice(1)
+        seen.update(set(values.str.head(1).unique()) - {"n"})
+        cells.append(_text(values, reading).alias(str(len(cells))))
+    first = pl.lit(cells[0] if cells else None, pl.String)
+    return lines.select(
+        "line",
+        pl.when(bad).then(pl.lit("is not a JSON object")).alias("fault"),
+        pl.when(bad).then("text").otherwise(first).alias("0"),
+        *cells[1:],
+    )
+
+
+def _text(raw: pl.Series, reading: Reading) -> pl.Series:
+    value = pl.first()
+    string = value.str.starts_with('"')
+    escaped = string & value.str.contains("\\", literal=True)
+    figure = pl.lit(expand(raw))
+    if reading.decimal == ",":
+        number = value.str.contains(r"^-?[0-9]")
+        figure = pl.when(number).then(figure.str.replace(".", ",", literal=True)).otherwise(value)
+    text = (
+        pl.when(escaped)
+        .then(pl.when(escaped).then(value).str.json_decode(pl.String))
+        .when(string)
+        .then(value.str.strip_prefix('"').str.strip_suffix('"'))
+        .when(value != "null")
+        .then(figure)
+    )
+    return raw.to_frame().select(text).to_series()

@@ -1,0 +1,89 @@
+"""What is known about a source before its rows are read, and where its chunks lie."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from importer.errors import SourceChangedError
+from importer.schema import ColumnType
+from importer.storage import Pinned
+
+Format = Literal["csv", "parquet", "jsonl", "xlsx"]
+
+
+class Dialect(Struct, frozen=True, omit_defaults=True):
+    delimiter: str = ","
+    quote: str = '"'
+    escape: str = ""
+
+
+class Field(Struct, frozen=True, omit_defaults=True):
+    """One column of a source."""
+
+    header: str
+    type: ColumnType | None = None
+    """Its type, where the format declares one."""
+    numeric: bool = False
+    """Some of its cells were numbers, not text, so their decimal mark is not in doubt."""
+    hint: str = ""
+    """The decimal mark or date order that a rejects file inherits from its source."""
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    """One file of a source. JSON Lines and xlsx are copied to CSV, behind a line and a fault."""
+
+    name: str
+    file: Pinned
+    """The file itself, or its seekable copy."""
+    format: Format
+    width: int
+    """The cells of a whole record."""
+    order: tuple[int, ...]
+    """The cell that holds each of the source's columns."""
+    dialect: Dialect = Dialect()
+    start: int = 0
+    first_line: int = 1
+    constants: tuple[str | None, ...] = ()
+    """Cells that follow each Parquet row, from folders named `column=value`."""
+
+    @property
+    def numbered(self) -> bool:
+        return self.format in ("jsonl", "xlsx")
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    fields: tuple[Field, ...]
+    parts: tuple[Part, ...]
+    files: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    mended: bool = False
+    """The source is a rejects file."""
+
+    @property
+    def header(self) -> tuple[str, ...]:
+        return tuple(field.header for field in self.fields)
+
+
+class Span(Struct, frozen=True, omit_defaults=True):
+    """Neighbouring rows of one part."""
+
+    part: int
+    first_row: int
+    """How many of the part's rows come before it."""
+    rows: int
+    first_line: int
+    start: int
+    stop: int
+    """The end of the range, in bytes or, for Parquet, in row groups."""
+    checksum: int
+    plain: bool = False
+    """Each line is one regular record, so the bytes need no splitting."""
+    closing: int = 0
+    """How many of its last rows are the file's closing total and notes."""
+
+    def verify(self, checksum: int, part: Part) -> None:
+        if checksum != self.checksum:
+            raise SourceChangedError(
+                f"{part.name} changed during the run, at or after line {self.first_line}. "
+                "Run it again once the file is complete."
+            )

@@ -1,0 +1,94 @@
+"""The rejects file: safe to open in a spreadsheet, and fit to load again once it is mended."""
+
+import codecs
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import BinaryIO
+
+import polars as pl
+
+from importer.formats.batch import Batch
+from importer.formats.layout import Field, Layout
+
+OWN_COLUMNS = ("_line", "_column", "_reason")
+START = re.compile(rb'(\xef\xbb\xbf)?"?_line"?[,;\t]"?_column"?[,;\t]"?_reason\b')
+
+# A spreadsheet pads a short row with empty cells, which would erase stored values. This survives.
+_MISSING = "(missing)"
+# A last heading that says how the source wrote numbers and dates; a few rows cannot show that.
+_HINTS = "_read_as"
+_RISKY = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r]|\(missing\)$)"
+_HARMLESS = r"^-[0-9][0-9.,]*$"
+
+
+def rejected_cells(batch: Batch, indices: pl.Series) -> pl.DataFrame:
+    """Each row's cells as the rejects file shows them, then its surplus cells as one CSV text."""
+    rows = batch.take(indices)
+    cells, flaws = rows.cells.select(_guard(pl.all())), rows.all_flaws()
+    lacked = flaws["missing"]
+    return cells.with_columns(
+        *(
+            pl.when(lacked.list.contains(n)).then(pl.lit(_MISSING)).otherwise(str(n)).alias(str(n))
+            for n in lacked.explode().drop_nulls().unique()
+        ),
+        _surplus=flaws["surplus"].list.eval(_quote(_guard(pl.element()))).list.join(","),
+    )
+
+
+def write_rejects(
+    stream: BinaryIO,
+    layout: Layout,
+    frames: Iterable[pl.DataFrame],
+    hints: Mapping[int, str] | None = None,
+) -> None:
+    """Write the file. `hints` holds `Column.hint` by `Column.position`."""
+    names = [*OWN_COLUMNS, *(name or f"column_{n + 1}" for n, name in enumerate(layout.header))]
+    if said := " ".join(f"{n + 1}={hint}" for n, hint in (hints or {}).items() if hint):
+        names.append(f"{_HINTS} {said}")
+    heading = pl.select(_quote(_guard(pl.lit(pl.Series(names)))).str.join(",")).item()
+    stream.write(codecs.BOM_UTF8 + heading.encode() + b"\n")  # The mark tells Excel it is UTF-8.
+    for frame in frames:
+        own = [_quote(_guard(pl.col(name).cast(pl.String))) for name in OWN_COLUMNS]
+        *cells, surplus = frame.columns[len(OWN_COLUMNS) :]
+        row = [*own, *(_quote(pl.col(name)) for name in cells), pl.col(surplus)]
+        lines = pl.concat_str(row, separator=",", ignore_nulls=True) + "\n"
+        stream.write(frame.select(lines.str.join("").cast(pl.Binary)).item())
+
+
+def _guard(cell: pl.Expr) -> pl.Expr:
+    risky = cell.str.contains(f"^{_RISKY}") & ~cell.str.contains(_HARMLESS)
+    return pl.when(risky).then(cell.str.replace("^", "'")).otherwise(cell)
+
+
+def _quote(cell: pl.Expr) -> pl.Expr:
+    quoted = '"' + cell.str.replace_all('"', '""', literal=True) + '"'
+    needed = cell.str.contains(r'[",;\t\r\n]|^ | $|^$')
+    return pl.when(needed).then(quoted).otherwise(cell).fill_null("")
+
+
+def is_header(names: Sequence[str | None]) -> bool:
+    return tuple(names[: len(OWN_COLUMNS)]) == OWN_COLUMNS and any(names[len(OWN_COLUMNS) :])
+
+
+def read_header(names: Sequence[str]) -> tuple[Field, ...]:
+    names, hints = names[len(OWN_COLUMNS) :], {}
+    if names[-1].startswith(f"{_HINTS} "):
+        names, hints = names[:-1], dict(re.findall(r"(\d+)=(\S+)", names[-1]))
+    return tuple(
+        Field(re.sub(f"^'({_RISKY})", r"\1", name), hint=hints.get(str(n + 1), ""))
+        for n, name in enumerate(names)
+    )
+
+
+def unguard(batch: Batch) -> Batch:
+    """Rows of a rejects file, without what `rejected_cells` added."""
+    flaws, cell = batch.flaws, pl.all()
+    marks = [pl.when(pl.nth(n) == _MISSING).then(n) for n in range(batch.cells.width)]
+    marked = batch.cells.select(pl.concat_list(marks).list.drop_nulls()).to_series()
+    if marked.list.len().sum():
+        lacked = pl.concat_list(pl.col("missing").fill_null([]), marked.cast(pl.List(pl.Int32)))
+        flaws = batch.all_flaws().with_columns(missing=pl.when(lacked.list.len() > 0).then(lacked))
+    cells = batch.cells.select(
+        pl.when(cell != _MISSING).then(cell.str.replace(f"^'({_RISKY})", "${1}"))
+    )
+    return Batch(cells, batch.lines, batch.parts, flaws, batch.doubt)

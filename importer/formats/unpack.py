@@ -1,0 +1,104 @@
+"""Seekable UTF-8 copies of files that are compressed, or in another encoding."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from typing import IO, BinaryIO, cast
+
+from importer.errors import InputError, UsageError
+from importer.formats import limits
+from importer.formats.grammar import count_lines, not_encoded
+from importer.storage import Pinned, Spool, open_pinned
+
+ZIP = b"PK\x03\x04"
+_GZIP, _ZSTD, _XZ = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0"
+_BZIP2 = tuple(b"BZh%d1AY&SY" % level for level in range(1, 10))
+PACKED = (ZIP, _GZIP, _ZSTD, _XZ, *_BZIP2)
+DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+
+def is_workbook(file: Pinned, name: str) -> bool:
+    with open_pinned(file) as stream:
+        try:
+            return "xl/workbook.xml" in zipfile.ZipFile(stream).namelist()
+        except DAMAGE as error:
+            raise damaged(name, error) from error
+
+
+def damaged(name: str, error: Exception) -> InputError:
+    return InputError(f"{name} is damaged or cut off, and cannot be read: {error}")
+
+
+def decompress(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
+    with open_pinned(file) as stream, spool.create(copy) as target:
+        size = 0
+        for block in _unpacked(stream, name):
+            size += len(block)
+            limits.check_unpacked(size, file.size, name)
+            target.write(block)
+    return spool.pin(copy)
+
+
+def _unpacked(stream: BinaryIO, name: str) -> Iterator[bytes]:
+    try:
+        with closing(_open(stream, name)) as inner:
+            while block := inner.read(limits.BLOCK_BYTES):
+                yield block
+    except DAMAGE as error:
+        raise damaged(name, error) from error
+
+
+def _open(stream: BinaryIO, name: str) -> IO[bytes]:
+    magic = stream.read(10)
+    stream.seek(0)
+    if magic.startswith(_GZIP):
+        return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
+    if magic.startswith(_XZ):
+        return lzma.LZMAFile(stream)
+    if magic.startswith(_BZIP2):
+        return bz2.BZ2File(stream)
+    if magic.startswith(_ZSTD):
+        import pyarrow as pa
+
+        return cast(IO[bytes], pa.CompressedInputStream(stream, "zstd"))
+    archive = zipfile.ZipFile(stream)
+    members = [
+        member.filename
+        for member in archive.infolist()
+        if not member.is_dir() and not member.filename.rpartition("/")[2].startswith(".")
+    ]
+    if len(members) != 1:
+        raise InputError(
+            f"{name} holds {len(members)} files, and a zip must hold one. Unpack it, and name "
+            "the file or a glob."
+        )
+    return archive.open(members[0])
+
+
+def transcode(file: Pinned, name: str, encoding: str, spool: Spool, copy: str) -> Pinned:
+    """The file itself if `encoding` is UTF-8, else a copy that is."""
+    try:
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise UsageError(f"--encoding does not know {encoding!r}. Try cp1252 or utf-16.") from None
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        return file
+    decoder, line = codecs.getincrementaldecoder(encoding)(), 1
+    with open_pinned(file) as stream, spool.create(copy) as target:
+        while True:
+            block = stream.read(limits.BLOCK_BYTES)
+            try:
+                data = decoder.decode(block, final=not block).encode()
+            except UnicodeError as error:
+                good = block[: getattr(error, "start", 0)].decode(encoding, "ignore")
+                raise not_encoded(name, line + count_lines(good.encode()), encoding) from None
+            target.write(data)
+            line += count_lines(data)
+            if not block:
+                break
+    return spool.pin(copy)

@@ -1,0 +1,152 @@
+"""One sheet of a workbook, copied to CSV with each value as it is stored."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain, islice
+from typing import Any, BinaryIO
+
+from importer.errors import ImporterError, InputError, UsageError, nearest
+from importer.formats import header, limits, unpack
+from importer.formats.header import Row
+from importer.formats.layout import Field, Layout, Part
+from importer.settings.reading import Reading
+from importer.storage import Pinned, Spool, open_pinned
+
+_HELD_BYTES = 256 * limits.MB  # All but the sheets is held in memory.
+_NO_RESULT = re.compile(
+    rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+)
+
+
+def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str) -> Layout:
+    notes: list[str] = []
+    numeric: set[int] = set()
+    with open_pinned(file) as stream, spool.create(copy) as target:
+        rows = _rows(stream, file.size, name, reading, notes, numeric)
+        sample = list(islice(rows, header.SAMPLE_ROWS))
+        width = max((len(row.cells) for row in sample), default=0)
+        padded = [Row(row.line, [*row.cells, *[None] * (width - len(row.cells))]) for row in sample]
+        found = header.interpret(padded, reading, name)
+        above = 0
+        for row in chain(sample[found.rows :], rows):
+            cells = ['"' + cell.replace('"', '""') + '"' if cell else "" for cell in row.cells]
+            cells += [""] * (found.cells.stop - len(cells))
+            gap, above = "\n" if row.line > above + 1 else "", row.line
+            target.write(f"{gap}{row.line},,{','.join(cells)}\n".encode(errors="replace"))
+    fields = tuple(
+        Field(field.header, numeric=cell in numeric, hint=field.hint)
+        for field, cell in zip(found.fields, found.cells, strict=True)
+    )
+    order = tuple(cell + 2 for cell in found.cells)
+    part = Part(name, spool.pin(copy), "xlsx", found.cells.stop + 2, order)
+    return Layout(fields, (part,), notes=(*notes, *found.notes), mended=found.mended)
+
+
+def _rows(
+    stream: BinaryIO, size: int, name: str, reading: Reading, notes: list[str], numeric: set[int]
+) -> Iterator[Row]:
+    """The rows that are not blank. Adds to `notes`, and to the `numeric` columns."""
+    try:
+        import openpyxl
+    except ImportError:
+        raise UsageError(
+            f"Reading {name} needs the excel extra: in importer's folder, pip install '.[excel]'."
+        ) from None
+    try:
+        archive = zipfile.ZipFile(stream)
+        _check_size(archive, size, name)
+        with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
+        sheet = _choose(book.worksheets, name, reading, notes)
+        _check_formulas(archive, sheet._worksheet_path, name)
+        sheet.reset_dimensions()  # Some writers state a wrong size.
+        for line, cells in enumerate(sheet.iter_rows(), 1):
+            texts = [_text(cell, reading.decimal or ".") for cell in cells]
+            while texts and not texts[-1]:
+                texts.pop()
+            if texts and line > (reading.skip_rows or 0):
+                numeric.update(n for n, cell in enumerate(cells) if type(cell.value) is float)
+                yield Row(line, texts)
+    except ImporterError:
+        raise
+    except Exception as error:  # openpyxl lets through whatever its parsers raise.
+        raise unpack.damaged(name, error) from error
+
+
+def _check_size(archive: zipfile.ZipFile, size: int, name: str) -> None:
+    limits.check_unpacked(sum(member.file_size for member in archive.infolist()), size, name)
+    for member in archive.infolist():
+        if member.file_size > _HELD_BYTES and "/worksheets/" not in member.filename:
+            raise InputError(
+                f"{name} is past the limit of {_HELD_BYTES // limits.MB} MB on a workbook's "
+                "decompressed text. Save it as CSV."
+            )
+
+
+def _choose(sheets: list[Any], name: str, reading: Reading, notes: list[str]) -> Any:
+    titles = [sheet.title for sheet in sheets]
+    if reading.sheet is not None:
+        for sheet in sheets:
+            if sheet.title.casefold() == reading.sheet.casefold():
+                return sheet
+        raise InputError(
+            f"{name} has no sheet {reading.sheet!r} for --sheet, only "
+            f"{', '.join(map(repr, titles))}.{nearest(reading.sheet, titles)}"
+        )
+    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    chosen = next(filter(_holds_table, visible), (visible or sheets)[0])
+    if len(sheets) > 1:
+        others = ", ".join(repr(title) for title in titles if title != chosen.title)
+        notes.append(f"Read the sheet {chosen.title!r}, not {others}; --sheet names another.")
+    return chosen
+
+
+def _holds_table(sheet: Any) -> bool:
+    """Whether it is more than empty, or a cover with a few lines of text."""
+    sheet.reset_dimensions()
+    rows = islice(sheet.iter_rows(values_only=True), header.SAMPLE_ROWS)
+    filled = [sum(value is not None for value in row) for row in rows]
+    return max(filled, default=0) > 1 or sum(filled) > 10
+
+
+def _check_formulas(archive: zipfile.ZipFile, path: str, name: str) -> None:
+    """Refuse a formula with no saved result, which would read as an empty cell."""
+    with archive.open(path) as member:
+        rest = b""
+        while block := member.read(limits.BLOCK_BYTES):
+            rest += block
+            if b"<f" in rest and (found := _NO_RESULT.search(rest)):
+                raise InputError(
+                    f"{name}: the formula in {found[1].decode()} has no saved result. "
+                    "Open the workbook in a spreadsheet and save it again."
+                )
+            rest = rest[max(0, rest.rfind(b"row ")) :]
+            if len(rest) > limits.RECORD_BYTES:
+                raise limits.record_too_large(name, 1)
+
+
+def _text(cell: Any, mark: str) -> str | None:
+    match value := cell.value:
+        case None:
+            return None
+        case str():
+            return value.replace("_x000D_", "\r").strip(" ") or None
+        case bool():
+            return "true" if value else "false"
+        case int() | float():
+            # A spreadsheet keeps 15 digits; more are the noise of its binary arithmetic.
+            text = format(Decimal(value if isinstance(value, int) else f"{value:.15g}"), "f")
+            shown = cell.number_format
+            padded = set(shown) == {"0"} and text.isdigit()  # A code shown with its zeros.
+            return text.zfill(len(shown)) if padded else text.replace(".", mark)
+        case datetime() if value.time() == time() and "h" not in cell.number_format.lower():
+            return value.date().isoformat()
+        case timedelta():
+            minutes, seconds = divmod(abs(value).total_seconds(), 60)
+            clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+            return ("-" if value < timedelta() else "") + clock.removesuffix(".000")
+    return str(value)
