@@ -11,8 +11,9 @@ SHEET_ERROR = r"^#(?:REF!|N/A|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR
 
 
 class Cells:
-    def __init__(self, text: pl.Series) -> None:
+    def __init__(self, text: pl.Series, within: "tuple[Cells, pl.Series] | None" = None) -> None:
         self.text = text
+        self._within = within
         self._matches: dict[str, pl.Series] = {}
 
     @classmethod
@@ -23,12 +24,18 @@ class Cells:
             known[nulls] = cls(keep(text, ~text.is_in(nulls)) if nulls else text)
         return known[nulls]
 
+    def filter(self, rows: pl.Series) -> "Cells":
+        return Cells(self.text.filter(rows), (self, rows))
+
     def __len__(self) -> int:
         """How many cells are not NULL."""
         return len(self.text) - self.text.null_count()
 
     def matches(self, pattern: str) -> pl.Series:
         """Whether each cell matches; null for NULL."""
+        if self._within:
+            whole, rows = self._within
+            return whole.matches(pattern).filter(rows)
         if pattern not in self._matches:
             self._matches[pattern] = self.text.str.contains(pattern)
         return self._matches[pattern]

@@ -39,6 +39,6 @@ class Column(Struct, frozen=True, omit_defaults=True):
     @property
     def hint(self) -> str:
         """What a few of its cells might not show, for a rejects file to carry."""
-        if self.type.kind in ("integer", "decimal", "float"):
-            return "comma" if self.form.mark == "," else ""
+        if self.type.kind in ("integer", "decimal", "float") and self.form.mark == ",":
+            return "comma"
         return self.form.order or ""

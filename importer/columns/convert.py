@@ -111,8 +111,5 @@ def _unreadable(cells: pl.Series, values: pl.Series, column: Column) -> pl.DataF
 
 def _empty_keys(values: dict[str, pl.Series], key: Sequence[str]) -> Iterator[pl.DataFrame]:
     for name in key:
-        if (
-            name in values
-            and not (filled := values[name].str.contains(r"\S").fill_null(False)).all()
-        ):
-            yield _faults((~filled).arg_true(), name, "the key is empty")
+        if name in values and (empty := values[name].str.contains(r"^\s*$").fill_null(True)).any():
+            yield _faults(empty.arg_true(), name, "the key is empty")

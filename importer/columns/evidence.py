@@ -43,8 +43,8 @@ class Booleans:
 Family = Booleans | Numbers | Moments
 _LOOKS = {
     Booleans: r"(?i)^\s*(?:true|false|yes|no)\s*$",
-    Numbers: r"^[^A-Za-z]*[0-9][eE]?[^A-Za-z]*$|\$",
-    Moments: r"[0-9A-Za-z][-/., ]+[0-9A-Za-z]+[-/., ]+[0-9]",
+    Numbers: r"^[^A-Za-z0-9]*[0-9][^A-Za-z/:-]*(?:[eE].[0-9]*|-)?$|\$",
+    Moments: r"[0-9][a-z]*[-/., ]+(?:[A-Za-z]+[-/., ]+)?[0-9]{4}|^[0-9]+[-/. ][0-9A-Za-z]+[-/. ][0-9]",
 }
 
 
@@ -184,6 +184,8 @@ class Evidence:
         return self._text()
 
     def _infer_number(self, suspect: bool) -> Verdict:
+        if self.numbers.listlike and not suspect:
+            return self._text("a few values have a comma. If it marks decimals, give --decimal ,")
         whole = self._mark(suspect) not in self.numbers.fractions
         if whole and self.numbers.beyond_64_bits:
             return self._text()

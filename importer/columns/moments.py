@@ -230,9 +230,9 @@ class Moments:
             return self.given
         if not days and not months:  # Nobody puts the month first between dots.
             return (hint or (None if self.undotted else "dmy")) if self.example else None
-        if self.example and min(days, months) * 20 > max(days, months):
-            return None
-        return "dmy" if days >= months else "mdy"
+        order: Order = "dmy" if days >= months else "mdy"
+        disputed = min(days, months) * 20 > max(days, months) or hint not in (None, order)
+        return None if self.example and disputed else order
 
     @property
     def uniform(self) -> bool:

@@ -112,19 +112,20 @@ class Numbers:
 
     def add(self, cells: Cells) -> pl.Series:
         """Take in a batch, and return its values that are not numbers."""
-        if not self.fractions and cells.matches(INTEGER).all():
-            self.count += len(cells)
-            self._measure(cells.text)
-            return cells.text.clear()
         mark = self.given or self.leading()
-        odd, simple = cells.other_than(plain(mark)), cells.text
+        usual = plain(mark) if self.fractions else INTEGER
+        odd, simple = cells.other_than(usual), cells.text
+        if len(odd) * 2 > len(cells):
+            usual = plain(mark)
+            odd = cells.other_than(usual)
         if len(odd):
-            simple = simple.filter(cells.matches(plain(mark)))
+            simple = simple.filter(cells.matches(usual))
         self.count += len(cells) - len(odd)
         self._measure(simple.str.replace(",", ".", literal=True) if longest(simple) > 15 else None)
-        if marked := int(simple.str.contains(mark, literal=True).sum()):
+        if usual != INTEGER and (marked := int(simple.str.contains(mark, literal=True).sum())):
             self.fractions.add(mark)
-            either = simple.filter(simple.str.contains(_EITHER))
+            either = simple.filter(simple.str.tail(4).str.starts_with(mark))
+            either = either.filter(either.str.contains(_EITHER))
             self.proofs[mark] += marked - len(either)
             self._doubt(either)
         odd = meaningful(odd)
@@ -185,6 +186,8 @@ class Numbers:
             return self.given or mark
         if not points and not commas:
             return hint or (None if suspect or self.either[","] else ".")
+        if hint and hint != mark:
+            return None
         if mark == "," and not suspect and self.either["."] > commas:
             return hint  # One mistyped comma must not multiply a column by a thousand.
         return mark if min(points, commas) * 20 <= max(points, commas) else None
@@ -192,6 +195,11 @@ class Numbers:
     @property
     def currency(self) -> str:
         return next(iter(self.currencies)) if len(self.currencies) == 1 else ""
+
+    @property
+    def listlike(self) -> bool:
+        """Whether commas are too rare to be decimal marks, as `2,2` is among whole numbers."""
+        return 0 < self.proofs[","] * 10 < self.count
 
     @property
     def uniform(self) -> bool:

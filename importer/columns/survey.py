@@ -71,7 +71,7 @@ class Survey:
         for column, evidence in self._columns:
             if not evidence.idle:
                 cells = Cells.of(batch, column.position, self._nulls)
-                evidence.add(cells if sound is None else Cells(cells.text.filter(sound)), lines)
+                evidence.add(cells if sound is None else cells.filter(sound), lines)
 
     def provisional(self) -> tuple[Column, ...]:
         """The best reading of the rows so far."""

@@ -15,6 +15,7 @@ from importer.formats.layout import Layout, Part, Span
 from importer.formats.records import to_batch
 from importer.storage import open_pinned
 
+_REMARK = re.compile(r" .* |^\W{3,}$")  # A sentence, or a rule.
 _CLOSING_ROWS = 6  # How far from the end a total may stand.
 _TOTAL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt(summe)?|итого|合計|合计)"
@@ -69,7 +70,7 @@ def read(layout: Layout, span: Span) -> Batch:
 
 def _one_line_each(records: pl.DataFrame) -> bool:
     lines = records["line"][-1] - records["line"][0] + 1
-    return bool(lines == records.height) and count_lines(records["text"][-1].encode()) <= 1
+    return bool(lines == records.height) and not records["tall"][-1]
 
 
 def _split(data: bytes, part: Part, at: int, line: int, *, final: bool) -> tuple[pl.DataFrame, int]:
@@ -142,6 +143,6 @@ def _count_closing(last: pl.DataFrame, part: Part) -> int:
             closing = count
         elif others or not cells or not cells[0]:
             break
-        elif " " in label and (gap or (len(cells) == 1 and label.count(" ") > 1)):
+        elif (gap and " " in label) or (len(cells) == 1 and _REMARK.search(label)):
             closing = count
     return closing

@@ -10,6 +10,7 @@ from importer.errors import InputError
 from importer.formats.layout import Dialect
 
 _END = r"(?:\r\n|\n|\r)?\z"
+_LONE_CR = r"\r(?:[^\n]|\z)"
 
 
 def decode(data: bytes, name: str, first_line: int) -> pl.Series:
@@ -69,9 +70,11 @@ class Grammar:
         """The records in a block of whole lines, but for a last one that may yet go on.
 
         Columns: `text` with its line end; `line`, from 0; `end`, in bytes; `blank`; `malformed`;
-        `unclosed`, when the fault is a quote left open; `plain`, when polars reads it right.
+        `unclosed`, when the fault is a quote left open; `plain`, when polars reads it right;
+        `tall`, when it has several lines.
         """
-        if text.str.contains(r"\r(?:[^\n]|\z)").item():
+        lines: pl.Series
+        if text.str.contains("\r", literal=True).item() and text.str.contains(_LONE_CR).item():
             lines = text.str.extract_all(r"[^\r\n]*(?:\r\n|\n|\r)|[^\r\n]+").item()
         else:
             lines = text.str.split("\n", inclusive=True).item()
@@ -84,15 +87,16 @@ class Grammar:
             blank=line.str.contains(self._blank),
             malformed=False,
             unclosed=False,
+            tall=False,
         )
-        assert isinstance(frame, pl.DataFrame)
         if frame["plain"].all() or not self.dialect.quote:
             return frame
-        odd = ~pl.when(~pl.col("plain")).then(line).str.contains(self._closed)
-        frame = frame.with_columns(malformed=odd.fill_null(False))
-        opens = pl.when("malformed").then(line).str.contains(self._opens)
-        frame = frame.with_columns(unclosed=opens.fill_null(False))
-        return self._join(frame, width, final) if frame["unclosed"].any() else frame
+        odd = frame.filter(~pl.col("plain")).filter(~line.str.contains(self._closed))
+        opening = odd.filter(line.str.contains(self._opens))["line"]
+        frame = frame.with_columns(
+            frame["malformed"].scatter(odd["line"], True), frame["unclosed"].scatter(opening, True)
+        )
+        return self._join(frame, width, final) if len(opening) else frame
 
     def _is_plain(self, text: pl.Expr, width: int) -> pl.Expr:
         if not width or not (self.dialect.delimiter + self.dialect.quote).isascii():
@@ -103,7 +107,8 @@ class Grammar:
     def _join(self, lines: pl.DataFrame, width: int, final: bool) -> pl.DataFrame:
         """Join each line that ends inside quotes to the lines up to the one that closes them."""
         text, line = pl.col("text"), pl.col("line")
-        stops = lines.filter(~text.str.contains(self._stays_open)).select(
+        quoted = lines.filter(text.str.contains(self.dialect.quote, literal=True))
+        stops = quoted.filter(~text.str.contains(self._stays_open)).select(
             last=line, closes=text.str.contains(self._closes)
         )
         reach = (
@@ -128,7 +133,7 @@ class Grammar:
             .group_by("line", maintain_order=True)
             .agg(text, pl.col("end").last())
             .with_columns(text.list.join(""), blank=False, malformed=False, unclosed=False)
-            .with_columns(plain=self._is_plain(text, width))
+            .with_columns(plain=self._is_plain(text, width), tall=True)
         )
         return pl.concat([lines.filter(~within), joined.select(lines.columns)]).sort("line")
 

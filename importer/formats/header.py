@@ -62,11 +62,7 @@ def locate(rows: Sequence[Row], reading: Reading) -> int:
     extents = sorted(row.extent for row in rows)
     usual = extents[len(extents) * 2 // 3]
     for index, row in enumerate(rows[:_TITLE_ROWS]):
-        below = rows[index + 1 : index + 2]
-        narrow = row.extent < usual or (len(row.filled) == 1 and usual > 2)
-        apart = bool(below) and below[0].line > row.line + 1 and not below[0].figures
-        remark = row.filled[0].startswith("# ") if row.filled else True
-        if not (narrow or (apart and row.figures) or (remark and below and not below[0].figures)):
+        if not _is_title(row, rows[index + 1 : index + 7], usual):
             if index == 0 or _follows_titles(rows[:index], row, rows[index + 1 :]):
                 return index
             break
@@ -77,15 +73,29 @@ def locate(rows: Sequence[Row], reading: Reading) -> int:
     return 0
 
 
+def _is_title(row: Row, below: Sequence[Row], usual: int) -> bool:
+    """Whether a row could stand above the header of a table that is `usual` cells wide."""
+    if row.extent < usual or not row.filled or (len(row.filled) == 1 and usual > 2):
+        return True
+    if not below or below[0].figures:
+        return False
+    details = below[0].line > row.line + 1 and row.figures > 0
+    groups = len(set(row.filled)) <= usual * 2 // 3 and len(set(below[0].filled)) >= usual
+    return details or row.filled[0].startswith("# ") or (groups and _have_figures(below[1:]))
+
+
+def _have_figures(rows: Sequence[Row]) -> bool:
+    return bool(rows) and all(row.figures for row in rows[:5])
+
+
 def _follows_titles(titles: Sequence[Row], row: Row, below: Sequence[Row]) -> bool:
     lone = all(len(title.filled) == 1 for title in titles)
     apart = row.line > titles[-1].line + 1
     if row.figures:  # Years or sizes can be headings, but more often this row is data.
-        prose = all(" " in title.filled[0] for title in titles) if lone else False
-        return row.figures < len(row.filled) and (prose or (lone and apart))
+        prose = all(" " in "".join(title.filled) for title in titles)
+        return lone and row.figures < len(row.filled) and (prose or apart)
     detail = any(re.search(r"[\d:#]", "".join(title.filled)) for title in titles)
-    contrast = bool(below) and all(other.figures for other in below[:5])
-    return lone or apart or detail or contrast
+    return lone or apart or detail or _have_figures(below)
 
 
 def interpret(rows: Sequence[Row], reading: Reading, name: str) -> Header:

@@ -65,12 +65,13 @@ def _read_records(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.D
     if plain.all():
         return cells, None
     others, flaws = _read_irregular(records.filter(~plain), part)
-    other = pl.when(~pl.col("plain")).then((~pl.col("plain")).cum_sum() - 1)
-    places = records.select(
-        other=other, row=pl.coalesce(other + cells.height, pl.col("plain").cum_sum() - 1)
-    )
-    cells = pl.concat([cells, others]).rechunk()[places["row"]]
-    return cells, None if flaws is None else flaws.select(pl.all().gather(places["other"]))
+    odd = (~plain).arg_true()
+    places = pl.int_range(len(odd), dtype=pl.Int64, eager=True)
+    rows = (plain.cum_sum().cast(pl.Int64) - 1).scatter(odd, places + cells.height)
+    cells = pl.concat([cells, others]).rechunk()[rows]
+    if flaws is not None:
+        flaws = flaws[places.clear(len(plain)).scatter(odd, places)]
+    return cells, flaws
 
 
 def _read_irregular(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.DataFrame | None]:
@@ -112,8 +113,8 @@ def _read_irregular(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl
 
 def _first_doubt(records: pl.DataFrame, part: Part) -> int | None:
     """The first record of several lines in which each line would be a whole row by itself."""
-    text = pl.col("text").str.strip_chars_end("\r\n")
+    text = pl.col("text")
     cells = pl.element().str.count_matches(part.dialect.delimiter, literal=True) + 1
-    tall = records.filter(text.str.contains("\n", literal=True))
-    found = tall.filter(text.str.split("\n").list.eval(cells == part.width).list.all())
+    tall = records.filter("tall")
+    found = tall.filter(text.str.extract_all(r"[^\r\n]+").list.eval(cells == part.width).list.all())
     return int(found["line"][0]) if found.height and part.width > 1 else None

@@ -2,8 +2,8 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import BinaryIO
+from collections.abc import Iterable, Sequence
+from typing import BinaryIO, Protocol
 
 import polars as pl
 
@@ -35,15 +35,23 @@ def rejected_cells(batch: Batch, indices: pl.Series) -> pl.DataFrame:
     )
 
 
+class Hinted(Protocol):
+    """A loaded column, with how the source wrote it."""
+
+    @property
+    def position(self) -> int: ...
+    @property
+    def hint(self) -> str: ...
+
+
 def write_rejects(
-    stream: BinaryIO,
-    layout: Layout,
-    frames: Iterable[pl.DataFrame],
-    hints: Mapping[int, str] | None = None,
+    stream: BinaryIO, layout: Layout, frames: Iterable[pl.DataFrame], columns: Iterable[Hinted]
 ) -> None:
-    """Write the file. `hints` holds `Column.hint` by `Column.position`."""
+    """Write the file from frames of `_line`, `_column`, `_reason` and `rejected_cells`."""
     names = [*OWN_COLUMNS, *(name or f"column_{n + 1}" for n, name in enumerate(layout.header))]
-    if said := " ".join(f"{n + 1}={hint}" for n, hint in (hints or {}).items() if hint):
+    if said := " ".join(
+        f"{column.position + 1}={column.hint}" for column in columns if column.hint
+    ):
         names.append(f"{_HINTS} {said}")
     heading = pl.select(_quote(_guard(pl.lit(pl.Series(names)))).str.join(",")).item()
     stream.write(codecs.BOM_UTF8 + heading.encode() + b"\n")  # The mark tells Excel it is UTF-8.
