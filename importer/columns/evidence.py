@@ -44,7 +44,8 @@ Family = Booleans | Numbers | Moments
 _LOOKS = {
     Booleans: r"(?i)^\s*(?:true|false|yes|no)\s*$",
     Numbers: r"^[^A-Za-z0-9]*[0-9][^A-Za-z/:-]*(?:[eE].[0-9]*|-)?$|\$",
-    Moments: r"[0-9][a-z]*[-/., ]+(?:[A-Za-z]+[-/., ]+)?[0-9]{4}|^[0-9]+[-/. ][0-9A-Za-z]+[-/. ][0-9]",
+    Moments: r"[0-9][a-z]*[-/., ]+(?:[A-Za-z]+[-/., ]+)?[0-9]{4}"
+    r"|^[0-9]+[-/. ][0-9A-Za-z]+[-/. ][0-9]",
 }
 
 
@@ -176,10 +177,10 @@ class Evidence:
         for family in self.families:
             strays = self.strays.get(family)
             if strays and strays.count <= max(family.count // 4, min(family.count - 1, 3)):
-                nouns = {Booleans: "true or false", Numbers: "a number", Moments: "a date"}
+                nouns = {Booleans: "true or false", Numbers: "a plain number", Moments: "a date"}
                 return self._text(
                     f"{strays.value[:40]!r} on line {strays.line} is not {nouns[type(family)]}. "
-                    "With --type, such rows are rejected instead"
+                    "--type overrules that, and rejects the rows that do not fit"
                 )
         return self._text()
 

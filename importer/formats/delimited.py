@@ -10,7 +10,7 @@ import polars as pl
 from importer.errors import InputError
 from importer.formats import limits
 from importer.formats.batch import Batch
-from importer.formats.grammar import Grammar, count_lines, decode, whole_lines
+from importer.formats.grammar import Grammar, count_lines, split_lines, whole_lines
 from importer.formats.layout import Layout, Part, Span
 from importer.formats.records import to_batch
 from importer.storage import open_pinned
@@ -75,10 +75,13 @@ def _one_line_each(records: pl.DataFrame) -> bool:
 
 def _split(data: bytes, part: Part, at: int, line: int, *, final: bool) -> tuple[pl.DataFrame, int]:
     """The records, placed in the file, and how many bytes are dealt with."""
-    records = Grammar(part.dialect).records(decode(data, part.name, line), part.width, final=final)
+    grammar = Grammar(part.dialect)
+    records = grammar.records(split_lines(data, part.name, line), part.width, final=final)
     used = records["end"][-1] if records.height else 0
     end = pl.col("end") + at
     records = records.with_columns(pl.col("line") + line, end, start=end.shift(fill_value=at))
+    if crowded := grammar.first_crowded(records):
+        raise limits.record_too_large(part.name, crowded)
     if used > limits.RECORD_BYTES:
         large = records.filter(pl.col("text").str.len_bytes() > limits.RECORD_BYTES)
         if large.height:
@@ -98,7 +101,9 @@ def _blocks(stream: BinaryIO, part: Part) -> Iterator[tuple[bytes, pl.DataFrame,
         records, used = _split(rest if final else whole_lines(rest), part, at, line, final=final)
         data, rest, at = rest[:used], rest[used:], at + used
         if used:
-            line = records["line"][-1] + count_lines(records["text"][-1].encode())
+            line = records["line"][-1] + (
+                count_lines(data[records["start"][-1] - at :]) if records["tall"][-1] else 1
+            )
         if len(rest) > limits.RECORD_BYTES or count_lines(rest) > limits.RECORD_LINES:
             raise limits.record_too_large(part.name, line)
         records = _without_blanks(records)

@@ -8,7 +8,7 @@ import polars as pl
 
 from importer.errors import UsageError
 from importer.formats import header, limits
-from importer.formats.grammar import Grammar, count_lines, decode, not_encoded, whole_lines
+from importer.formats.grammar import Grammar, count_lines, not_encoded, split_lines, whole_lines
 from importer.formats.header import Row
 from importer.formats.layout import Dialect, Layout, Part
 from importer.settings.reading import Reading
@@ -55,9 +55,9 @@ def describe(file: Pinned, name: str, reading: Reading) -> Layout:
             start, stated = _skip(data if final else whole_lines(data), reading)
             line = 1 + count_lines(data[:start])
             sample = (data if final else whole_lines(data))[start:]
-            text = decode(sample, name, line)
+            lines = split_lines(sample, name, line)
             trials = [
-                _try(dialect, text, name, line, final)
+                _try(dialect, lines, name, line, final)
                 for dialect in _candidates(sample, name, reading, stated)
             ]
             best = max(trials, key=lambda trial: trial.score(reading))
@@ -112,15 +112,14 @@ def _candidates(sample: bytes, name: str, reading: Reading, stated: str | None) 
     return dialects if dialects[-1:] == [fallback] else [*dialects, fallback]
 
 
-def _try(dialect: Dialect, text: pl.Series, name: str, line: int, final: bool) -> _Trial:
+def _try(dialect: Dialect, lines: pl.Series, name: str, line: int, final: bool) -> _Trial:
     grammar = Grammar(dialect)
-    records = grammar.records(text, 0, final=final).filter(~pl.col("blank"))
+    records = grammar.records(lines, 0, final=final).filter(~pl.col("blank"))
     records = records.head(header.SAMPLE_ROWS).with_columns(pl.col("line") + line)
-    crowded = records.filter(grammar.count(pl.col("text")) > limits.RECORD_CELLS)
-    if crowded.height and dialect.delimiter in records["text"][0]:
-        limits.check_columns(records["text"][0].count(dialect.delimiter) + 1, name)
-    if crowded.height:
-        records = records.filter(pl.col("line") < crowded["line"][0])
+    if crowded := grammar.first_crowded(records):
+        if crowded == records["line"][0]:
+            limits.check_columns(limits.RECORD_CELLS, name)
+        records = records.filter(pl.col("line") < crowded)
     rows = list(map(Row, records["line"], grammar.cells(records).to_list()))
     return _Trial(dialect, rows, records["end"].to_list(), set(records.filter("malformed")["line"]))
 

@@ -7,22 +7,30 @@ that rule is malformed and is one line long, so that it never swallows the rows 
 import polars as pl
 
 from importer.errors import InputError
+from importer.formats import limits
 from importer.formats.layout import Dialect
 
 _END = r"(?:\r\n|\n|\r)?\z"
-_LONE_CR = r"\r(?:[^\n]|\z)"
 
 
-def decode(data: bytes, name: str, first_line: int) -> pl.Series:
-    """UTF-8 bytes as a series of one string."""
+def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
+    """UTF-8 bytes as lines, each with its line end."""
     try:
-        return pl.Series("text", [data]).cast(pl.String)
-    except pl.exceptions.PolarsError:
+        # polars splits faster, but only at one mark, and it reserves 16 bytes for each byte.
+        if len(data) > limits.CHUNK_BYTES or (b"\r" in data and _has_lone_cr(data)):
+            return pl.Series(data.splitlines(keepends=True), dtype=pl.Binary).cast(pl.String)
+        lines: pl.Series = pl.Series([data]).cast(pl.String).str.split("\n", inclusive=True).item()
+        return lines
+    except pl.exceptions.ComputeError:
         try:
             data.decode()  # Python says where.
         except UnicodeDecodeError as error:
             first_line += count_lines(data[: error.start])
         raise not_encoded(name, first_line, "UTF-8") from None
+
+
+def _has_lone_cr(data: bytes) -> bool:
+    return bool(pl.Series([data]).cast(pl.String).str.contains(r"\r(?:[^\n]|\z)").item())
 
 
 def not_encoded(name: str, line: int, encoding: str) -> InputError:
@@ -61,25 +69,21 @@ class Grammar:
         self._stays_open = rf"\A(?:{inside}{q}{pad}{d}(?:{cell}{d})*{pad}{q})?{inside}\z"
         self._closes = rf"\A{inside}{q}{pad}(?:{d}{cell})*{_END}"
         self._cell = f"{cell}{d}"
+        self._any_cell = f"{cell}(?:{d}|{_END})"
         self._delimiter = d
         self._escaped = f"{q}({q})|{e}([{q}{e}])"
         tight = rf"{solid}(?:[^{d}{q}\r\n]*{solid})?"
         self._plain_cell = f"(?:{q}(?:[^{q}{e}]|{q}{q})*{q}|{tight})?" if q else f"(?:{tight})?"
 
-    def records(self, text: pl.Series, width: int, *, final: bool) -> pl.DataFrame:
+    def records(self, lines: pl.Series, width: int, *, final: bool) -> pl.DataFrame:
         """The records in a block of whole lines, but for a last one that may yet go on.
 
         Columns: `text` with its line end; `line`, from 0; `end`, in bytes; `blank`; `malformed`;
         `unclosed`, when the fault is a quote left open; `plain`, when polars reads it right;
         `tall`, when it has several lines.
         """
-        lines: pl.Series
-        if text.str.contains("\r", literal=True).item() and text.str.contains(_LONE_CR).item():
-            lines = text.str.extract_all(r"[^\r\n]*(?:\r\n|\n|\r)|[^\r\n]+").item()
-        else:
-            lines = text.str.split("\n", inclusive=True).item()
         line = pl.col("text")
-        frame = lines.to_frame("text").select(
+        frame: pl.DataFrame = lines.to_frame("text").select(
             line,
             line=pl.int_range(pl.len(), dtype=pl.Int64),
             end=line.str.len_bytes().cast(pl.Int64).cum_sum(),
@@ -141,6 +145,13 @@ class Grammar:
         """The number of cells in each well-formed record."""
         return self._terminated(text).str.count_matches(self._cell)
 
+    def first_crowded(self, records: pl.DataFrame) -> int | None:
+        """The line of the first record that has too many cells to be worth splitting."""
+        text = pl.col("text")
+        long = records.filter(text.str.len_bytes() > limits.RECORD_CELLS)
+        found = long.filter(text.str.count_matches(self._any_cell) > limits.RECORD_CELLS)
+        return int(found["line"][0]) if found.height else None
+
     def _terminated(self, text: pl.Expr) -> pl.Expr:
         return text.str.strip_chars_end("\r\n") + self.dialect.delimiter
 
@@ -159,12 +170,13 @@ class Grammar:
             value = pl.when(cell.str.starts_with(quote)).then(inner).otherwise(value)
         split = self._terminated(pl.when(~pl.col("malformed")).then(text))
         cut = pl.when("malformed").then(text).str.strip_chars_end("\r\n").str.split(delimiter)
-        return records.select(
-            cells=pl.coalesce(
-                split.str.extract_all(self._cell).list.eval(trimmed).list.eval(value),
-                cut.list.eval(pl.when(cell != "").then(cell)),
-            )
-        ).to_series()
+        cells = pl.coalesce(
+            split.str.extract_all(self._cell).list.eval(trimmed).list.eval(value),
+            cut.list.eval(pl.when(cell != "").then(cell)),
+        )
+        # In slices, for the same reason that large blocks are not split by polars.
+        slices = list(records.iter_slices(10_000)) or [records]
+        return pl.concat(some.select(cells=cells).to_series() for some in slices)
 
 
 def _outermost(reach: pl.DataFrame) -> list[int]:

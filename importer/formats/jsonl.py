@@ -1,6 +1,7 @@
 """JSON Lines, copied to CSV so that no number passes through a float."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO
@@ -11,13 +12,14 @@ import polars as pl
 from importer.errors import InputError
 from importer.formats import limits
 from importer.formats.figures import expand
-from importer.formats.grammar import count_lines, decode, whole_lines
+from importer.formats.grammar import count_lines, split_lines, whole_lines
 from importer.formats.layout import Field, Layout, Part
 from importer.schema import ColumnType
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_NAN = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN')
 _NUMBER = "-0123456789"
 
 
@@ -61,11 +63,14 @@ def _blocks(stream: BinaryIO, name: str, skip: int) -> Iterator[pl.DataFrame]:
         rest = rest[len(data) :]
         if len(rest) > limits.RECORD_BYTES:
             raise limits.record_too_large(name, line + count_lines(data))
-        text = decode(data, name, line).str.replace_all(r"\r\n?", "\n").str.split("\n").item()
+        text = split_lines(data, name, line)
         lines = text.to_frame("text").with_columns(line=pl.int_range(pl.len()) + line)
-        if (large := lines.filter(pl.col("text").str.len_bytes() > limits.RECORD_BYTES)).height:
+        size, keys = pl.col("text").str.len_bytes(), pl.col("text").str.count_matches('":')
+        large = lines.filter(size > limits.MB)
+        large = large.filter((size > limits.RECORD_BYTES) | (keys > limits.RECORD_LINES))
+        if large.height:
             raise limits.record_too_large(name, large["line"][0])
-        line += len(text) - 1
+        line += len(text)
         lines = lines.filter(pl.col("text").str.contains(r"\S"), pl.col("line") > skip)
         if lines.height:
             yield lines
@@ -75,7 +80,9 @@ def _parse(line: bytes) -> dict[str, msgspec.Raw] | None:
     try:
         return _OBJECT.decode(line)
     except (msgspec.DecodeError, RecursionError):
-        return None
+        # Python writes NaN for a missing number, though JSON has no such word.
+        mended = _NAN.sub(lambda found: found[1] or b"null", line)
+        return None if mended == line else _parse(mended)
 
 
 def _table(
@@ -97,7 +104,7 @@ def _table(
     return lines.select(
         "line",
         pl.when(bad).then(pl.lit("is not a JSON object")).alias("fault"),
-        pl.when(bad).then("text").otherwise(first).alias("0"),
+        pl.when(bad).then(pl.col("text").str.strip_chars()).otherwise(first).alias("0"),
         *cells[1:],
     )
 

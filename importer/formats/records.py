@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from importer.formats import limits
 from importer.formats.batch import FLAWS, Batch, arrange, line_numbers, no_flaws, part_numbers
 from importer.formats.grammar import Grammar
 from importer.formats.layout import Layout, Part, Span
@@ -76,13 +75,12 @@ def _read_records(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.D
 
 def _read_irregular(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.DataFrame | None]:
     grammar, text, cells = Grammar(part.dialect), pl.col("text"), pl.col("cells")
-    long = records.filter(text.str.len_bytes() > limits.RECORD_CELLS)
-    if (crowded := long.filter(grammar.count(text) > limits.RECORD_CELLS)).height:
-        raise limits.record_too_large(part.name, crowded["line"][0])
     records = records.with_columns(grammar.cells(records))
     table = records.select(
         cells.list.get(cell, null_on_oob=True).alias(str(cell)) for cell in range(part.width)
     )
+    if not records["malformed"].any() and (records["cells"].list.len() == part.width).all():
+        return table, None
     count, surplus = cells.list.len().cast(pl.Int32), cells.list.slice(part.width)
     overfull = surplus.list.join("") != ""
     short = (count < part.width) & (not part.numbered)

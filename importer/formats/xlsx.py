@@ -9,10 +9,12 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import Any, BinaryIO
 
+from msgspec.structs import replace
+
 from importer.errors import ImporterError, InputError, UsageError, nearest
 from importer.formats import header, limits, unpack
 from importer.formats.header import Row
-from importer.formats.layout import Field, Layout, Part
+from importer.formats.layout import Layout, Part
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned
 
@@ -31,17 +33,18 @@ def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str)
         width = max((len(row.cells) for row in sample), default=0)
         padded = [Row(row.line, [*row.cells, *[None] * (width - len(row.cells))]) for row in sample]
         found = header.interpret(padded, reading, name)
-        above = 0
+        above, used = 0, set[int]()
         for row in chain(sample[found.rows :], rows):
             cells = ['"' + cell.replace('"', '""') + '"' if cell else "" for cell in row.cells]
+            used.update(n for n, cell in enumerate(cells) if cell)
             cells += [""] * (found.cells.stop - len(cells))
             gap, above = "\n" if row.line > above + 1 else "", row.line
             target.write(f"{gap}{row.line},,{','.join(cells)}\n".encode(errors="replace"))
-    fields = tuple(
-        Field(field.header, numeric=cell in numeric, hint=field.hint)
-        for field, cell in zip(found.fields, found.cells, strict=True)
-    )
-    order = tuple(cell + 2 for cell in found.cells)
+    # A table need not start in column A.
+    pairs = zip(found.cells, found.fields, strict=True)
+    kept = {cell: field for cell, field in pairs if field.header or cell in used}
+    fields = tuple(replace(field, numeric=cell in numeric) for cell, field in kept.items())
+    order = tuple(cell + 2 for cell in kept)
     part = Part(name, spool.pin(copy), "xlsx", found.cells.stop + 2, order)
     return Layout(fields, (part,), notes=(*notes, *found.notes), mended=found.mended)
 
@@ -129,6 +132,13 @@ def _check_formulas(archive: zipfile.ZipFile, path: str, name: str) -> None:
                 raise limits.record_too_large(name, 1)
 
 
+def _figure(value: float) -> str:
+    """A number in full, without the noise of binary arithmetic, as in 0.30000000000000004."""
+    shown = f"{value:.15g}"
+    noisy = isinstance(value, float) and shown == f"{value:.12g}"
+    return format(Decimal(shown if noisy else repr(value)), "f")
+
+
 def _text(cell: Any, mark: str) -> str | None:
     match value := cell.value:
         case None:
@@ -138,8 +148,7 @@ def _text(cell: Any, mark: str) -> str | None:
         case bool():
             return "true" if value else "false"
         case int() | float():
-            # A spreadsheet keeps 15 digits; more are the noise of its binary arithmetic.
-            text = format(Decimal(value if isinstance(value, int) else f"{value:.15g}"), "f")
+            text = _figure(value)
             shown = cell.number_format
             padded = set(shown) == {"0"} and text.isdigit()  # A code shown with its zeros.
             return text.zfill(len(shown)) if padded else text.replace(".", mark)

@@ -41,11 +41,19 @@ def column(folder, cells, type=None, **options):
         ("04/03/2026|3/25/2026", "date", ["2026-04-03", "2026-03-25"]),
         ("04.03.2026|2026-01-02", "date", ["2026-03-04", "2026-01-02"]),
         ("4 Mar 2026|March 5th, 2026|06-MAR-2026", "date", [f"2026-03-0{d}" for d in "456"]),
-        ("2026-03-04|2026-03-04T10:00:00.250", "timestamp", ["2026-03-04 00:00:00", "2026-03-04 10:00:00.25"]),
+        (
+            "2026-03-04|2026-03-04T10:00:00.250",
+            "timestamp",
+            ["2026-03-04 00:00:00", "2026-03-04 10:00:00.25"],
+        ),
         ("3/25/2026 12:05 AM", "timestamp", ["2026-03-25 00:05:00"]),
-        ("2026-03-04T00:30:00+01:00|2026-03-04 10:00:00Z", "timestamptz", ["2026-03-03 23:30:00+00:00", "2026-03-04 10:00:00+00:00"]),
+        (
+            "2026-03-04T00:30:00+01:00|2026-03-04 10:00:00Z",
+            "timestamptz",
+            ["2026-03-03 23:30:00+00:00", "2026-03-04 10:00:00+00:00"],
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_narrowest_type_that_holds_every_value(cells, kind, values, chunk_rows, tmp_path):
     found, read = column(tmp_path, cells.split("|"), chunk_rows=chunk_rows)
     assert (found.type.kind, read) == (kind, values)
@@ -86,15 +94,39 @@ def test_doubtful_columns_stay_text(cells, chunk_rows, tmp_path):
     [
         ("integer", "12.0|12.75|0042|+5|4.01235E+12|n/a", ["12", BAD, BAD, "5", BAD, None]),
         (ColumnType("integer", bits=16), "32767|32768|-32768", ["32767", BAD, "-32768"]),
-        (ColumnType("integer", unsigned=True), f"-1|{2**64 - 1}|{2**64}", [BAD, str(2**64 - 1), BAD]),
-        (ColumnType("decimal", whole_digits=2, scale=2), "1.005|1.500|100|-99.99", [BAD, "1.500", BAD, "-99.99"]),
-        (ColumnType("decimal", significant=15), "0.1234567890123456|1.50000000000000000", [BAD, "1.50000000000000000"]),
+        (
+            ColumnType("integer", unsigned=True),
+            f"-1|{2**64 - 1}|{2**64}",
+            [BAD, str(2**64 - 1), BAD],
+        ),
+        (
+            ColumnType("decimal", whole_digits=2, scale=2),
+            "1.005|1.500|100|-99.99",
+            [BAD, "1.500", BAD, "-99.99"],
+        ),
+        (
+            ColumnType("decimal", significant=15),
+            "0.1234567890123456|1.50000000000000000",
+            [BAD, "1.50000000000000000"],
+        ),
         ("decimal", "12.50|7.25|19,90", ["12.50", "7.25", BAD]),
-        ("float", "0.10|9007199254740993|0.10000000000000001|-inf|NaN|1e+999", ["0.1", BAD, "0.1", "-inf", None, BAD]),
+        (
+            "float",
+            "0.10|9007199254740993|0.10000000000000001|-inf|NaN|1e+999",
+            ["0.1", BAD, "0.1", "-inf", None, BAD],
+        ),
         (ColumnType("float", bits=32), "1.1|16777217", ["1.1", BAD]),
         ("boolean", "1|f|maybe", ["true", "false", BAD]),
-        ("date", "2026-03-04 00:00:00|2026-03-04 10:00|2024-02-29|2100-02-29", ["2026-03-04", BAD, "2024-02-29", BAD]),
-        (ColumnType("timestamp", scale=0), "2026-03-04 10:00:00.5|2026-03-04 10:00:00+01:00|2026-03-04 24:00:00", [BAD] * 3),
+        (
+            "date",
+            "2026-03-04 00:00:00|2026-03-04 10:00|2024-02-29|2100-02-29",
+            ["2026-03-04", BAD, "2024-02-29", BAD],
+        ),
+        (
+            ColumnType("timestamp", scale=0),
+            "2026-03-04 10:00:00.5|2026-03-04 10:00:00+01:00|2026-03-04 24:00:00",
+            [BAD] * 3,
+        ),
         ("time", "9:05|10:00:00.50|25:00", ["09:05:00", "10:00:00.5", BAD]),
         (ColumnType("text", length=3), "äöü|abcd|NA|", ["äöü", BAD, "NA", ""]),
         (ColumnType("text", choices=("a",)), "a|A", ["a", BAD]),
@@ -102,7 +134,7 @@ def test_doubtful_columns_stay_text(cells, chunk_rows, tmp_path):
         ("binary", r"\xAB|abc", ["ab", BAD]),
         ("json", "[1]|[1|", ["[1]", BAD, None]),
     ],
-)  # fmt: skip
+)
 def test_a_value_fits_its_column_or_is_rejected(type, cells, values, tmp_path):
     assert column(tmp_path, cells.split("|"), type)[1] == values
 

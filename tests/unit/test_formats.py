@@ -214,6 +214,11 @@ def test_json_lines_keep_numbers_exact(tmp_path):
     assert (loaded.lines, list(loaded.rejected), loaded.short) == ([1, 3], [2], [])
 
 
+def test_json_lines_as_python_writes_them(tmp_path):
+    loaded = load_text(tmp_path, '{"a":NaN,"b":"NaN"}\n{"a":1,"b":"\\ud800"}\n')
+    assert (loaded.rows, list(loaded.rejected)) == ([(None, "NaN")], [2])
+
+
 @pytest.mark.parametrize("decimal", [None, ","])
 def test_a_sheet_gives_its_stored_values(decimal, tmp_path):
     rows = [
@@ -230,6 +235,11 @@ def test_a_sheet_gives_its_stored_values(decimal, tmp_path):
         ("75001", "0.3", "2026-03-05", None),
     ]
     assert (loaded.rejected, loaded.short) == ({5: "is a spreadsheet error"}, [])
+
+
+def test_a_table_need_not_start_in_the_first_cell(tmp_path):
+    loaded = load(workbook(tmp_path / "a.xlsx", [[], [None, "a", "b"], [None, 1, 1 / 3]]))
+    assert (loaded.names, loaded.rows, loaded.lines) == (["a", "b"], [("1", str(1 / 3))], [3])
 
 
 def test_workbook_refusals(tmp_path, monkeypatch):
