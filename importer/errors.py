@@ -2,12 +2,18 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importer.model import Summary
 
 
 class ImporterError(Exception):
     """The root. Its text is a whole message for a person, and never holds a password."""
 
     exit_code = 1
+    summary: "Summary | None" = None
+    """The run that this error ended, if it had begun."""
 
 
 class UsageError(ImporterError):
@@ -46,6 +52,19 @@ class TransientError(ImporterError):
 
 class UnreachableError(TransientError):
     """A server is down, or the connection to it broke."""
+
+
+class DisplacedError(ImporterError):
+    """Another process or a newer run has taken over the work, so this one must write nothing."""
+
+
+def describe(error: BaseException) -> str:
+    """Any error as a message for a person."""
+    if isinstance(error, ImporterError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}{f': {error.filename}' if error.filename else ''}."
+    return f"Unexpected {type(error).__name__}: {error}"
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -40,6 +40,8 @@ Kind = Literal[
     "json",
     "other",
 ]
+Event = Literal["insert", "update"]
+EVENTS: tuple[Event, ...] = ("insert", "update")
 
 
 class ColumnType(Struct, frozen=True, omit_defaults=True):
@@ -74,3 +76,48 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     """The database fills it (serial, identity), so it is written only when `key` names it."""
     computed: bool = False
     """The database derives it from other columns, so it is never written."""
+    parsed: bool = False
+    """The database respells what it is given (jsonb, arrays), so only it knows canonical text."""
+    loose: bool = False
+    """The database may hold two different texts equal here, as under a case-blind collation."""
+
+
+class Reference(Struct, frozen=True):
+    """A foreign key of another table, through which a delete here changes rows there."""
+
+    table: str
+    """That table's name, quoted for SQL."""
+    columns: tuple[str, ...]
+    targets: tuple[str, ...]
+
+
+class Table(Struct, frozen=True, omit_defaults=True):
+    name: str
+    """The name that messages use."""
+    sql: str
+    """The full name, quoted for SQL. It also identifies the table in the ledger."""
+    columns: tuple[TableColumn, ...]
+    unique: tuple[tuple[str, ...], ...] = ()
+    """The primary key and the unique indexes that could serve as a run's key."""
+    exclusive: tuple[str, ...] = ()
+    """Columns under any other rule that sets rows against each other, such as a partial index."""
+    self_references: tuple[str, ...] = ()
+    """Columns on either end of a foreign key from this table to itself."""
+    triggers: tuple[Event, ...] = ()
+    cascades: tuple[Reference, ...] = ()
+    addressed: bool = False
+    """Rows have a physical address, which finds them faster than the key does."""
+    estimate: int = 0
+    """Roughly how many rows there are."""
+
+    def column(self, name: str) -> TableColumn:
+        return next(column for column in self.columns if column.name == name)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    def tangled(self, key: tuple[str, ...]) -> set[str]:
+        """The columns in which one row's value can get a row with another key refused."""
+        others = (index for index in self.unique if not key or not set(key) <= set(index))
+        return {*self.exclusive, *self.self_references}.union(*others)

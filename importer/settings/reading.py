@@ -26,7 +26,9 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
         int | None, Meta(description="How many lines stand above the header.", title="N")
     ] = None
     no_header: Annotated[bool, Meta(description="The first row is data.")] = False
-    sheet: Annotated[str | None, Meta(description="The sheet of an xlsx file.", title="NAME")] = None
+    sheet: Annotated[str | None, Meta(description="The sheet of an xlsx file.", title="NAME")] = (
+        None
+    )
     decimal: Annotated[Literal[".", ","] | None, Meta(description="The decimal mark.")] = None
     date_format: Annotated[
         str | None, Meta(description="How dates are written, such as %d/%m/%Y.", title="FORMAT")
@@ -39,10 +41,10 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     ] = None
     type: Annotated[
         dict[str, str], Meta(description="A column's type; repeatable.", title="COL=TYPE")
-    ] = {}  # noqa: RUF012
+    ] = {}
     rename: Annotated[
         dict[str, str], Meta(description="Load a header under another name.", title="OLD=NEW")
-    ] = {}  # noqa: RUF012
+    ] = {}
     evolve: Annotated[
         bool, Meta(description="Add new columns, widen types, and accept a missing column.")
     ] = False

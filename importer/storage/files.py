@@ -1,6 +1,8 @@
 """Files on this machine's disks."""
 
 import glob
+import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -71,6 +73,29 @@ def open_pinned(file: Pinned) -> Iterator[BinaryIO]:
             yield stream
         finally:
             check(file)
+
+
+@contextmanager
+def creating(place: str) -> Iterator[BinaryIO]:
+    """A stream to a file that appears, or is replaced, only once it is whole."""
+    path = Path(place)
+    if path.exists() and not path.is_file():  # Such as /dev/stdout, or a named pipe.
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:200]}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("wb") as stream:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 class Spool:

@@ -1,0 +1,89 @@
+"""From what the user gave to pinned files, and a name for their table."""
+
+import hashlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from importer import storage
+from importer.errors import UsageError
+from importer.storage import Pinned, Spool
+
+ENDINGS = (
+    r"(?i)(\.(csv|tsv|tab|txt|dat|psv|parquet|pq|jsonl?|ndjson|xls[xm]|gz|gzip|zst|zstd|zip))+$"
+)
+
+
+class ArrowTable(Protocol):
+    """A polars DataFrame, a pyarrow Table, or anything else that offers Arrow's stream."""
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> object: ...
+
+
+Source = str | os.PathLike[str] | ArrowTable
+
+
+def shown(source: Source) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "a table in Python"
+
+
+def _is_stream(path: str) -> bool:
+    return path == "-" or Path(path).is_fifo() or Path(path).is_char_device()
+
+
+def table_name(source: Source) -> str:
+    from importer.columns.names import new_names
+
+    if isinstance(source, str | os.PathLike) and not _is_stream(path := os.fspath(source)):
+        stem = re.sub(ENDINGS, "", path.rstrip("/").rpartition("/")[2])
+        if re.search(
+            r"[^\W_]", stem := stem if Path(path).exists() else re.split(r"[*?\[]", stem)[0]
+        ):
+            return new_names([stem])[0]
+    raise UsageError("This source has no name to give its table. Name one with --table.")
+
+
+def pin(source: Source, spool: Spool) -> list[Pinned]:
+    """What cannot be read twice is copied to the spool first."""
+    if isinstance(source, str | os.PathLike):
+        path = os.fspath(source)
+        if not _is_stream(path):
+            return storage.find(path)
+        with spool.create("stdin") as copy:
+            if path == "-":
+                shutil.copyfileobj(sys.stdin.buffer, copy)
+            else:
+                with Path(path).open("rb") as stream:
+                    shutil.copyfileobj(stream, copy)
+        return [spool.pin("stdin")]
+    if not hasattr(source, "__arrow_c_stream__"):
+        raise UsageError(
+            f"Expected a path or a polars or pyarrow table, got {type(source).__name__}."
+        )
+    import pyarrow
+    import pyarrow.parquet
+
+    with spool.create("table.parquet") as copy:
+        pyarrow.parquet.write_table(
+            pyarrow.table(source), copy, row_group_size=100_000, write_statistics=False
+        )
+    return [spool.pin("table.parquet")]
+
+
+def among(path: str, files: Sequence[Pinned]) -> bool:
+    return Path(path).resolve() in (Path(file.uri).resolve() for file in files)
+
+
+def identity(files: Sequence[Pinned], by_content: bool) -> list[str]:
+    """What makes two runs runs of the same file."""
+    if not by_content:
+        return [f"{file.uri} {file.size} {file.version}" for file in files]
+    digests = []
+    for file in files:
+        with storage.open_pinned(file) as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[call-overload]
+    return digests

@@ -1,0 +1,107 @@
+"""A run's summary, for a person: where the data went, and what to do next."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterator, Sequence
+
+import click
+from msgspec.structs import asdict
+
+from importer.cli.text import cell, counted, plain, table
+from importer.model import Change, Preview, RowCounts, Summary
+
+MOST_CAUSES = 8
+COLOURS = {0: "green", 3: "yellow", 4: "yellow", 130: "yellow"}
+HEADLINES = {"planned": "Dry run", "held": "Held", "partial": "Partly loaded"}
+
+
+def _wrapped(text: str, indent: str = "  ") -> str:
+    if not sys.stdout.isatty():
+        return indent + plain(text)
+    width = shutil.get_terminal_size().columns - 1
+    return textwrap.fill(
+        plain(text),
+        width,
+        initial_indent=indent,
+        subsequent_indent="  " + indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def counts(rows: RowCounts) -> str:
+    parts = [
+        f"{number:,} {name}" for name, number in asdict(rows).items() if number and name != "read"
+    ]
+    return f"{counted(rows.read, 'row')} read" + (f": {', '.join(parts)}" if parts else "")
+
+
+def change_lines(changes: Sequence[Change]) -> Iterator[list[object]]:
+    def shown(values: dict[str, str | None], name: str) -> str:
+        return (
+            "" if name not in values else "NULL" if values[name] is None else cell(values[name], 24)
+        )
+
+    for change in changes:
+        lead: list[object] = [
+            change.action,
+            cell(",".join(map(str, change.key.values())), 24),
+            change.line,
+        ]
+        names = list(change.new or change.old) if change.action == "update" else []
+        for name in names or [""]:
+            yield [*lead, name, shown(change.old, name), shown(change.new, name)]
+            lead = ["", "", None]
+
+
+def _preview(summary: Summary, preview: Preview) -> Iterator[str]:
+    if summary.status == "held":
+        yield _wrapped(f"Nothing was written. If approved, of {counts(preview.rows)}.")
+    if preview.columns:
+        changed = ", ".join(f"{name} in {counted(n, 'row')}" for name, n in preview.columns.items())
+        yield _wrapped(f"Would change {changed}.")
+    examples = [example for breach in preview.breaches for example in breach.examples]
+    if shown := (examples if summary.status == "held" else preview.samples):
+        yield table(["action", "key", "line", "column", "old", "new"], change_lines(shown), "    ")
+
+
+def _next_steps(summary: Summary) -> Iterator[str]:
+    run = summary.run
+    if summary.rejects and summary.kind == "import":
+        yield f"To mend the rejected rows: importer rejects {run} rejects.csv"
+    if summary.status == "held":
+        yield f"To go ahead: importer approve {run}"
+    elif summary.status in ("partial", "cancelled") or (
+        summary.status == "failed" and summary.chunks.failed
+    ):
+        yield f"To finish it: importer resume {run}"
+    elif summary.active:
+        yield f"To follow it: importer status {run} --watch"
+    elif summary.status == "succeeded" and summary.kind == "import" and not summary.rejects:
+        yield f"To see it again: importer status {run}"
+
+
+def lines(summary: Summary) -> Iterator[str]:
+    headline = HEADLINES.get(summary.status, summary.status.capitalize())
+    colour = COLOURS.get(summary.exit_code, "red")
+    yield (
+        click.style(headline, fg=colour, bold=True)
+        + f" (run {summary.run}, {summary.seconds:.1f} s)"
+    )
+    key = f", key {','.join(summary.key)}" if summary.key else ""
+    yield _wrapped(f"{summary.source} -> table {summary.table}{key}, in {summary.database}")
+    if summary.status != "held" and (summary.rows.read or summary.status != "failed"):
+        yield _wrapped(counts(summary.rows))
+    if summary.preview:
+        yield from _preview(summary, summary.preview)
+    for group in summary.rejects[:MOST_CAUSES]:
+        example = f": {group.example!r}" if group.example else ""
+        where = f"{group.column}: " if group.column else ""
+        first = "line" if group.count == 1 else "first on line"
+        yield _wrapped(
+            f"Rejected {group.count:,}, {where}{group.reason} ({first} {group.line}{example})"
+        )
+    if len(summary.rejects) > MOST_CAUSES:
+        yield _wrapped("There are more reasons in the rejects file.")
+    yield from map(_wrapped, [*summary.notes, *_next_steps(summary)])

@@ -1,0 +1,92 @@
+"""The command group, and what all its commands share."""
+
+import functools
+import os
+import signal
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from importer.api.client import Client
+from importer.cli.text import plain
+from importer.errors import describe
+from importer.settings.values import dump
+from importer.version import __version__
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(
+    __version__, "--version", prog_name="importer", message="%(prog)s %(version)s"
+)
+def main() -> None:
+    """Load large CSV and Parquet files into a database: exact, crash-safe and fast.
+
+    Start with: importer run prices.csv
+    """
+
+
+@dataclass
+class Call:
+    """The flags that every command takes."""
+
+    config: str | None
+    database: str | None
+    json: bool
+
+    def client(self) -> Client:
+        return click.get_current_context().with_resource(Client(self.database, self.config))
+
+    def emit(self, *items: object) -> bool:
+        """Under --json, print the items one a line, and say so."""
+        for item in items if self.json else ():
+            # Escaped to ASCII, no text from a file can steer a terminal.
+            click.echo(dump(item, ascii=True))
+        return self.json
+
+
+def say(message: str) -> None:
+    click.echo(plain(message), err=True)
+
+
+def command(
+    group: click.Group = main, name: str | None = None
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    """A command whose function takes a Call first, and may return an exit code."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def invoke(
+            config: str | None, database: str | None, json: bool, debug: bool, **rest: Any
+        ) -> None:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            try:
+                code = function(Call(config, database, json), **rest)
+            except KeyboardInterrupt:
+                say("Interrupted.")
+                os._exit(130)  # Threads may be in the middle of a chunk, which is safe to cut.
+            except (BrokenPipeError, click.ClickException):
+                raise
+            except Exception as error:
+                if debug:
+                    raise
+                say(f"Error: {describe(error)}")
+                code = getattr(error, "exit_code", 1)
+            sys.exit(code or 0)
+
+        made = group.command(name)(invoke)
+        made.params += [
+            click.Option(
+                ["--database", "--db", "database"], metavar="URL|NAME", help="The database."
+            ),
+            click.Option(
+                ["--config"], metavar="FILE", help="Default: ./config.yaml, if it is there."
+            ),
+            click.Option(["--json"], is_flag=True, help="Print JSON, one object a line."),
+            click.Option(["--debug"], is_flag=True, help="Show a traceback with an error."),
+        ]
+        return made
+
+    return decorate

@@ -1,0 +1,148 @@
+"""The commands that start, steer and show runs."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, get_args
+
+import click
+
+from importer import storage
+from importer.api.client import Client
+from importer.api.follow import Interrupted
+from importer.cli import progress, report, text
+from importer.cli.flags import flags, given
+from importer.cli.root import Call, command, say
+from importer.errors import ImporterError, UsageError
+from importer.model import Status, Summary
+from importer.settings.options import Options
+from importer.settings.values import checked
+
+SHOWN_REJECTS = 50
+
+
+def show(call: Call, summary: Summary, to_stderr: bool = False) -> None:
+    if not call.emit(summary):
+        click.echo("\n".join(report.lines(summary)), err=to_stderr)
+    if summary.error:
+        say(f"Error: {summary.error}" if summary.exit_code == 1 else summary.error)
+
+
+def attend(call: Call, action: Callable[[Client], Summary]) -> int:
+    """Do something that carries a run to its end, with progress, and show how it ended."""
+    client = call.client()
+    try:
+        with progress.showing() as client.watcher:
+            summary = action(client)
+    except Interrupted as interruption:
+        summary = interruption.summary
+    except ImporterError as error:
+        if error.summary and not call.emit(error.summary) and error.summary.rows.read:
+            click.echo("\n".join(report.lines(error.summary)))
+        raise
+    show(call, summary)
+    return summary.exit_code
+
+
+@flags(Options)
+@command()
+@click.argument("source")
+@click.option("--local", is_flag=True, help="Run in this process.")
+def run(call: Call, source: str, local: bool, **values: Any) -> int:
+    """Import a file, a glob, or - for standard input."""
+    options = checked(given(Options, values), Options, "run")
+    return attend(call, lambda client: client.load(source, options))
+
+
+@command()
+@click.option("--pipeline", metavar="NAME", help="Only this pipeline's runs.")
+@click.option("--table", metavar="NAME", help="Only this table's runs.")
+@click.option("--status", type=click.Choice(get_args(Status)), help="Only runs in this state.")
+@click.option("--limit", default=50, type=click.IntRange(1), metavar="N", help="Default: 50.")
+def runs(call: Call, **filters: Any) -> None:
+    """List runs, newest first."""
+    found = call.client().runs(**filters)
+    if call.emit(*found):
+        return
+    rows = (
+        [
+            one.run,
+            one.created[:16].replace("T", " "),
+            one.status,
+            text.cell(one.table, 24),
+            one.rows.read,
+            one.rows.changed,
+            one.rows.rejected,
+        ]
+        for one in found
+    )
+    header = ["run", "started (UTC)", "status", "table", "read", "changed", "rejected"]
+    click.echo(text.table(header, rows) if found else "No runs.")
+
+
+@command()
+@click.argument("run", default="last")
+@click.option("--watch", is_flag=True, help="Follow it to its end, and exit as it does.")
+def status(call: Call, run: str, watch: bool) -> int:
+    """Show a run."""
+    client = call.client()
+    if not watch:
+        show(call, client.status(run))
+        return 0
+    with progress.showing() as client.watcher:
+        summary = client.wait(run)
+    show(call, summary)
+    return 1 if summary.active else summary.exit_code
+
+
+@command()
+@click.argument("run")
+def cancel(call: Call, run: str) -> None:
+    """Stop a run. The chunks that are done stay, and `resume` does the rest."""
+    show(call, call.client().cancel(run))
+
+
+@command()
+@click.argument("run")
+@click.option("--force", is_flag=True, help="Go on even though a newer run has taken the table.")
+def resume(call: Call, run: str, force: bool) -> int:
+    """Finish a stopped, crashed or partial run."""
+    return attend(call, lambda client: client.resume(run, force=force))
+
+
+@command()
+@click.argument("run", default="last")
+@click.argument("file", required=False)
+def rejects(call: Call, run: str, file: str | None) -> None:
+    """Show a run's rejected rows, or write them to a CSV file to mend and run again."""
+    if file is None and "." in run:
+        run, file = "last", run
+    client = call.client()
+    summary = client.status(run)
+    total = text.counted(
+        summary.rows.rejected or sum(g.count for g in summary.rejects), "rejected row"
+    )
+    if file and file != "-":
+        if client.is_source(summary.run, file):
+            raise UsageError(f"{file} is the run's own source. Choose another name.")
+        with storage.creating(file) as stream:
+            client.write_rejects(summary.run, stream)
+        again = f"importer run {shlex.quote(file)} --table {shlex.quote(summary.table)}"
+        say(f"Wrote {total} to {file}. Once they are mended: {again}")
+    elif call.json:
+        for row in client.rejects(summary.run):
+            call.emit(row)
+    elif file or not sys.stdout.isatty():
+        client.write_rejects(summary.run, sys.stdout.buffer)
+    else:
+        first = list(islice(client.rejects(summary.run), SHOWN_REJECTS))
+        rows = (
+            [row.line, row.column, row.reason, text.cell(",".join(v or "" for v in row.cells), 24)]
+            for row in first
+        )
+        click.echo(
+            text.table(["line", "column", "reason", "row"], rows) if first else "No rejects."
+        )
+        if len(first) == SHOWN_REJECTS:
+            say(f"These are the first of {total}. For all: importer rejects {summary.run} FILE")

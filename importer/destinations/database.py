@@ -1,0 +1,158 @@
+"""One connection. It needs no polars, so commands that only read the ledger start quickly."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from importer.destinations.address import public_url
+from importer.errors import DatabaseError, ImporterError, RefusedError
+from importer.schema import ColumnType, Table, TableColumn
+
+if TYPE_CHECKING:
+    from importer.destinations.rows import Rows
+
+Params = Sequence[object]
+
+
+class Database(ABC):
+    """Every method raises the errors of `importer.errors`, never the driver's."""
+
+    words: ClassVar[Mapping[str, str]]
+    """What the ledger's SQL cannot spell one way: `now`, `share`, `lock`, `keep` and types."""
+    single_writer: ClassVar[bool] = False
+    key_size: ClassVar[int | None] = None
+    """The most bytes that a key's index can hold."""
+
+    def __init__(self, url: str, timeout: float, create: bool) -> None:
+        """`timeout` bounds connecting, waiting for a lock, and each statement of a chunk."""
+        self.name = public_url(url)
+        self.timeout = timeout
+        self.in_transaction = False
+
+    @abstractmethod
+    def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def execute(self, sql: str, params: Params = ()) -> int:
+        """Run one statement, and count the rows that it matched."""
+
+    @abstractmethod
+    def marks(self, sql: str) -> str:
+        """Fixed SQL, with each `?` turned into the driver's mark for a parameter."""
+
+    @abstractmethod
+    def begin(self, write: bool, long: bool, tag: str) -> None: ...
+
+    @abstractmethod
+    def evict(self, tag: str) -> None:
+        """End the transactions whose tag starts so: a dead or frozen process left them open."""
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Stop the running statement, from another thread."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def ledger_prefix(self, schema: str | None) -> str:
+        """What stands before a ledger table's name."""
+
+    @abstractmethod
+    def ledger_exists(self, schema: str | None) -> bool: ...
+
+    @abstractmethod
+    def ledger_setup(self, schema: str | None) -> AbstractContextManager[None]:
+        """A transaction that only one process at a time is in, with the schema in place."""
+
+    def ledger_statement(self, sql: str) -> str:
+        """One of the ledger's DDL statements, as this database does it best."""
+        return sql
+
+    @abstractmethod
+    def resolve(self, name: str) -> str:
+        """The `Table.sql` that a user's name for a table stands for, whether or not it exists."""
+
+    @abstractmethod
+    def describe(self, name: str) -> Table | None: ...
+
+    @abstractmethod
+    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
+        """The column that a new table gets for this type."""
+
+    @abstractmethod
+    def create(self, table: Table, key: Sequence[str]) -> None:
+        """Create the table. Where it is faster so, the key waits for `add_key`."""
+
+    @abstractmethod
+    def add_key(self, name: str, key: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def widen(self, table: Table, column: TableColumn) -> None: ...
+
+    @abstractmethod
+    def rows(self, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows": ...
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def listed(self, names: Sequence[str]) -> str:
+        return ", ".join(map(self.quote, names))
+
+    def definitions(self, table: Table) -> str:
+        return ", ".join(
+            f"{self.quote(column.name)} {column.declared}{'' if column.nullable else ' NOT NULL'}"
+            for column in table.columns
+        )
+
+    def unique_index(self, table: Table, key: Sequence[str]) -> str:
+        """The statement that would give an existing table this key."""
+        name = self.quote("_".join([table.name.rpartition(".")[2], *key, "key"]))
+        return f"CREATE UNIQUE INDEX {name} ON {table.sql} ({self.listed(key)})"
+
+    def add_column(self, table: Table, column: TableColumn) -> None:
+        self.execute(f"ALTER TABLE {table.sql} ADD {self.quote(column.name)} {column.declared}")
+
+    @contextmanager
+    def transaction(
+        self, *, write: bool = True, long: bool = False, tag: str = ""
+    ) -> Iterator[None]:
+        """Commit on leaving; inside another transaction, just join it.
+
+        `long` lifts the limit on a statement's time.
+        """
+        if self.in_transaction:
+            yield
+            return
+        try:
+            self.in_transaction = True
+            self.begin(write, long, tag)
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(ImporterError):
+                self.execute("ROLLBACK")
+            raise
+        finally:
+            self.in_transaction = False
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """An error inside takes back only what was done inside."""
+        self.execute("SAVEPOINT attempt")
+        try:
+            yield
+        except ImporterError as error:
+            try:
+                self.execute("ROLLBACK TO SAVEPOINT attempt")
+                self.execute("RELEASE SAVEPOINT attempt")
+            except ImporterError:
+                raise self.lost(error) from error
+            raise
+        self.execute("RELEASE SAVEPOINT attempt")
+
+    @staticmethod
+    def lost(error: ImporterError) -> ImporterError:
+        """An error that took the whole transaction with it is no longer one row's fault."""
+        return DatabaseError(str(error)) if isinstance(error, RefusedError) else error

@@ -1,0 +1,190 @@
+"""What PostgreSQL's catalogue says about a table."""
+
+from typing import Any
+
+from importer.destinations.database import Database
+from importer.errors import UsageError
+from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
+
+NAME_BYTES = 63
+
+# The table that a name stands for: as typed, else whatever its case.
+RESOLVE = """
+SELECT coalesce(
+  (SELECT format('%I.%I', nspname, relname) FROM pg_class c
+   JOIN pg_namespace n ON n.oid = relnamespace
+   WHERE lower(relname) = lower($2) AND relkind IN ('r', 'p', 'v', 'm', 'f')
+     AND CASE $1 WHEN '' THEN pg_table_is_visible(c.oid) ELSE lower(nspname) = lower($1) END
+   ORDER BY relname = $2 DESC, nspname = $1 DESC LIMIT 1),
+  quote_ident(coalesce(nullif($1, ''), current_schema())) || '.' || quote_ident($2))
+"""
+
+# Everything about one table, in one round trip. `family` is the table and its partitions.
+DESCRIBE = """
+WITH RECURSIVE family(oid) AS (
+  SELECT to_regclass($1)::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = oid
+), typed(attnum, type, typmod, required) AS (
+  SELECT attnum, atttypid, atttypmod, attnotnull FROM pg_attribute
+  WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+  UNION ALL
+  SELECT attnum, typbasetype, typtypmod, required OR typnotnull FROM typed, pg_type
+  WHERE oid = type AND typtype = 'd'
+)
+SELECT json_build_object(
+  'kind', relkind, 'parent', relhassubclass, 'guarded', row_security_active(c.oid),
+  'estimate', (SELECT sum(pg_relation_size(oid) / 8192
+      * CASE WHEN relpages > 0 AND reltuples > 0 THEN reltuples / relpages ELSE 60 END)::bigint
+    FROM pg_class JOIN family USING (oid)),
+  'columns', (SELECT json_agg(json_build_object(
+      'name', attname, 'type', typname, 'typmod', typmod, 'required', required,
+      'declared', format_type(atttypid, atttypmod),
+      'default', atthasdef OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
+      'computed', attgenerated <> '',
+      'generated', attidentity <> '' OR EXISTS (SELECT FROM pg_attrdef
+        WHERE adrelid = attrelid AND adnum = attnum AND (pg_get_expr(adbin, adrelid) ~ '^nextval'
+          OR pg_get_expr(adbin, adrelid) ~ 'uuid\\w*\\(' )),
+      'loose', EXISTS (SELECT FROM pg_collation
+        WHERE oid = attcollation AND NOT collisdeterministic),
+      'labels', (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = type)) ORDER BY attnum)
+    FROM typed JOIN pg_attribute USING (attnum) JOIN pg_type y ON y.oid = type
+    WHERE attrelid = c.oid AND typtype <> 'd'),
+  'indexes', (SELECT json_agg(json_build_object(
+      'plain', indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL
+        AND indexprs IS NULL AND NOT EXISTS (SELECT FROM pg_collation
+          WHERE oid = ANY (indcollation) AND NOT collisdeterministic AND oid NOT IN (
+            SELECT attcollation FROM pg_attribute WHERE attrelid = indrelid)),
+      'columns', (SELECT json_agg(attname ORDER BY array_position(indkey::int2[], attnum))
+        FROM pg_attribute WHERE attrelid = indrelid
+        AND (attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
+          OR (indexprs IS NOT NULL OR indpred IS NOT NULL) AND attnum IN (
+            SELECT refobjsubid FROM pg_depend WHERE objid = indexrelid AND refobjid = indrelid))))
+      ORDER BY indisprimary DESC, indexrelid)
+    FROM pg_index JOIN family ON oid = indrelid WHERE (indisunique OR indisexclusion)
+      AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid)),
+  'triggers', (SELECT bit_or(tgtype) FROM pg_trigger JOIN family f ON f.oid = tgrelid
+    WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 1 = 1),
+  'rules', relhasrules,
+  'references', (SELECT json_agg(json_build_object(
+      'table', conrelid::regclass::text, 'self', conrelid = c.oid,
+      'cascades', confdeltype IN ('c', 'n', 'd'),
+      'columns', (SELECT json_agg(attname ORDER BY array_position(conkey, attnum))
+        FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),
+      'targets', (SELECT json_agg(attname ORDER BY array_position(confkey, attnum))
+        FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey))))
+    FROM pg_constraint WHERE contype = 'f' AND confrelid = c.oid AND conparentid = 0))
+FROM pg_class c WHERE c.oid = to_regclass($1)
+"""
+
+DECLARED: dict[Kind, str] = {
+    "boolean": "boolean",
+    "integer": "bigint",
+    "decimal": "numeric",
+    "float": "double precision",
+    "date": "date",
+    "time": "time",
+    "timestamp": "timestamp",
+    "timestamptz": "timestamptz",
+    "uuid": "uuid",
+    "binary": "bytea",
+    "text": "text",
+    "json": "json",
+    "other": "text",
+}
+PLAIN = {
+    "bool": ColumnType("boolean"),
+    "int2": ColumnType("integer", bits=16),
+    "int4": ColumnType("integer", bits=32),
+    "int8": ColumnType("integer"),
+    "float4": ColumnType("float", bits=32),
+    "float8": ColumnType("float"),
+    "date": ColumnType("date"),
+    "uuid": ColumnType("uuid"),
+    "bytea": ColumnType("binary"),
+    "text": ColumnType("text"),
+    "citext": ColumnType("text"),
+    "name": ColumnType("text", size=NAME_BYTES),
+    "json": ColumnType("json"),
+    "jsonb": ColumnType("json"),
+}
+
+
+def declare(name: str, type: ColumnType) -> TableColumn:
+    kind: Kind = "decimal" if type.kind == "integer" and type.unsigned else type.kind
+    scale = 6 if kind in ("time", "timestamp", "timestamptz") else None
+    return TableColumn(name, ColumnType(kind, scale=scale), DECLARED[kind])
+
+
+def resolve(db: Database, name: str) -> str:
+    schema, _, table = name.rpartition(".")
+    if len(table.encode()) > NAME_BYTES:
+        raise UsageError(f"PostgreSQL's table names hold at most {NAME_BYTES} bytes: {table!r}.")
+    found: str | None = db.query(RESOLVE, [schema, table])[0][0]
+    if found is None:
+        raise UsageError(f"No schema is on the search path of {db.name}. Use --table SCHEMA.NAME.")
+    return found
+
+
+def _type(column: dict[str, Any]) -> ColumnType:
+    name, typmod = column["type"], column["typmod"]
+    if column["labels"] is not None:
+        return ColumnType("text", choices=tuple(column["labels"]))
+    if name in ("varchar", "bpchar"):
+        return ColumnType("text", length=typmod - 4 if typmod >= 0 else None)
+    if name in ("time", "timestamp", "timestamptz"):
+        return ColumnType(name, scale=typmod if typmod >= 0 else 6)
+    if name == "numeric":
+        if typmod < 0:
+            return ColumnType("decimal")
+        digits, scale = (typmod - 4) >> 16, ((typmod - 4 & 0x7FF) ^ 0x400) - 0x400
+        if 0 <= scale <= digits:
+            return ColumnType("decimal", whole_digits=digits - scale, scale=scale)
+    return PLAIN.get(name, ColumnType("other"))
+
+
+def _column(column: dict[str, Any]) -> TableColumn:
+    type = _type(column)
+    return TableColumn(
+        column["name"],
+        type,
+        column["declared"],
+        nullable=not column["required"],
+        has_default=column["default"],
+        generated=column["generated"],
+        computed=column["computed"],
+        parsed=type.kind == "other" or column["type"] in ("jsonb", "bpchar", "float4"),
+        loose=column["loose"] or column["type"] == "citext" or type.kind == "other",
+    )
+
+
+def describe(db: Database, name: str) -> Table | None:
+    sql = resolve(db, name)
+    found = db.query(DESCRIBE, [sql])
+    if not found:
+        return None
+    facts = found[0][0]
+    if facts["kind"] not in ("r", "p"):
+        what = "a foreign table" if facts["kind"] == "f" else "a view"
+        raise UsageError(f"{name} is {what}. Name the table that holds its rows with --table.")
+    indexes, references = facts["indexes"] or [], facts["references"] or []
+    # COPY ignores rules and refuses row security, so such tables are written as if by triggers.
+    events = -1 if facts["guarded"] or facts["rules"] else facts["triggers"] or 0
+    return Table(
+        name,
+        sql,
+        tuple(map(_column, facts["columns"] or [])),
+        unique=tuple(tuple(index["columns"]) for index in indexes if index["plain"]),
+        exclusive=tuple(
+            c for index in indexes if not index["plain"] for c in index["columns"] or []
+        ),
+        self_references=tuple(
+            c for link in references if link["self"] for c in link["columns"] + link["targets"]
+        ),
+        triggers=tuple(event for event, bit in zip(EVENTS, (4, 16), strict=True) if events & bit),
+        cascades=tuple(
+            Reference(link["table"], tuple(link["columns"]), tuple(link["targets"]))
+            for link in references
+            if link["cascades"]
+        ),
+        addressed=not facts["parent"] and facts["kind"] == "r",
+        estimate=facts["estimate"] or 0,
+    )

@@ -1,0 +1,198 @@
+"""A connection to PostgreSQL. It keeps no session state, so a transaction pooler can carry it."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+from msgspec.structs import replace
+from psycopg.conninfo import conninfo_to_dict
+
+from importer.destinations.database import Database, Params
+from importer.destinations.postgres import catalog
+from importer.errors import (
+    DatabaseError,
+    ImporterError,
+    RefusedError,
+    TransientError,
+    UnreachableError,
+    UsageError,
+)
+from importer.schema import ColumnType, Table, TableColumn
+
+if TYPE_CHECKING:
+    from importer.destinations.rows import Rows
+
+# Prefixes of SQLSTATE codes.
+ROW_FAULTS = ("22", "23", "44", "54000", "P0001")
+TRANSIENT = ("40", "55P03", "57014", "53200")
+UNREACHABLE = ("08", "57P", "53300", "25P03", "25006")
+
+# Values print one way whatever the server's settings; deferred constraints speak at once, while
+# the row at fault is known; and a join to staged rows never scans the whole table.
+SESSION = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC; SET LOCAL extra_float_digits = 1;"
+    "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;"
+    "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;"
+    "SET CONSTRAINTS ALL IMMEDIATE"
+)
+
+
+def quoted(text: str) -> str:
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def without_value(message: str) -> str:
+    """A message without the value that it quotes, so that equal causes group together."""
+    return re.sub(r'(?s): ".*"$', "", message)
+
+
+class Connection(Database):
+    words = MappingProxyType(
+        {
+            "now": "CAST(extract(epoch FROM clock_timestamp()) AS float8)",
+            "share": "FOR SHARE",
+            "lock": "FOR UPDATE",
+            "keep": "ON CONFLICT DO NOTHING",
+            "name": "text",
+            "text": "text",
+            "blob": "bytea",
+            "options": "",
+        }
+    )
+    key_size = 2600
+
+    def __init__(self, url: str, timeout: float, create: bool) -> None:
+        super().__init__(url, timeout, create)
+        given: dict[str, Any] = {"malformed": "@"}
+        with suppress(psycopg.Error):  # Its message could quote the password.
+            given = conninfo_to_dict("postgresql://" + url.partition("://")[2])
+        if any("@" in str(given.get(part)) for part in ("malformed", "host", "port", "dbname")):
+            raise UsageError(
+                f"The URL of {self.name} is malformed. In a password, write @ as %40, / as %2F"
+                " and % as %25."
+            )
+        seconds = math.ceil(timeout)
+        settings: dict[str, Any] = {
+            "connect_timeout": seconds,
+            "keepalives_idle": seconds,
+            "tcp_user_timeout": seconds * 1000,
+            "fallback_application_name": "importer",
+            **given,
+            "client_encoding": "UTF8",
+        }
+        try:
+            self.driver = psycopg.Connection.connect(
+                **settings,
+                autocommit=True,
+                prepare_threshold=None,
+                cursor_factory=psycopg.RawCursor,
+            )
+        except psycopg.Error as error:
+            cause = str(error).splitlines()[0].rpartition("failed: ")[2].replace("FATAL:  ", "")
+            raise UnreachableError(f"Cannot connect to {self.name}: {cause}.") from None
+
+    @contextmanager
+    def sorted_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise self._sort(error) from error
+
+    def _sort(self, error: psycopg.Error) -> ImporterError:
+        code = error.sqlstate or ""
+        message = error.diag.message_primary or str(error).partition("\n")[0]
+        if self.driver.closed or code.startswith(UNREACHABLE):
+            return UnreachableError(f"Lost the connection to {self.name}: {message}.")
+        if code.startswith(ROW_FAULTS):
+            return RefusedError(without_value(message), error.diag.column_name)
+        kind = TransientError if code.startswith(TRANSIENT) else DatabaseError
+        return kind(f"{self.name}: {message}.")
+
+    def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
+        with self.sorted_errors():
+            return self.driver.execute(sql.encode(), params or None, binary=True).fetchall()
+
+    def execute(self, sql: str, params: Params = ()) -> int:
+        with self.sorted_errors():
+            return self.driver.execute(sql.encode(), params or None).rowcount
+
+    def marks(self, sql: str) -> str:
+        numbers = count(1)
+        return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+
+    def begin(self, write: bool, long: bool, tag: str) -> None:
+        limit = math.ceil(self.timeout * 1000)
+        self.execute(
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {SESSION}; SET LOCAL lock_timeout = {limit};"
+            f"SET LOCAL statement_timeout = {0 if long else limit};"
+            f"SET LOCAL application_name = {quoted(f'importer {tag}'.strip())}"
+        )
+
+    def evict(self, tag: str) -> None:
+        self.query(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid()"
+            " AND usename = current_user AND starts_with(application_name, $1)",
+            [f"importer {tag}"],
+        )
+
+    def interrupt(self) -> None:
+        with suppress(psycopg.Error):
+            self.driver.cancel_safe(timeout=self.timeout)
+
+    def close(self) -> None:
+        self.driver.close()
+
+    def ledger_prefix(self, schema: str | None) -> str:
+        return f"{self.quote(schema)}." if schema else ""
+
+    def ledger_exists(self, schema: str | None) -> bool:
+        name = f"{self.ledger_prefix(schema)}_importer_format"
+        return bool(self.query("SELECT to_regclass($1) IS NOT NULL", [name])[0][0])
+
+    def ledger_statement(self, sql: str) -> str:
+        # The blobs are compressed already, and the server would spend its time trying again.
+        blobs = [f"ALTER {name} SET STORAGE EXTERNAL" for name in re.findall(r"(\w+) bytea", sql)]
+        table = re.match(r"CREATE TABLE IF NOT EXISTS (.*) \(\n", sql)
+        return f"{sql};\nALTER TABLE {table[1]} {', '.join(blobs)}" if table and blobs else sql
+
+    @contextmanager
+    def ledger_setup(self, schema: str | None) -> Iterator[None]:
+        with self.transaction(long=True):
+            self.query("SELECT pg_advisory_xact_lock(hashtext('_importer_format'))::text")
+            # Only a new lock on a relation makes this session see what the one before it created.
+            self.query("SELECT count(*) FROM pg_namespace")
+            if schema and not self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]):
+                self.execute(f"CREATE SCHEMA {self.quote(schema)}")
+            yield
+
+    def resolve(self, name: str) -> str:
+        return catalog.resolve(self, name)
+
+    def describe(self, name: str) -> Table | None:
+        return catalog.describe(self, name)
+
+    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
+        return replace(catalog.declare(name, type), nullable=not key)
+
+    def create(self, table: Table, key: Sequence[str]) -> None:
+        # Spare room lets a night's few updates stay on their pages and leave the indexes alone.
+        room = " WITH (fillfactor = 90)" if key else ""
+        self.execute(f"CREATE TABLE {table.sql} ({self.definitions(table)}){room}")
+
+    def add_key(self, name: str, key: Sequence[str]) -> None:
+        self.execute("SET LOCAL maintenance_work_mem = '256MB'")
+        self.execute(f"ALTER TABLE {self.resolve(name)} ADD PRIMARY KEY ({self.listed(key)})")
+
+    def widen(self, table: Table, column: TableColumn) -> None:
+        name = self.quote(column.name)
+        self.execute(f"ALTER TABLE {table.sql} ALTER {name} TYPE {column.declared}")
+
+    def rows(self, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows":
+        from importer.destinations.postgres.rows import PostgresRows
+
+        return PostgresRows(self, table, key, scope)

@@ -1,0 +1,225 @@
+"""Bulk reads and writes in PostgreSQL. Rows travel as parameters: no temporary table is needed."""
+
+import io
+import json
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from importer.destinations.database import Params
+from importer.destinations.postgres.connection import Connection, quoted, without_value
+from importer.destinations.rows import ADDRESS, INDEX, SKIPPED, Refusal, Rows, numbered
+from importer.errors import RefusedError
+from importer.schema import TableColumn
+
+WAY = "\0way"
+PART_BYTES = 8 << 20
+EACH_ROWS = 5_000
+
+# The pages of the largest partition, and the bytes of them all, out-of-line values included.
+SIZE = """
+WITH RECURSIVE family(oid) AS (
+  SELECT $1::regclass::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = oid)
+SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int,
+  sum(pg_relation_size(oid) + 4 * (pg_table_size(oid) - pg_relation_size(oid)))::bigint FROM family
+"""
+
+# The columns of each constraint and index, so that a refusal can name them.
+CONSTRAINED = """
+SELECT name::text, string_agg(attname, ',' ORDER BY attnum) FROM (
+  SELECT conname AS name, conkey FROM pg_constraint WHERE conrelid = $1::regclass
+  UNION SELECT relname, indkey::int2[] FROM pg_index JOIN pg_class ON oid = indexrelid
+  WHERE indrelid = $1::regclass AND NOT EXISTS (SELECT FROM pg_constraint
+    WHERE conindid = indexrelid AND conrelid = indrelid AND contype <> 'f')) rules
+JOIN pg_attribute ON attrelid = $1::regclass AND attnum = ANY (conkey) GROUP BY name
+"""
+
+# One round trip applies many rows, each under its own savepoint.
+EACH = """
+#variable_conflict use_column
+DECLARE s record; faults json[] := '{{}}'; why text; col text; rule text;
+BEGIN
+  FOR s IN SELECT * FROM {source} LOOP
+    BEGIN
+      IF {way} <> 'insert' THEN {update}; END IF;
+      IF {way} = 'insert' OR {way} = 'either' AND NOT FOUND THEN {insert}; END IF;
+      IF NOT FOUND THEN faults := faults || json_build_array({index}, '', '', {skipped}); END IF;
+    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR raise_exception
+        OR program_limit_exceeded OR with_check_option_violation THEN
+      GET STACKED DIAGNOSTICS why = MESSAGE_TEXT, col = COLUMN_NAME, rule = CONSTRAINT_NAME;
+      faults := faults || json_build_array({index}, col, rule, why);
+    END;
+  END LOOP;
+  PERFORM set_config('importer.faults', to_json(faults)::text, true);
+END
+"""
+
+
+def _unlimited(declared: str) -> str:
+    """A type without its length or scale. A cast to `varchar(5)` cuts; an assignment refuses."""
+    bare = re.sub(r'\([\d, -]+\)(?![^"]*"(\[\])?$)', "", declared)
+    return re.sub(
+        r"^(character|bit)(?=$|\[)", lambda m: "varbit" if m[1] == "bit" else "bpchar", bare
+    )
+
+
+class PostgresRows(Rows):
+    db: Connection
+    address = "t.ctid"
+
+    def _encoded(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(
+            ("\\x" + frame[name]).alias(name)
+            for name in frame.columns
+            if name in self.columns and self.columns[name].type.kind == "binary"
+        )
+
+    def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
+        frame = self._encoded(frame).cast(pl.String)
+        between, null = "\x1f", "\x1e"
+        if any(series.str.contains(r"[\x1e\x1f]").any() for series in frame):
+            between, null = (f"<{secrets.token_hex(8)}>" for _ in range(2))
+        # A closing mark keeps a single empty text apart from no value at all.
+        texts = [series.fill_null(null).str.join(between)[0] + between for series in frame]
+        numbers = range(1, frame.width + 1)
+        tables = ", ".join(
+            f"string_to_table(${n}::text, {quoted(between)}, {quoted(null)}) AS column{n}"
+            for n in numbers
+        )
+        yield f"(SELECT {tables} LIMIT {frame.height}) s", texts
+
+    def given(self, name: str, position: int) -> str:
+        sql = super().given(name, position)
+        if name in self.columns:
+            return f"{sql}::{_unlimited(self.columns[name].declared)}"
+        return f"{sql}::tid" if name == ADDRESS else sql
+
+    def shown(self, column: TableColumn, sql: str) -> str:
+        return f"encode({sql}, 'hex')" if column.type.kind == "binary" else f"{sql}::text"
+
+    def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
+        if column.type.kind == "float":
+            return text.cast(pl.Float64).cast(pl.String)
+        if column.type.kind == "timestamptz":
+            return text.str.replace("+00", "+00:00", literal=True)
+        return text
+
+    def joined(self, sql: str, between: str, null: str) -> str:
+        return f"string_agg(coalesce(({sql})::text, {quoted(null)}), {quoted(between)})"
+
+    def literal(self, column: TableColumn, value: str) -> str:
+        return quoted("\\x" + value if column.type.kind == "binary" else value)
+
+    def ranges(self) -> list[str]:
+        ((pages, size),) = self.db.query(SIZE, [self.table.sql])
+        if not pages:
+            return []
+        step = max(1, pages * PART_BYTES // size)
+        starts = range(0, pages, step)
+        return [
+            f"t.ctid >= '({start},0)'"
+            + (f" AND t.ctid < '({start + step},0)'" if start != starts[-1] else "")
+            for start in starts
+        ]
+
+    def place(self, addresses: pl.Series) -> pl.Series:
+        return addresses.str.split(",").list.first().str.slice(1).cast(pl.Int64)
+
+    def stretch(self, places: pl.Series) -> str | None:
+        first, last = places.sort()[[0, -1]]
+        if last - first > 2 * places.n_unique() or last - first > len(places) // 20:
+            return None
+        return f"t.ctid >= '({first},0)' AND t.ctid < '({last + 1},0)'"
+
+    def locked(self, join: str) -> str:
+        # An aggregate cannot lock, so the rows are locked on their way to it.
+        source, _, rest = join.partition(f" CROSS JOIN {self.table.sql} t ")
+        row = f"SELECT t.ctid, t.* FROM {self.table.sql} t {rest} FOR NO KEY UPDATE"
+        return f"{source} CROSS JOIN LATERAL ({row}) t"
+
+    def insert(self, frame: pl.DataFrame) -> int:
+        data = io.BytesIO()
+        # Alone on a line, an unquoted \. would end the data.
+        style = "non_numeric" if frame.width == 1 else "necessary"
+        self._encoded(frame).write_csv(data, include_header=False, quote_style=style)  # type: ignore[call-overload]
+        sql = f"COPY {self.table.sql} ({self.db.listed(frame.columns)}) FROM STDIN (FORMAT csv)"
+        with self.db.sorted_errors(), self.db.driver.cursor() as cursor:
+            with cursor.copy(sql.encode()) as copy:
+                copy.write(data.getbuffer())
+            return cursor.rowcount
+
+    def deleting(self, source: str, where: str) -> str:
+        return f"DELETE FROM {self.table.sql} t USING {source} WHERE {where}"
+
+    def write_each(
+        self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
+    ) -> list[Refusal]:
+        names = list(dict.fromkeys([*self.key, *insert, *update]))
+        frame = numbered(frame[names].with_columns(ways.cast(pl.String).alias(WAY)))
+        value = {name: self.given(name, at) for at, name in enumerate(frame.columns)}
+        sets = ", ".join(f"{self.db.quote(name)} = {value[name]}" for name in update or self.key)
+        changing = f"UPDATE {self.table.sql} t SET {sets} WHERE {self.matching(self.key)}"
+        adding = (
+            f"INSERT INTO {self.table.sql} ({self.db.listed(insert)}) OVERRIDING SYSTEM VALUE"
+            f" VALUES ({', '.join(value[name] for name in insert)})"
+        )
+        faults = []
+        for piece in frame.iter_slices(EACH_ROWS):
+            ((source, params),) = self.staged(piece)
+            # A DO block takes no parameters, so they wait in settings of this transaction.
+            self.db.query(
+                "SELECT count(set_config('importer.p' || n, value, true))"
+                " FROM unnest($1::text[]) WITH ORDINALITY given(value, n)",
+                [params],
+            )
+            block = EACH.format(
+                source=re.sub(r"\$(\d+)", r"current_setting('importer.p\1')", source),
+                way=value[WAY],
+                index=value[INDEX],
+                update=changing if self.key else "NULL",
+                insert=adding if insert else "NULL",
+                skipped=quoted(SKIPPED),
+            )
+            self.db.execute(f"DO {quoted(block)}")
+            faults += json.loads(self.db.query("SELECT current_setting('importer.faults')")[0][0])
+        columns = dict(self.db.query(CONSTRAINED, [self.table.sql])) if faults else {}
+        return [
+            (int(index), column or columns.get(rule), without_value(why))
+            for index, column, rule, why in faults
+        ]
+
+    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+        ((source, params),) = self.staged(numbered(keys))
+        typed = [self.given(name, at) for at, name in enumerate(self.key)]
+        index = self.given(INDEX, len(self.key))
+        # Through coalesce, the staged values take on the columns' own collations.
+        either = [f"coalesce({self.of(n)}, {sql})" for n, sql in zip(self.key, typed, strict=True)]
+        spelt = ", ".join(
+            f"first_value({sql}) OVER same AS {self.db.quote(name)}"
+            for name, sql in zip(self.key, either, strict=True)
+        )
+        inner = (
+            f"SELECT {spelt}, {index} AS _importer_index FROM {source}"
+            f" LEFT JOIN {self.table.sql} t ON {self.matching(self.key)}"
+            f" WINDOW same AS (PARTITION BY {', '.join(either)} ORDER BY {index}::int)"
+        )
+        return self.read(self.key, f"({inner}) t", params, {INDEX: "t._importer_index"})
+
+    def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
+        ((source, params),) = self.staged(values.to_frame(INDEX))
+        given, free = "s.column1", _unlimited(column.declared)
+        if free.endswith("[]"):  # A list from Parquet or JSON Lines comes as JSON.
+            items = f"ARRAY(SELECT json_array_elements_text({given}::json))::text"
+            given = f"CASE WHEN {given} ~ '^\\[[^=]*\\]$|^\\[\"' THEN {items} ELSE {given} END"
+        stored = f"({given})::{column.declared}"
+        exact = "true"
+        if free == "money":
+            exact = f"{stored}::numeric = replace(replace({given}, '$', ''), ',', '')::numeric"
+        elif free != column.declared:
+            exact = f"{stored}::{free} = ({given})::{free}"
+        text = self.pull({INDEX: f"CASE WHEN {exact} THEN {stored} END"}, source, params)[INDEX]
+        if text.has_nulls():
+            raise RefusedError(f"does not fit {column.declared} exactly", column.name)
+        return self.tidy(column, text)

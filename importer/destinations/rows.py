@@ -1,0 +1,278 @@
+"""A table's rows, read and written in bulk as frames of canonical text.
+
+Frames name their columns as the table does. The engine's own columns start with NUL, which no
+database allows in a name.
+"""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+
+import polars as pl
+
+from importer.destinations.database import Database, Params
+from importer.errors import RefusedError
+from importer.schema import Table, TableColumn
+
+ADDRESS = "\0address"
+"""Where a row lies, as text. Only tables that are `addressed` have it."""
+INDEX = "\0index"
+"""The position, in the frame that was given, of the row that a result belongs to."""
+INSIDE = "\0inside"
+"""Whether a row is within the scope."""
+SKIPPED = "a trigger or a rule of the table skipped the row"
+
+Refusal = tuple[int, str | None, str]
+
+
+class Rows(ABC):
+    """In the SQL, `t` is the table and `s` a staged frame."""
+
+    def __init__(
+        self, db: Database, table: Table, key: Sequence[str], scope: Mapping[str, str]
+    ) -> None:
+        self.db, self.table, self.key, self.scope = db, table, tuple(key), scope
+        self.columns = {column.name: column for column in table.columns}
+
+    # What each database does its own way.
+
+    address: str
+    """SQL for the address of a row of `t`."""
+
+    @abstractmethod
+    def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
+        """The frame, in one or more pieces, as a relation `s` with `column1`, `column2`, …"""
+
+    @abstractmethod
+    def shown(self, column: TableColumn, sql: str) -> str:
+        """SQL for a value as text, which `tidy` then makes canonical."""
+
+    @abstractmethod
+    def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series: ...
+
+    @abstractmethod
+    def joined(self, sql: str, between: str, null: str) -> str:
+        """An aggregate that joins a text expression's values into UTF-8."""
+
+    @abstractmethod
+    def literal(self, column: TableColumn, value: str) -> str: ...
+
+    @abstractmethod
+    def ranges(self) -> list[str]:
+        """Conditions that cut the table into parts of a few megabytes."""
+
+    @abstractmethod
+    def place(self, addresses: pl.Series) -> pl.Series:
+        """Numbers that sort addresses in the table's physical order."""
+
+    @abstractmethod
+    def stretch(self, places: pl.Series) -> str | None:
+        """A condition for a part of the table that these rows nearly fill, if there is one."""
+
+    @abstractmethod
+    def insert(self, frame: pl.DataFrame) -> int:
+        """Insert in order, and count the rows that went in."""
+
+    @abstractmethod
+    def write_each(
+        self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
+    ) -> list[Refusal]:
+        """Write one row after the other, so that a refusal costs only its row.
+
+        A row's way is `insert`, `update`, or `either`: update, and insert if that found no row.
+        """
+
+    @abstractmethod
+    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """For each key, its spelling in the table or else its first among these, with INDEX.
+
+        Keys whose spelling stays may be left out.
+        """
+
+    @abstractmethod
+    def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
+        """Values of a type that only the database reads, as it would store them."""
+
+    def screen(self, frame: pl.DataFrame) -> list[Refusal]:
+        """Rows that the table's constraints are sure to refuse, where a query can find them."""
+        return []
+
+    # What they share.
+
+    def pull(self, wanted: Mapping[str, str], tail: str, params: Params = ()) -> pl.DataFrame:
+        """The text expressions' values for `FROM tail`.
+
+        The server joins each column into one text, which polars splits. That makes no Python
+        object per cell, and is about twice as fast as COPY or an Arrow driver.
+        """
+        between, null = "\x1f", "\x1e"
+        texts = [
+            name
+            for name in wanted
+            if name in self.columns and self.columns[name].type.kind in ("text", "other")
+        ]
+        while True:
+            parts = [self.joined(sql, between, null) for sql in wanted.values()]
+            parts += [
+                f"count({self.of(name) if self.columns[name].nullable else '*'})" for name in texts
+            ]
+            ((count, *row),) = self.db.query(
+                f"SELECT count(*), {', '.join(parts)} FROM {tail}", params
+            )
+            if not count:
+                return pl.DataFrame(schema=dict.fromkeys(wanted, pl.String))
+            found = {
+                name: _split(text, between, null) for name, text in zip(wanted, row, strict=False)
+            }
+            filled = zip(texts, row[len(wanted) :], strict=True)
+            if all(len(series) == count for series in found.values()) and all(
+                found[name].count() == values for name, values in filled
+            ):
+                return pl.DataFrame(found)
+            # A value holds one of the marks.
+            between, null = (f"<{secrets.token_hex(8)}>" for _ in range(2))
+
+    def read(
+        self,
+        names: Sequence[str],
+        tail: str,
+        params: Params,
+        extra: Mapping[str, str],
+    ) -> pl.DataFrame:
+        wanted = {name: self.shown(self.columns[name], self.of(name)) for name in names}
+        frame = self.pull({**wanted, **extra}, tail, params)
+        return frame.with_columns(
+            self.tidy(self.columns[name], frame[name]).alias(name) for name in names
+        )
+
+    @property
+    def located(self) -> dict[str, str]:
+        return {ADDRESS: self.address} if self.table.addressed else {}
+
+    def of(self, name: str) -> str:
+        return f"t.{self.db.quote(name)}"
+
+    def given(self, name: str, position: int) -> str:
+        """SQL for a staged value, of its column's type."""
+        return f"s.column{position + 1}"
+
+    def matching(self, names: Sequence[str]) -> str:
+        """The condition that `t` has the values that `s` has in its first columns."""
+        return " AND ".join(
+            f"{self.address if name == ADDRESS else self.of(name)} = {self.given(name, position)}"
+            for position, name in enumerate(names)
+        )
+
+    def inside(self) -> str:
+        terms = (
+            f"{self.of(name)} = {self.literal(self.columns[name], value)}"
+            for name, value in self.scope.items()
+        )
+        return " AND ".join(terms) or "1 = 1"
+
+    def scan(self, names: Sequence[str], part: str) -> pl.DataFrame:
+        """The rows within the scope, in one of `ranges`."""
+        with self.db.transaction(write=False, long=True):
+            return self.read(
+                names, f"{self.table.sql} t WHERE {part} AND {self.inside()}", (), self.located
+            )
+
+    def count(self) -> int:
+        return int(
+            self.db.query(f"SELECT count(*) FROM {self.table.sql} t WHERE {self.inside()}")[0][0]
+        )
+
+    def locked(self, join: str) -> str:
+        """A join of `s` and `t` that also locks the rows of `t`."""
+        return join
+
+    def fetch(self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False) -> pl.DataFrame:
+        """The rows whose keys the database holds equal to these, with INDEX and INSIDE."""
+        extra = {INDEX: self.given(INDEX, len(self.key)), **self.located}
+        if self.scope:
+            extra[INSIDE] = f"CASE WHEN {self.inside()} THEN 1 ELSE 0 END"
+        frames = []
+        for source, params in self.staged(numbered(keys.select(self.key))):
+            join = f"{source} CROSS JOIN {self.table.sql} t WHERE {self.matching(self.key)}"
+            frames.append(self.read(names, self.locked(join) if lock else join, params, extra))
+        inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
+        return pl.concat(frames).with_columns(pl.col(INDEX).cast(pl.UInt32), inside.alias(INSIDE))
+
+    def fetch_at(self, addresses: pl.Series, names: Sequence[str]) -> pl.DataFrame:
+        """The rows within the scope that lie at these addresses now, and maybe some near them."""
+        if part := self.stretch(self.place(addresses)):
+            return self.scan(names, part)
+        where = f"{self.table.sql} t WHERE {self.matching([ADDRESS])} AND {self.inside()}"
+        return pl.concat(
+            self.read(names, f"{source} CROSS JOIN {where}", params, self.located)
+            for source, params in self.staged(addresses.to_frame(ADDRESS))
+        )
+
+    update_verb = "UPDATE"
+
+    def locators(self) -> list[str]:
+        """The columns by which `update` finds a row that this transaction has fetched."""
+        return [ADDRESS, *self.key] if self.table.addressed else list(self.key)
+
+    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
+        """Set these columns, and count the rows that were still where the frame says."""
+        locators = self.locators()
+        if self.table.addressed:
+            frame = frame[self.place(frame[ADDRESS]).arg_sort()]
+        values = {name: self.given(name, len(locators) + at) for at, name in enumerate(names)}
+        return sum(
+            self.db.execute(self.updating(source, values, self.matching(locators)), params)
+            for source, params in self.staged(frame[[*locators, *names]])
+        )
+
+    def updating(self, source: str, values: Mapping[str, str], where: str) -> str:
+        sets = ", ".join(f"{self.db.quote(name)} = {sql}" for name, sql in values.items())
+        return f"{self.update_verb} {self.table.sql} AS t SET {sets} FROM {source} WHERE {where}"
+
+    @abstractmethod
+    def deleting(self, source: str, where: str) -> str: ...
+
+    def delete(self, keys: pl.DataFrame) -> int:
+        return sum(
+            self.db.execute(self.deleting(source, self.matching(self.key)), params)
+            for source, params in self.staged(keys[list(self.key)])
+        )
+
+    def clear(self) -> int:
+        """Delete every row within the scope."""
+        return self.db.execute(self.deleting("(SELECT 1) s", self.inside()))
+
+    def cascades_into(self, keys: pl.DataFrame | None) -> str | None:
+        """A table that deleting these rows (None: all within the scope) would change."""
+        for reference in self.table.cascades:
+            pairs = zip(reference.columns, reference.targets, strict=True)
+            link = " AND ".join(f"r.{self.db.quote(a)} = {self.of(b)}" for a, b in pairs)
+            tables = f"{self.table.sql} t JOIN {reference.table} r ON {link}"
+            if keys is None:
+                found = bool(self.db.query(f"SELECT 1 FROM {tables} WHERE {self.inside()} LIMIT 1"))
+            else:
+                where = f"WHERE {self.matching(self.key)} LIMIT 1"
+                found = any(
+                    self.db.query(f"SELECT 1 FROM {source} CROSS JOIN {tables} {where}", params)
+                    for source, params in self.staged(keys[list(self.key)])
+                )
+            if found:
+                return reference.table
+        return None
+
+
+def numbered(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX))
+
+
+def refused(index: int, error: RefusedError) -> Refusal:
+    return index, error.column, str(error)
+
+
+def _split(text: str | bytes | None, between: str, null: str) -> pl.Series:
+    if isinstance(text, bytes):
+        text = text.decode(errors="replace")
+    values = pl.Series([text or ""]).str.split(between)[0]
+    missing = values == null
+    result: pl.Series = values.set(missing, None) if missing.any() else values
+    return result

@@ -1,0 +1,1 @@
+"""SQLite 3.33 and later, through the standard library."""

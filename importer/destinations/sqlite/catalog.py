@@ -1,0 +1,207 @@
+"""What SQLite's schema says about a table, and what its loose type names mean."""
+
+import re
+from itertools import groupby
+from typing import NamedTuple
+
+from importer.destinations.database import Database
+from importer.errors import UsageError
+from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
+
+FLOAT_DIGITS = 15
+
+# A name with TEXT in it makes SQLite keep text as it is given.
+DECLARED: dict[Kind, str] = {
+    "boolean": "BOOLEAN",
+    "integer": "INTEGER",
+    "decimal": "DECIMAL",
+    "float": "REAL",
+    "date": "DATE",
+    "time": "TIME",
+    "timestamp": "TIMESTAMP",
+    "timestamptz": "TIMESTAMPTZ",
+    "uuid": "UUID_TEXT",
+    "binary": "BLOB",
+    "text": "TEXT",
+    "json": "JSON_TEXT",
+    "other": "TEXT",
+}
+WIDE_DECIMAL = "DECIMAL_TEXT"
+KINDS: dict[str, Kind] = {
+    **{name: kind for kind, name in DECLARED.items() if kind != "other"},
+    "": "text",
+    "BOOL": "boolean",
+    "NUMERIC": "decimal",
+    "MONEY": "decimal",
+    "DATETIME": "timestamp",
+    "UUID": "uuid",
+    "JSON": "json",
+    "JSONB": "json",
+}
+# The rules by which SQLite itself reads any other name, in its order.
+AFFINITIES: tuple[tuple[str, Kind], ...] = (
+    ("INT", "integer"),
+    ("CHAR|CLOB|TEXT", "text"),
+    ("BLOB", "binary"),
+    ("REAL|FLOA|DOUB", "float"),
+)
+
+
+class ForeignKey(NamedTuple):
+    child: str
+    parent: str
+    columns: tuple[str, ...]
+    targets: tuple[str, ...]
+    on_delete: str
+
+
+def type_of(declared: str) -> ColumnType:
+    name, _, limits = declared.upper().partition("(")
+    name, numbers = name.strip(), [int(number) for number in re.findall(r"\d+", limits)]
+    if name == WIDE_DECIMAL:
+        return ColumnType("decimal")
+    by_affinity = (kind for pattern, kind in AFFINITIES if re.search(pattern, name))
+    kind: Kind = KINDS.get(name) or next(by_affinity, "other")
+    if kind == "decimal":
+        scale = [*numbers, 0][1] if numbers else None
+        whole = numbers[0] - (scale or 0) if numbers else None
+        return ColumnType(kind, whole_digits=whole, scale=scale, significant=FLOAT_DIGITS)
+    return ColumnType(kind, length=numbers[0] if kind == "text" and numbers else None)
+
+
+def declare(name: str, type: ColumnType) -> TableColumn:
+    wide = type.significant is None if type.kind == "decimal" else type.unsigned
+    declared = WIDE_DECIMAL if wide else DECLARED[type.kind]
+    return TableColumn(name, type_of(declared), declared)
+
+
+def foreign_keys(db: Database, name: str) -> list[ForeignKey]:
+    """Those that start or end at the table."""
+    found = db.query(
+        'SELECT m.name, f.id, f."table", f."from", coalesce(f."to", (SELECT name FROM'
+        ' pragma_table_info(f."table") WHERE pk = f.seq + 1)), f.on_delete'
+        " FROM sqlite_master m, pragma_foreign_key_list(m.name) f WHERE m.type = 'table'"
+        ' AND ? COLLATE NOCASE IN (m.name, f."table") ORDER BY 1, 2, f.seq',
+        [name.removeprefix("main.")],
+    )
+    links = [list(zip(*rows, strict=True)) for _, rows in groupby(found, lambda row: row[:2])]
+    return [ForeignKey(link[0][0], link[2][0], link[3], link[4], link[5][0]) for link in links]
+
+
+def collations(db: Database, name: str) -> dict[str, str]:
+    """The collation of each column under a unique index."""
+    return dict(
+        db.query(
+            "SELECT x.name, upper(x.coll) FROM pragma_index_list(?) i, pragma_index_xinfo(i.name) x"
+            ' WHERE i."unique" AND NOT i.partial AND x.key AND x.name IS NOT NULL'
+            " ORDER BY upper(x.coll) <> 'BINARY'",
+            [name.removeprefix("main.")],
+        )
+    )
+
+
+def _indexes(db: Database, name: str, columns: list[str]) -> tuple[list[tuple[str, ...]], set[str]]:
+    unique, exclusive = [], set()
+    for index, partial, sql in db.query(
+        "SELECT i.name, partial, sql FROM pragma_index_list(?) i"
+        " LEFT JOIN sqlite_master m ON m.name = i.name WHERE \"unique\" ORDER BY origin <> 'pk'",
+        [name],
+    ):
+        parts = [row[0] for row in db.query("SELECT name FROM pragma_index_info(?)", [index])]
+        if partial or None in parts:
+            exclusive |= {c for c in columns if c.lower() in sql.partition("(")[2].lower()}
+        else:
+            unique.append(tuple(parts))
+    return unique, exclusive
+
+
+def describe(db: Database, given: str) -> Table | None:
+    name, sql = given.removeprefix("main."), db.resolve(given)
+    objects = db.query(
+        "SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND type <> 'index'",
+        [name],
+    )
+    if any(kind == "view" for kind, _ in objects):
+        raise UsageError(f"{given} is a view. Name the table that holds its rows with --table.")
+    if not objects:
+        return None
+    found = db.query(
+        'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?)', [name]
+    )
+    names = [row[0] for row in found]
+    unique, exclusive = _indexes(db, name, names)
+    primary = [row[0] for row in found if row[4]]
+    indexed = db.query("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [name])
+    rowid = primary[0] if primary and not indexed else None
+    collation = collations(db, name)
+    definition = next(text for kind, text in objects if kind == "table")
+    addressed = not re.search(r"(?i)WITHOUT\s+ROWID[\w\s,]*$", definition) and "_rowid_" not in map(
+        str.lower, names
+    )
+    incoming = [link for link in foreign_keys(db, name) if db.resolve(link.parent) == sql]
+    size = (
+        "coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {0}) + 1, 0)"
+        if addressed
+        else "count(*)"
+    )
+    return Table(
+        given,
+        sql,
+        tuple(
+            TableColumn(
+                column,
+                type_of(declared),
+                declared,
+                nullable=not required and not pk,
+                has_default=default is not None,
+                generated=column == rowid or "randomblob" in (default or "").lower(),
+                computed=hidden > 0,
+                parsed=type_of(declared).kind == "other",
+                loose=collation.get(column, "BINARY") != "BINARY",
+            )
+            for column, declared, required, default, pk, hidden in found
+        ),
+        unique=(*([(rowid,)] if rowid else []), *unique),
+        exclusive=tuple(sorted(exclusive)),
+        self_references=tuple(
+            column
+            for link in incoming
+            if db.resolve(link.child) == sql
+            for column in link.columns + link.targets
+        ),
+        triggers=tuple(
+            event
+            for event in EVENTS
+            if any(
+                kind == "trigger" and re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text)
+                for kind, text in objects
+            )
+        ),
+        cascades=tuple(
+            Reference(db.quote(link.child), link.columns, link.targets)
+            for link in incoming
+            if link.on_delete not in ("NO ACTION", "RESTRICT")
+        ),
+        addressed=addressed,
+        estimate=db.query(f"SELECT {size.format(sql)} FROM {sql}")[0][0],
+    )
+
+
+def redeclare(db: Database, table: Table, column: TableColumn) -> None:
+    """Change a column's type in place, as SQLite's manual does for edits that move no data."""
+    where = "WHERE type = 'table' AND name = ? COLLATE NOCASE"
+    name, old = table.name.removeprefix("main."), table.column(column.name)
+    ((definition,),) = db.query(f"SELECT sql FROM sqlite_master {where}", [name])
+    pattern = rf"(?i)([(,]\s*[\"`\[]?{re.escape(old.name)}[\"`\]]?\s+){re.escape(old.declared)}"
+    changed, found = re.subn(pattern, lambda match: match[1] + column.declared, definition)
+    if found != 1 or old.generated:
+        raise UsageError(f"Cannot widen {table.name}.{old.name}. Change it to {column.declared}.")
+    ((version,),) = db.query("PRAGMA schema_version")
+    db.execute("PRAGMA writable_schema = ON")
+    try:
+        db.execute(f"UPDATE sqlite_master SET sql = ? {where}", [changed, name])
+        db.execute(f"PRAGMA schema_version = {version + 1}")
+    finally:
+        db.execute("PRAGMA writable_schema = RESET")
+    # Storing each value again gives it the new type's storage class.
+    db.execute(f"UPDATE {table.sql} SET {db.quote(old.name)} = {db.quote(old.name)}")

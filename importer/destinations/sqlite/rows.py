@@ -1,0 +1,275 @@
+"""Bulk reads and writes in SQLite, as statements of many rows each.
+
+The standard library's driver is the only one used. A second copy of SQLite in the process, such
+as an Arrow driver brings, would drop the file locks of the application that calls importer.
+"""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from importer.columns import canonical
+from importer.destinations.database import Params
+from importer.destinations.rows import ADDRESS, INDEX, SKIPPED, Refusal, Rows, numbered
+from importer.destinations.sqlite import catalog
+from importer.destinations.sqlite.connection import Connection
+from importer.errors import RefusedError
+from importer.schema import ColumnType, TableColumn
+
+MARKS = 32_000
+"""Parameters in one statement. SQLite allows 32,766."""
+PART_CELLS = 800_000
+TIMES = ("time", "timestamp", "timestamptz")
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _stored(type: ColumnType, text: pl.Series) -> pl.Series:
+    """The values in the storage class that their column keeps.
+
+    SQLite lets a column hold any value, and `undo` must put back even a stray one: where one does
+    not convert, all stay text, and the column's affinity converts the rest.
+    """
+    if type.kind == "boolean":
+        text = text.replace({"true": "1", "false": "0"})
+    if type.kind in ("boolean", "integer"):
+        found = text.cast(pl.Int64, strict=False)
+    elif type.kind == "float" or type.significant:
+        found = text.cast(pl.Float64, strict=False)
+        if type.significant and (found.abs() >= 2**53).any():
+            return text  # SQLite keeps a whole number that large as an integer, so exactly.
+    elif type.kind == "binary":
+        found = text.str.decode("hex", strict=False)
+    elif type.kind in TIMES:
+        # Six places, as Python and Rails write them, so that their queries find the rows.
+        return text.str.replace(r"\.(\d{1,5})(\+|$)", ".${1}00000${2}~").str.replace(
+            r"(\.\d{6})0*(\+?)~", "${1}${2}"
+        )
+    else:
+        return text
+    return found if found.null_count() == text.null_count() else text
+
+
+class SqliteRows(Rows):
+    db: Connection
+    address = "t._rowid_"
+    update_verb = "UPDATE OR ABORT"  # A table's own ON CONFLICT REPLACE would delete other rows.
+
+    def _native(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame(
+            _stored(self.columns[series.name].type, series).alias(series.name)
+            if series.name in self.columns
+            else series.cast(pl.Int64)
+            for series in frame
+        )
+
+    def _values(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
+        width = frame.width
+        row = f"({','.join('?' * width)})"
+        for piece in self._native(frame).iter_slices(max(1, MARKS // width)):
+            cells: list[Any] = [None] * (width * piece.height)
+            for position, series in enumerate(piece):
+                cells[position::width] = series.to_list()
+            yield f"VALUES {','.join([row] * piece.height)}", cells
+
+    def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
+        return ((f"({values}) s", cells) for values, cells in self._values(frame))
+
+    @cached_property
+    def _collations(self) -> dict[str, str]:
+        return catalog.collations(self.db, self.table.name)
+
+    def _collated(self, name: str, sql: str) -> str:
+        loose = name in self.key and self.columns[name].loose
+        return f"{sql} COLLATE {self.db.quote(self._collations[name])}" if loose else sql
+
+    def given(self, name: str, position: int) -> str:
+        return self._collated(name, super().given(name, position))
+
+    def locators(self) -> list[str]:
+        return [ADDRESS] if self.table.addressed else list(self.key)
+
+    def shown(self, column: TableColumn, sql: str) -> str:
+        if column.type.kind == "boolean":
+            return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE {sql} END"
+        if column.type.kind == "binary":
+            return f"iif({sql} IS NULL, NULL, lower(hex({sql})))"
+        if column.type.kind == "float" or column.type.significant:
+            # Plain text would keep only 15 digits. Cents, the usual case, print fastest as such.
+            cents = f"CAST({sql} * 100 + 0.5 AS INTEGER)"
+            return (
+                f"CASE WHEN {cents} / 100.0 = {sql} AND {sql} < 1e12 THEN {cents}"
+                f" ELSE '=' || iif(typeof({sql}) = 'real', printf('%!.20e', {sql}), {sql}) END"
+            )
+        return sql
+
+    def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
+        kind = column.type.kind
+        if kind == "float" or column.type.significant:
+            cents = text.str.zfill(3)
+            number = cents.str.head(-2) + "." + cents.str.tail(2)
+            if (unusual := text.str.starts_with("=")).any():
+                other = text.str.slice(1)
+                real = other.cast(pl.Float64, strict=False).cast(pl.String)
+                real = canonical(real, ColumnType("decimal")).fill_null(other)
+                number = real.zip_with(other.str.contains(r"\de[+-]"), other).zip_with(
+                    unusual, number
+                )
+            if kind == "float":
+                return number.cast(pl.Float64, strict=False).cast(pl.String).fill_null(number)
+            return number
+        if kind in (*TIMES, "uuid"):
+            return canonical(text, column.type).fill_null(text)
+        return text
+
+    def joined(self, sql: str, between: str, null: str) -> str:
+        return f"CAST(group_concat(ifnull({sql}, {_quoted(null)}), {_quoted(between)}) AS BLOB)"
+
+    def literal(self, column: TableColumn, value: str) -> str:
+        ((sql,),) = self.db.query(
+            "SELECT quote(?)", _stored(column.type, pl.Series([value])).to_list()
+        )
+        return str(sql)
+
+    def ranges(self) -> list[str]:
+        if not self.table.addressed:
+            return ["1"]
+        step = max(1000, PART_CELLS // len(self.columns))
+        following = f"SELECT min(_rowid_) FROM {self.table.sql} WHERE _rowid_ >= ?"
+        parts: list[str] = []
+        start = -(2**63)
+        dense = self.table.estimate < 50_000_000
+        while start < 2**63 and (first := self.db.query(following, [start])[0][0]) is not None:
+            start = first + step
+            if not dense:  # The ids lie far apart, so count rows off instead.
+                sql = f"SELECT _rowid_ FROM {self.table.sql} WHERE _rowid_ >= ? LIMIT 1 OFFSET ?"
+                start = (self.db.query(sql, [first, step]) or [(2**63,)])[0][0]
+            parts.append(f"t._rowid_ BETWEEN {first} AND {start - 1}")
+        return parts
+
+    def place(self, addresses: pl.Series) -> pl.Series:
+        return addresses.cast(pl.Int64)
+
+    def stretch(self, places: pl.Series) -> str | None:
+        first, last = places.sort()[[0, -1]]
+        return f"t._rowid_ BETWEEN {first} AND {last}" if last - first < 2 * len(places) else None
+
+    def _checked(self) -> AbstractContextManager[None]:
+        """Makes foreign keys speak at once and name their columns, even the deferred ones."""
+        triggers = []
+        quote, table = self.db.quote, self.table.sql
+        for link in catalog.foreign_keys(self.db, self.table.name):
+            pairs = [(quote(a), quote(b)) for a, b in zip(link.columns, link.targets, strict=True)]
+            if self.db.resolve(link.child) == table:
+                parent = " AND ".join(f"p.{b} = NEW.{a}" for a, b in pairs)
+                orphan = "".join(f"NEW.{a} IS NOT NULL AND " for a, _ in pairs)
+                orphan += f"NOT EXISTS (SELECT 1 FROM {quote(link.parent)} p WHERE {parent})"
+                why = _quoted(f"FOREIGN KEY constraint failed: {', '.join(link.columns)}")
+                triggers += [
+                    f"AFTER {event} ON {table} WHEN {orphan} BEGIN SELECT RAISE(ABORT, {why}); END"
+                    for event in ("INSERT", f"UPDATE OF {self.db.listed(link.columns)}")
+                ]
+            if self.db.resolve(link.parent) == table and link.on_delete == "NO ACTION":
+                child = " AND ".join(f"c.{a} = OLD.{b}" for a, b in pairs)
+                why = _quoted(f"a row of {link.child} refers to it")
+                triggers.append(
+                    f"AFTER DELETE ON {table} WHEN EXISTS (SELECT 1 FROM {quote(link.child)} c"
+                    f" WHERE {child}) BEGIN SELECT RAISE(ABORT, {why}); END"
+                )
+        return self.db.temporary("TRIGGER", triggers)
+
+    def _inserting(self, names: Sequence[str]) -> str:
+        return f"INSERT OR ABORT INTO {self.table.sql} ({self.db.listed(names)})"
+
+    def insert(self, frame: pl.DataFrame) -> int:
+        head = self._inserting(frame.columns)
+        with self._checked():
+            return sum(
+                self.db.execute(f"{head} {sql}", cells) for sql, cells in self._values(frame)
+            )
+
+    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
+        with self._checked():
+            return super().update(frame, names)
+
+    def delete(self, keys: pl.DataFrame) -> int:
+        with self._checked():
+            return super().delete(keys)
+
+    def deleting(self, source: str, where: str) -> str:
+        found = (
+            ["_rowid_"]
+            if self.table.addressed
+            else [self.db.quote(n) for n in self.table.unique[0]]
+        )
+        return (
+            f"DELETE FROM {self.table.sql} WHERE ({', '.join(found)}) IN (SELECT"
+            f" {', '.join(f't.{name}' for name in found)} FROM {source}"
+            f" CROSS JOIN {self.table.sql} t WHERE {where})"
+        )
+
+    def write_each(
+        self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
+    ) -> list[Refusal]:
+        names = list(dict.fromkeys([*self.key, *insert, *update]))
+        mark = {name: f"?{position}" for position, name in enumerate(names, 1)}
+        sets = ", ".join(f"{self.db.quote(name)} = {mark[name]}" for name in update or self.key)
+        where = " AND ".join(f"{self.db.quote(n)} = {self._collated(n, mark[n])}" for n in self.key)
+        # Each statement must mention the last parameter, or it would take fewer of them.
+        last = f"(1 OR ?{len(names)})"
+        adding = (
+            f"{self._inserting(insert)} SELECT {', '.join(mark[n] for n in insert)} WHERE {last}"
+        )
+        changing = f"{self.update_verb} {self.table.sql} SET {sets} WHERE {where} AND {last}"
+        statements = {"insert": [adding], "update": [changing], "either": [changing, adding]}
+        faults: list[Refusal] = []
+        run = self.db.driver.execute
+        with self._checked():
+            rows = self._native(frame[names]).iter_rows()
+            for index, (way, row) in enumerate(zip(ways.to_list(), rows, strict=True)):
+                try:
+                    if not any(run(sql, row).rowcount for sql in statements[way]):
+                        faults.append((index, None, SKIPPED))
+                except sqlite3.Error as error:
+                    fault = self.db.sort(error)
+                    if not isinstance(fault, RefusedError) or not self.db.driver.in_transaction:
+                        raise self.db.lost(fault) from error
+                    faults.append((index, self._blamed(str(fault)), str(fault)))
+        return faults
+
+    def _blamed(self, message: str) -> str | None:
+        words = set(re.findall(r"\w+", message.partition(": ")[2]))
+        return ",".join(name for name in self.columns if name in words) or None
+
+    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+        typed = [self.given(name, at) for at, name in enumerate(self.key)]
+        index = self.given(INDEX, len(self.key))
+        spelt = ", ".join(
+            f"coalesce({self.of(name)}, first_value({sql}) OVER same) AS {self.db.quote(name)}"
+            for name, sql in zip(self.key, typed, strict=True)
+        )
+        inner = (
+            f"SELECT {spelt}, {index} AS _importer_index FROM temp._importer_0 s"
+            f" LEFT JOIN {self.table.sql} t ON {self.matching(self.key)}"
+            f" WINDOW same AS (PARTITION BY {', '.join(typed)} ORDER BY {index})"
+        )
+        columns = ", ".join(f"column{n + 1}" for n in range(len(self.key) + 1))
+        with self.db.temporary("TABLE", [f"({columns})"]):
+            for values, cells in self._values(numbered(keys)):
+                self.db.execute(f"INSERT INTO temp._importer_0 {values}", cells)
+            return self.read(self.key, f"({inner}) t", (), {INDEX: "t._importer_index"})
+
+    def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
+        """In a column of an unknown type, SQLite turns whatever looks like a number into one."""
+        numeric = values.str.strip_chars().cast(pl.Float64, strict=False).is_finite()
+        whole = values.cast(pl.Int64, strict=False).cast(pl.String).eq_missing(values)
+        if (numeric & ~whole).any():
+            raise RefusedError(f"SQLite would respell this number in a {column.declared} column")
+        return values

@@ -1,0 +1,98 @@
+"""Running all of a run's steps in this process, on threads."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from itertools import count
+from typing import TypeVar
+
+from importer.errors import DisplacedError, TransientError
+from importer.ledger import chunks, runs
+from importer.settings.config import Retries
+from importer.steps import chunk
+from importer.steps.begin import begin, give_up
+from importer.steps.finish import finish
+from importer.steps.lease import Lease
+from importer.steps.loading import Job
+from importer.steps.wrapup import wrap_up_others
+
+T = TypeVar("T")
+TURN_POLL = 0.2
+
+
+class Turnstile:
+    """Lets chunks write in file order, while later ones are already being read."""
+
+    def __init__(self, numbers: Sequence[int]) -> None:
+        self._over = {number: threading.Event() for number in numbers}
+        self._before = dict(zip(numbers[1:], numbers, strict=False))
+
+    @contextmanager
+    def turn(self, number: int) -> Iterator[None]:
+        if number in self._before:
+            self._over[self._before[number]].wait()
+        yield
+
+    def leave(self, number: int) -> None:
+        with self.turn(number):
+            self._over[number].set()
+
+
+def _patiently(lease: Lease, retries: Retries, step: Callable[[], T]) -> T:
+    for attempt in range(1, retries.tries):
+        with suppress(TransientError):
+            return step()
+        lease.stop.wait(retries.pause(attempt))
+    return step()
+
+
+def _load(lease: Lease, job: Job, numbers: Sequence[int]) -> None:
+    store = lease.store
+    in_order = job.plan.ordered or store.adapter.single_writer
+    turnstile = Turnstile(numbers)
+
+    def deliver(number: int) -> None:
+        gate = partial(turnstile.turn, number) if in_order else nullcontext
+        try:
+            for attempt in count(1):
+                if lease.stop.is_set():
+                    return
+                pause = chunk.attempt(store, job, number, lease.holder, attempt, gate)
+                if pause is None:
+                    return
+                lease.stop.wait(pause)
+        except BaseException:
+            lease.stop.set()
+            raise
+        finally:
+            if in_order:
+                turnstile.leave(number)
+
+    usual = 2 if in_order else min(4, (os.cpu_count() or 1) + 1)
+    with ThreadPoolExecutor(job.spec.options.workers or usual) as pool:
+        list(pool.map(deliver, numbers))
+
+
+def drive(lease: Lease) -> None:
+    """Take the run to its end. If that raises, the run stays in the ledger for a resume."""
+    store = lease.store
+    with lease, suppress(DisplacedError):
+        with store.session() as ledger:
+            retries = runs.spec(ledger, lease.run_id).retries
+        try:
+            while not _patiently(lease, retries, partial(begin, lease)):
+                time.sleep(TURN_POLL)
+        except TransientError as error:
+            give_up(lease, error)
+        with store.session() as ledger:
+            run = runs.get(ledger, lease.run_id)
+            job = Job.load(ledger, run) if run.status == "running" and not run.halt else None
+            numbers = chunks.pending(ledger, run.id)
+        if job and not job.atomic and run.holder == lease.holder:
+            _load(lease, job, numbers)
+        _patiently(lease, retries, partial(finish, lease))
+    wrap_up_others(store)

@@ -1,0 +1,153 @@
+"""Chunks: their coordinates, their state, their counts and their failed attempts."""
+
+import json
+import secrets
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Literal
+
+from msgspec import Struct
+
+from importer.errors import DisplacedError, describe
+from importer.ledger import holders
+from importer.ledger.store import Ledger
+from importer.model import ChunkCounts, RowCounts
+
+COUNTS = ("inserted", "updated", "unchanged", "superseded", "rejected", "deleted", "kept")
+State = Literal["pending", "done", "failed"]
+Kind = Literal["load", "repair", "delete", "undo"]
+"""A repair puts right the rows of a done chunk that someone changed while the run stood still."""
+
+
+class Chunk(Struct, kw_only=True):
+    number: int
+    kind: Kind = "load"
+    state: State = "pending"
+    coordinates: str = ""
+    work: bytes | None = None
+    """The rows that need writing, as Parquet. None means that all are new."""
+    counts: RowCounts
+    """Until the chunk is done, only the rows that the planner found nothing to do for."""
+
+
+class Attempt(Struct):
+    number: int
+    worker: str
+    ended_at: float
+    error: str
+    error_kind: str
+
+
+def _counted(counts: RowCounts) -> list[int]:
+    return [getattr(counts, name) for name in COUNTS]
+
+
+def _counts(values: Sequence[int]) -> RowCounts:
+    return RowCounts(**{name: int(value) for name, value in zip(COUNTS, values, strict=True)})
+
+
+def replace_undone(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
+    ledger.execute("DELETE FROM {chunks} WHERE run_id = ? AND state <> 'done'", run_id)
+    names = f"run_id, number, kind, state, coordinates, work, {', '.join(COUNTS)}, attempts, due_at"
+    remaining = iter(chunks)
+    while some := list(islice(remaining, 25)):
+        rows = [
+            [run_id, c.number, c.kind, c.state, c.coordinates, c.work, *_counted(c.counts)]
+            for c in some
+        ]
+        marks = ", ".join([f"({'?, ' * len(rows[0])}0, 0)"] * len(rows))
+        values = (value for row in rows for value in row)
+        ledger.execute(f"INSERT INTO {{chunks}} ({names}) VALUES {marks}", *values)
+
+
+def select(ledger: Ledger, run_id: str, where: str = "", *params: object) -> list[Chunk]:
+    rows = ledger.query(
+        f"SELECT number, kind, state, coordinates, {'work' if where else 'NULL'},"
+        f" {', '.join(COUNTS)} FROM {{chunks}} WHERE run_id = ? {where} ORDER BY number",
+        *(run_id, *params),
+    )
+    return [
+        Chunk(number=n, kind=kind, state=state, coordinates=place, work=work, counts=_counts(rest))
+        for n, kind, state, place, work, *rest in rows
+    ]
+
+
+def get(ledger: Ledger, run_id: str, number: int) -> Chunk | None:
+    return next(iter(select(ledger, run_id, "AND number = ?", number)), None)
+
+
+def pending(ledger: Ledger, run_id: str, deletes: bool = False) -> list[int]:
+    """Deletes stand apart: they wait until every other chunk has succeeded."""
+    kind = f"kind {'=' if deletes else '<>'} 'delete'"
+    sql = f"SELECT number FROM {{chunks}} WHERE run_id = ? AND state = 'pending' AND {kind}"
+    return sorted(number for (number,) in ledger.query(sql, run_id))
+
+
+def complete(
+    ledger: Ledger, run_id: str, number: int, counts: RowCounts, refused: Sequence[int] = ()
+) -> None:
+    """Record a chunk as done, in the transaction that wrote its rows. It succeeds only once."""
+    if not ledger.execute(
+        f"UPDATE {{chunks}} SET state = 'done', work = NULL, holder = NULL, refused = ?,"
+        f" {', '.join(f'{name} = ?' for name in COUNTS)}"
+        " WHERE run_id = ? AND number = ? AND state = 'pending'",
+        *(json.dumps(refused) if refused else None, *_counted(counts), run_id, number),
+    ):
+        raise DisplacedError(f"Chunk {number} of run {run_id} was done by another worker.")
+
+
+def add_deleted(ledger: Ledger, run_id: str, number: int, deleted: int) -> None:
+    sql = "UPDATE {chunks} SET deleted = deleted + ? WHERE run_id = ? AND number = ?"
+    ledger.execute(sql, deleted, run_id, number)
+
+
+def refused_repeats(ledger: Ledger, run_id: str) -> Counter[int]:
+    """For each repeated key, how many of its rows the done chunks have rejected."""
+    sql = "SELECT refused FROM {chunks} WHERE run_id = ? AND refused IS NOT NULL"
+    return Counter(group for (text,) in ledger.query(sql, run_id) for group in json.loads(text))
+
+
+def totals(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, tuple[RowCounts, ChunkCounts]]:
+    found = {run_id: (RowCounts(), ChunkCounts()) for run_id in run_ids}
+    sums = ", ".join(f"sum({name})" for name in COUNTS)
+    marks = ", ".join("?" * len(run_ids)) or "NULL"
+    for run_id, state, number, *counts in ledger.query(
+        f"SELECT run_id, state, count(*), {sums} FROM {{chunks}} WHERE run_id IN ({marks})"
+        " GROUP BY run_id, state",
+        *run_ids,
+    ):
+        rows, chunks = found[run_id]
+        chunks.total += number
+        if state == "failed":
+            chunks.failed = number
+        elif state == "done":
+            chunks.done, rows = number, _counts(counts)
+        found[run_id] = rows, chunks
+    return found
+
+
+def add_attempt(
+    ledger: Ledger, run_id: str, number: int, holder: str, error: BaseException
+) -> None:
+    ledger.execute(
+        "INSERT INTO {attempts} VALUES (?, ?, ?, ?, {now}, ?, ?)",
+        *(secrets.token_hex(8), run_id, number, holders.shown(holder)),
+        *(describe(error).replace("\0", ""), type(error).__name__),
+    )
+
+
+def attempts(ledger: Ledger, run_id: str, number: int | None = None) -> list[Attempt]:
+    """Failed attempts, oldest first."""
+    one = "" if number is None else f"AND number = {int(number)}"
+    names = ", ".join(Attempt.__struct_fields__)
+    sql = f"SELECT {names} FROM {{attempts}} WHERE run_id = ? {one} ORDER BY ended_at"
+    return [Attempt(*row) for row in ledger.query(sql, run_id)]
+
+
+def fail(ledger: Ledger, run_id: str, number: int) -> None:
+    ledger.execute(
+        "UPDATE {chunks} SET state = 'failed', holder = NULL, due_at = {now}"
+        " WHERE run_id = ? AND number = ? AND state = 'pending'",
+        *(run_id, number),
+    )

@@ -1,0 +1,120 @@
+"""One writer to a table.
+
+Every write transaction starts by checking, and holding, the table's owner row with its epoch. A
+new claim raises the epoch, so a process that wakes after losing the table writes nothing.
+Transactions lock in one order: the turn, then the owner, then runs and chunks.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from importer.errors import DisplacedError
+from importer.ledger import holders, runs
+from importer.ledger.runs import IS_ACTIVE, Run
+from importer.ledger.store import Ledger
+
+
+def next_turn(ledger: Ledger, target: str) -> int:
+    """Until the transaction ends, nobody else can start or resume a run for this table."""
+    while not ledger.execute("UPDATE {turns} SET turn = turn + 1 WHERE target = ?", target):
+        ledger.execute("INSERT INTO {turns} VALUES (?, 0) {keep}", target)
+        ledger.execute("INSERT INTO {owners} (target, epoch) VALUES (?, 0) {keep}", target)
+    return int(ledger.value("SELECT turn FROM {turns} WHERE target = ?", target))
+
+
+def owner(ledger: Ledger, target: str, lock: bool = False) -> str | None:
+    sql = f"SELECT run_id FROM {{owners}} WHERE target = ? {'{lock}' if lock else ''}"
+    found: str | None = ledger.value(sql, target)
+    return found
+
+
+def ahead(ledger: Ledger, run: Run) -> list[Run]:
+    """The active runs that have the table, or an earlier turn at it."""
+    return runs.select(
+        ledger,
+        f"WHERE target = ? AND {IS_ACTIVE} AND id <> ? AND turn > 0"
+        " AND (turn < ? OR id IN (SELECT run_id FROM {owners} WHERE target = ?)) ORDER BY turn",
+        *(run.target, run.id, run.turn, run.target),
+    )
+
+
+def _blocks(other: Run, run: Run) -> bool:
+    # When workers come back after an outage, they take up all queued runs again, in order.
+    return bool(other.queued and run.queued) or holders.alive(other)
+
+
+def claim(ledger: Ledger, run: Run, holder: str) -> bool:
+    """Take the table for a run, and mark it as planning. False if another run comes first."""
+    if any(_blocks(other, run) for other in ahead(ledger, run)):
+        return False
+    if previous := owner(ledger, run.target):
+        ledger.db.evict(previous)
+    with ledger.transaction():
+        owner(ledger, run.target, lock=True)
+        others = ahead(ledger, run)
+        if any(_blocks(other, run) for other in others):
+            return False
+        current = runs.get(ledger, run.id, lock=True)
+        if current.holder != holder or not current.active:
+            raise DisplacedError(f"Another process has taken run {run.id} over.")
+        if newer := runs.later(ledger, run):
+            runs.end(ledger, run.id, "overtaken", error=_overtaken_by(newer[0]))
+            return False
+        for other in others:
+            if other.overlaps(run):
+                runs.end(ledger, other.id, "overtaken", holder=None, error=_overtaken_by(run))
+            else:
+                runs.end(ledger, other.id, "failed", holder=None, error="Its process died.")
+        sql = "UPDATE {owners} SET run_id = ?, epoch = epoch + 1 WHERE target = ?"
+        ledger.execute(sql, run.id, run.target)
+        run.epoch = ledger.value("SELECT epoch FROM {owners} WHERE target = ?", run.target)
+        runs.change(ledger, run.id, stamp=["started_at"], status="planning", epoch=run.epoch)
+    return True
+
+
+def _overtaken_by(run: Run) -> str:
+    return f"The newer run {run.id} took the table."
+
+
+def overtake(ledger: Ledger, run: Run) -> None:
+    """End the earlier runs that wait for a person, now that this one has a plan."""
+    where = "WHERE target = ? AND turn < ? AND turn > 0 AND status IN ('held', 'partial')"
+    for other in runs.select(ledger, where, run.target, run.turn):
+        if other.overlaps(run):
+            owed = other.owed or other.status == "held"
+            runs.change(
+                ledger, other.id, status="overtaken", owed=int(owed), error=_overtaken_by(run)
+            )
+
+
+@contextmanager
+def writing(ledger: Ledger, run: Run, part: object = "", long: bool = False) -> Iterator[None]:
+    """A transaction during which the run is sure to own its table."""
+    with ledger.transaction(long=long, tag=f"{run.id} {part} "):
+        sql = "SELECT 1 FROM {owners} WHERE target = ? AND run_id = ? AND epoch = ? {share}"
+        if not ledger.query(sql, run.target, run.id, run.epoch):
+            raise DisplacedError(f"Run {run.id} no longer has the table {run.table_name}.")
+        yield
+
+
+def release(ledger: Ledger, run: Run) -> None:
+    sql = "UPDATE {owners} SET run_id = NULL WHERE target = ? AND run_id = ?"
+    ledger.execute(sql, run.target, run.id)
+
+
+def owe_key(ledger: Ledger, target: str, key: tuple[str, ...] | None) -> None:
+    sql = "UPDATE {owners} SET owed_key = ? WHERE target = ?"
+    ledger.execute(sql, json.dumps(key) if key else None, target)
+
+
+def pay_key(ledger: Ledger, run: Run) -> None:
+    """Give a new table the key that this run, or one that died, left for last."""
+    owed = ledger.value("SELECT owed_key FROM {owners} WHERE target = ?", run.target)
+    if not owed:
+        return
+    with writing(ledger, run, long=True):
+        key, table = tuple(json.loads(owed)), ledger.db.describe(run.table_name)
+        if table and key not in table.unique and set(key) <= set(table.names):
+            ledger.db.add_key(run.table_name, key)
+        owe_key(ledger, run.target, None)

@@ -1,0 +1,69 @@
+"""What a run keeps of rows: those it rejected, and the changes that it made. Both are Parquet."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from importer.ledger.store import Ledger
+from importer.model import RejectGroup
+from importer.settings.values import dump, load
+
+MOST_CAUSES = 100
+
+
+class Rejects(Struct):
+    number: int
+    """The chunk whose rows they are."""
+    causes: list[RejectGroup]
+    data: bytes
+
+
+class Changes(Struct):
+    action: str
+    hasher: str
+    """Tells whether this installation's hash function made the `hashes`."""
+    hashes: bytes
+    """Four bytes for each row's key, so that the database can find the pieces that hold a key."""
+    data: bytes
+
+
+def add_rejects(ledger: Ledger, run_id: str, finder: int, found: Sequence[Rejects]) -> None:
+    for one in found:
+        ledger.execute(
+            "INSERT INTO {rejects} VALUES (?, ?, ?, ?, ?)",
+            *(run_id, one.number, finder, dump(one.causes), one.data),
+        )
+
+
+def clear_rejects(ledger: Ledger, run_id: str) -> None:
+    ledger.execute("DELETE FROM {rejects} WHERE run_id = ?", run_id)
+
+
+def rejects_of(ledger: Ledger, run_id: str, number: int) -> list[bytes]:
+    sql = "SELECT data FROM {rejects} WHERE run_id = ? AND number = ?"
+    return [data for (data,) in ledger.query(sql, run_id, number)]
+
+
+def rejects(ledger: Ledger, run_id: str) -> Iterator[list[bytes]]:
+    """Chunk by chunk, so that only one chunk's rows are in memory."""
+    sql = "SELECT DISTINCT number FROM {rejects} WHERE run_id = ? ORDER BY number"
+    return (rejects_of(ledger, run_id, number) for (number,) in ledger.query(sql, run_id))
+
+
+def causes(ledger: Ledger, run_id: str) -> list[RejectGroup]:
+    """The run's rejects by column and reason, most frequent first."""
+    merged: dict[tuple[str | None, str], RejectGroup] = {}
+    sql = "SELECT causes FROM {rejects} WHERE run_id = ? ORDER BY number, finder"
+    for (text,) in ledger.query(sql, run_id):
+        for group in load(text, list[RejectGroup]):
+            if (first := merged.setdefault((group.column, group.reason), group)) is not group:
+                first.count += group.count
+    return sorted(merged.values(), key=lambda group: (-group.count, group.line))[:MOST_CAUSES]
+
+
+def add_changes(ledger: Ledger, run_id: str, number: int, pieces: Sequence[Changes]) -> None:
+    for piece, one in enumerate(pieces):
+        ledger.execute(
+            "INSERT INTO {changes} VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(run_id, number, piece, one.action, one.hasher, one.hashes, one.data),
+        )

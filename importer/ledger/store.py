@@ -1,0 +1,120 @@
+"""Connections to one database and its ledger."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from importer.destinations import Database, adapter, public_url
+from importer.errors import DatabaseError, UnreachableError
+from importer.ledger import migrations
+from importer.settings.config import Config
+
+
+class Ledger:
+    """One connection, which fills in the table names and dialect words of the ledger's SQL."""
+
+    def __init__(self, db: Database, schema: str | None) -> None:
+        self.db, self.schema = db, schema
+        self.transaction = db.transaction
+        prefix = db.ledger_prefix(schema)
+        self.words = {**db.words, **{t: f"{prefix}_importer_{t}" for t in migrations.TABLES}}
+
+    def sql(self, template: str) -> str:
+        return self.db.marks(template).format_map(self.words)
+
+    def query(self, template: str, *params: object) -> list[tuple[Any, ...]]:
+        return self.db.query(self.sql(template), params)
+
+    def value(self, template: str, *params: object) -> Any:
+        rows = self.query(template, *params)
+        return rows[0][0] if rows else None
+
+    def execute(self, template: str, *params: object) -> int:
+        with self.transaction():
+            return self.db.execute(self.sql(template), params)
+
+    def version(self) -> int:
+        if not self.db.ledger_exists(self.schema):
+            return 0
+        found: int = self.value("SELECT max(version) FROM {format}") or 0
+        if found > len(migrations.MIGRATIONS):
+            raise DatabaseError(
+                f"The ledger in {self.db.name} has format {found}, and this importer knows"
+                f" format {len(migrations.MIGRATIONS)}. Upgrade importer."
+            )
+        return found
+
+    def statements(self, since: int) -> list[str]:
+        """The SQL that brings a ledger from this format version to the present one."""
+        return [
+            self.db.ledger_statement(self.sql(statement))
+            for version, migration in enumerate(migrations.MIGRATIONS[since:], since + 1)
+            for statement in (*migration, f"INSERT INTO {{format}} VALUES ({version})")
+        ]
+
+    def migrate(self) -> None:
+        with self.db.ledger_setup(self.schema):
+            for statement in self.statements(self.version()):
+                self.db.execute(statement)
+
+
+class Store:
+    """A pool of connections. Without `create`, it leaves a database with no ledger as it is."""
+
+    def __init__(self, config: Config, database: str | None = None, create: bool = True) -> None:
+        self.config, self.create = config, create
+        self.url = config.url(database)
+        self.name = public_url(self.url)
+        self.adapter = adapter(self.url)
+        self._idle: list[Ledger] = []
+        self._ready = False
+        self._lock = threading.Lock()
+
+    def connect(self) -> Database:
+        return self.adapter(self.url, self.config.timeouts.io.amount, self.create)
+
+    @contextmanager
+    def session(self) -> Iterator[Ledger]:
+        with self._lock:
+            ledger = self._idle.pop() if self._idle else None
+        ledger = ledger or Ledger(self.connect(), self.config.ledger_schema)
+        try:
+            if not self._ready:
+                version = ledger.version()
+                if (version or self.create) and version < len(migrations.MIGRATIONS):
+                    ledger.migrate()
+                self._ready = bool(version or self.create)
+            yield ledger
+        except BaseException as error:
+            ledger.db.close()
+            if isinstance(error, UnreachableError):
+                self.close()  # The others are as dead.
+            raise
+        with self._lock:
+            self._idle.append(ledger)
+
+    def allow_creation(self) -> None:
+        if not self._ready:
+            self.close()
+        self.create = True
+
+    def exists(self) -> bool:
+        """Whether the database has a ledger. Only a store that may create one makes it."""
+        if not self._ready:
+            self.close()
+            with self.session():
+                pass
+        return self._ready
+
+    def close(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
+        for ledger in idle:
+            ledger.db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

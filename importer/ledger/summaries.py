@@ -1,0 +1,68 @@
+"""Runs as people and programs see them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from importer.ledger import chunks, holders, owners, runs
+from importer.ledger.runs import Run
+from importer.ledger.store import Ledger
+from importer.model import Summary
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+
+
+def _standing(ledger: Ledger, run: Run) -> list[str]:
+    """Why an active run is not moving."""
+    if run.active and not run.queued and not holders.held(run):
+        return [f"Its process has died. Finish it with `importer resume {run.id}`."]
+    if run.status == "queued" and (others := owners.ahead(ledger, run)):
+        return [f"Waiting for run {others[-1].id}, which has an earlier turn at the table."]
+    return []
+
+
+def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
+    totals = chunks.totals(ledger, [run.id for run in found])
+    summaries = []
+    for run in found:
+        rows, parts = totals[run.id]
+        if run.status == "planned" and run.report.preview:
+            rows += run.report.preview.rows
+        rows.read = run.report.read
+        rows.unloaded = rows.read - rows.settled
+        summaries.append(
+            Summary(
+                run=run.id,
+                status=run.status,
+                table=run.table_name,
+                key=run.report.key,
+                rows=rows,
+                chunks=parts,
+                notes=run.report.notes + _standing(ledger, run),
+                seconds=round((run.ended_at or run.now) - run.created_at, 3),
+                kind=run.kind,
+                mode=run.mode,
+                source=run.source,
+                database=ledger.db.name,
+                pipeline=run.pipeline,
+                created=moment(run.created_at),
+                progress=round(
+                    max(run.progress, parts.done / (parts.total or 1))
+                    if run.active
+                    else parts.done / parts.total
+                    if parts.total
+                    else 1,
+                    4,
+                ),
+                scanned=run.report.read or run.scanned,
+                error=run.error,
+                rejects=run.report.rejects,
+                preview=run.report.preview,
+            )
+        )
+    return summaries
+
+
+def summary(ledger: Ledger, run_id: str) -> Summary:
+    return summarise(ledger, [runs.get(ledger, run_id)])[0]

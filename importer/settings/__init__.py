@@ -1,0 +1,1 @@
+"""Frozen settings: the options of one load, and the configuration around it."""

@@ -1,0 +1,131 @@
+"""config.yaml, with the environment laid over it."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from importer.errors import UsageError, nearest
+from importer.settings.values import Duration, Section, checked
+
+SQLITE = "sqlite:///"
+
+
+class Timeouts(Section, frozen=True):
+    io: Duration = Duration("30s")
+    job: Duration = Duration("120s")
+    retry_after: Duration = Duration("150s")
+    shutdown: Duration = Duration("180s")
+
+    def __post_init__(self) -> None:
+        if (
+            not 0
+            < self.io.amount
+            < self.job.amount
+            < self.retry_after.amount
+            < self.shutdown.amount
+        ):
+            raise ValueError(
+                "Expected io < job < retry_after < shutdown, got "
+                f"{self.io}, {self.job}, {self.retry_after} and {self.shutdown}"
+            )
+
+
+class Retries(Section, frozen=True):
+    tries: Annotated[int, Meta(ge=1)] = 3
+    backoff: Annotated[tuple[Duration, ...], Meta(min_length=1)] = (
+        Duration("10s"),
+        Duration("60s"),
+        Duration("300s"),
+    )
+
+    def pause(self, attempt: int) -> float:
+        """Seconds to wait after this attempt, counted from 1."""
+        return self.backoff[min(attempt, len(self.backoff)) - 1].amount
+
+
+class Config(Section, frozen=True):
+    database: str = SQLITE + "importer.db"
+    databases: dict[str, str] = {}  # noqa: RUF012
+    ledger_schema: str | None = None
+    spool: str = ".importer/spool"
+    timeouts: Timeouts = Timeouts()
+    retries: Retries = Retries()
+
+    def url(self, database: str | None = None) -> str:
+        """The URL of a database given by URL or by name; None means the default one."""
+        database = database or self.database
+        if "://" in database:
+            return anchored(database, Path())
+        if database in self.databases:
+            return anchored(expand(self.databases[database], f"databases.{database}"), Path())
+        # Text that is not a plain name could be a connection string with a password in it.
+        shown = repr(database) if re.fullmatch(r"[\w./-]+", database) else "as given"
+        raise UsageError(
+            f"The database {shown} is neither a name under `databases` nor a URL such as "
+            f"sqlite:///prices.db or postgresql://host/name.{nearest(database, self.databases)}"
+        )
+
+
+def expand(value: Any, origin: str) -> Any:
+    """The value, with each ${NAME} in it read from the environment."""
+
+    def variable(found: re.Match[str]) -> str:
+        if found[1] not in os.environ:
+            raise UsageError(f"{origin} needs the environment variable {found[1]}.")
+        return os.environ[found[1]]
+
+    if isinstance(value, dict):
+        return {key: expand(item, origin) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expand(item, origin) for item in value]
+    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value
+
+
+def anchored(place: str, folder: Path) -> str:
+    """A path or a URL, with a relative path in it started at the folder."""
+    if place.startswith(SQLITE):
+        return SQLITE + anchored(place.removeprefix(SQLITE), folder)
+    if "://" in place or place.startswith("${"):
+        return place
+    return os.path.abspath(folder / Path(place).expanduser())  # noqa: PTH100
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        # Every scalar stays text until its key's type is known, so `NO`, `007` and `1.10` survive.
+        values = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        # The error's own text quotes the line, which may hold a password.
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise UsageError(f"{path} is not UTF-8 text.") from None
+    if not isinstance(values, dict):
+        raise UsageError(f"{path}: expected keys with values, one a line.")
+    return {key: value for key, value in values.items() if value not in ("", "null", "~")}
+
+
+def load_config(file: str | os.PathLike[str] | None = None) -> Config:
+    named = file or os.environ.get("IMPORTER_CONFIG")
+    path = Path(named or "config.yaml")
+    values = read_yaml(path) if named or path.exists() else {}
+    if database := os.environ.get("IMPORTER_DATABASE"):
+        values["database"] = anchored(database, Path()) if "://" in database else database
+    # A named database is expanded when used, so one unset variable does not stop the others.
+    named_urls = {"databases": values.pop("databases", {})}
+    config = checked(expand(values, str(path)) | named_urls, Config, str(path))
+    folder = path.parent
+    return replace(
+        config,
+        database=anchored(config.database, folder) if "://" in config.database else config.database,
+        databases={name: anchored(url, folder) for name, url in config.databases.items()},
+        spool=anchored(config.spool, folder),
+    )

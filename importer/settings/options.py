@@ -1,0 +1,93 @@
+"""The options of one load. Each is declared once: flag, pipeline key and Python argument."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from importer.settings.reading import Reading
+from importer.settings.values import Limit
+
+Names = str | Sequence[str]
+"""Column names: a list, or one text with commas between them."""
+
+
+def names(value: Names) -> tuple[str, ...]:
+    parts = value.split(",") if isinstance(value, str) else value
+    return tuple(name.strip() for name in parts if name.strip())
+
+
+class Options(Reading, frozen=True, kw_only=True):
+    table: Annotated[
+        str | None, Meta(description="The table to load. Default: the file's name.", title="NAME")
+    ] = None
+    key: Annotated[
+        Names, Meta(description="The columns that identify a row.", title="COL[,COL]")
+    ] = ()
+    mode: Annotated[
+        Literal["upsert", "sync", "append", "replace"],
+        Meta(description="upsert (default); sync also deletes; append only inserts; replace."),
+    ] = "upsert"
+    scope: Annotated[
+        dict[str, str | int],
+        Meta(description="Fill this column, and touch no row outside it.", title="COL=VALUE"),
+    ] = {}  # noqa: RUF012
+    update: Annotated[
+        Names, Meta(description="Existing rows change in these columns only.", title="COL[,COL]")
+    ] = ()
+    touch: Annotated[
+        str | None, Meta(description="Stamp this column on new and changed rows.", title="COL")
+    ] = None
+    created: Annotated[
+        str | None, Meta(description="Stamp this column on new rows.", title="COL")
+    ] = None
+    soft_delete: Annotated[
+        str | None, Meta(description="Stamp this column instead of deleting.", title="COL")
+    ] = None
+    cascade: Annotated[bool, Meta(description="Let deletes reach into other tables.")] = False
+    atomic: Annotated[bool, Meta(description="Apply the whole file in one transaction.")] = False
+    chunk_rows: Annotated[
+        int, Meta(ge=1, description="Rows in one transaction. Default: 100000.", title="N")
+    ] = 100_000
+    workers: Annotated[
+        Annotated[int, Meta(ge=1, le=64)] | None,
+        Meta(description="Threads that load a local run.", title="N"),
+    ] = None
+    fail_fast: Annotated[
+        bool,
+        Meta(description="Stop at the first failed chunk.", extra={"off": "--allow-failures"}),
+    ] = False
+    dry_run: Annotated[bool, Meta(description="Show what would change; change nothing.")] = False
+    max_deleted: Annotated[
+        str | int,
+        Meta(description="Hold a run that deletes more. Default: 20%.", title="N|P%"),
+    ] = "20%"
+    max_changed: Annotated[
+        str | int | None, Meta(description="Hold a run that updates more.", title="N|P%")
+    ] = None
+    max_rejected: Annotated[
+        str | int | None, Meta(description="Hold a run that rejects more.", title="N|P%")
+    ] = None
+    max_jump: Annotated[
+        dict[str, str], Meta(description="Hold a run that moves a number more.", title="COL=P%")
+    ] = {}  # noqa: RUF012
+    record: Annotated[
+        bool,
+        Meta(
+            description="Keep what undo and history need (default).", extra={"off": "--no-record"}
+        ),
+    ] = True
+    rejects: Annotated[
+        str | None, Meta(description="Write rejected rows to this CSV file.", title="FILE")
+    ] = None
+    pad_short_rows: Annotated[
+        bool, Meta(description="Let a row with too few cells erase stored values.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        limits = [self.max_deleted, self.max_changed, self.max_rejected, *self.max_jump.values()]
+        for limit in limits:
+            if limit is not None:
+                Limit(limit)
+        if self.mode == "append" and (self.update or self.soft_delete):
+            raise ValueError("update and soft_delete need a key, and append has none")

@@ -1,0 +1,1 @@
+"""The steps of a run: plan, chunk and finish. Every executor calls these same ones."""

@@ -1,0 +1,314 @@
+"""Setting one chunk's rows against the table's, and writing those that differ."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import polars as pl
+
+from importer.columns import comparable
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, Refusal, Rows, numbered
+from importer.errors import ImporterError, RefusedError
+from importer.schema import ColumnType
+from importer.steps.frames import (
+    ACTION,
+    AT,
+    COLUMN,
+    EXISTS,
+    GROUP,
+    LACKS,
+    MORE,
+    RANK,
+    REASON,
+    action,
+    old,
+)
+from importer.steps.shape import Plan
+from importer.steps.values import REQUIRED
+
+SEVERAL = "\0several"
+"""The row's key stands more than once among the rows in hand."""
+WRITTEN = pl.col(ACTION).is_in(["insert", "update"])
+REJECTED = pl.col(ACTION) == "rejected"
+
+
+class StaleError(ImporterError):
+    """A statement reached fewer rows than it was given."""
+
+
+def stamp(type: ColumnType) -> str:
+    """The present moment, in UTC, as a column of this type holds it."""
+    now = datetime.now(UTC)
+    if type.kind == "integer":
+        return str(int(now.timestamp()))
+    if type.kind == "boolean":
+        return "true"
+    if type.kind == "date":
+        return now.date().isoformat()
+    fraction = f".{now.microsecond:06}"[: 7 if type.scale is None else type.scale + 1]
+    zone = "+00:00" if type.kind == "timestamptz" else ""
+    return f"{now:%Y-%m-%d %H:%M:%S}{fraction.rstrip('0').rstrip('.')}{zone}"
+
+
+def differs(plan: Plan, name: str) -> pl.Expr:
+    type = plan.table.column(name).type
+    return comparable(name, type).ne_missing(comparable(old(name), type))
+
+
+def any_differs(plan: Plan, names: Sequence[str]) -> pl.Expr:
+    return pl.any_horizontal(pl.lit(False), *(differs(plan, name) for name in names))
+
+
+def rejecting(frame: pl.DataFrame, bad: pl.Expr, column: pl.Expr, reason: pl.Expr) -> pl.DataFrame:
+    """A row's first reason stands."""
+    newly = pl.when(bad & ~REJECTED)
+    return frame.with_columns(
+        newly.then(action("rejected")).otherwise(ACTION).alias(ACTION),
+        newly.then(column).otherwise(COLUMN).alias(COLUMN),
+        newly.then(reason).otherwise(REASON).alias(REASON),
+    )
+
+
+def with_refusals(
+    frame: pl.DataFrame, among: pl.DataFrame, refusals: Sequence[Refusal]
+) -> pl.DataFrame:
+    """Reject the rows that were refused when `among`, a part of the frame, was written."""
+    if not refusals:
+        return frame
+    schema = {"index": pl.UInt32, "\0c": pl.String, "\0r": pl.String}
+    found = pl.DataFrame(refusals, schema=schema, orient="row").unique("index", keep="first")
+    found = found.with_columns(among[AT].gather(found["index"])).drop("index")
+    frame = frame.join(found, on=AT, how="left", maintain_order="left")
+    return rejecting(frame, pl.col("\0r").is_not_null(), pl.col("\0c"), pl.col("\0r")).drop(
+        "\0c", "\0r"
+    )
+
+
+@dataclass
+class Applier:
+    """Frames go in with the plan's `loaded` columns, and come out with an ACTION and old values."""
+
+    plan: Plan
+    rows: Rows
+    pad_short_rows: bool = False
+
+    @property
+    def watched(self) -> list[str]:
+        return [*self.plan.compared, *filter(None, [self.plan.touch])]
+
+    def _fetch(self, frame: pl.DataFrame, trust: bool, lock: bool) -> pl.DataFrame | None:
+        """The table's rows for the frame's, by INDEX. With `trust`, the plan's findings hold."""
+        plan, rows = self.plan, self.rows
+        names = [name for name in self.watched if name in rows.columns]
+        wanted = numbered(frame.select(*plan.key, EXISTS, ADDRESS))
+        if trust:
+            wanted = wanted.filter(EXISTS)
+        found = []
+        if trust and wanted[ADDRESS].count():
+            stored = rows.fetch_at(wanted[ADDRESS].drop_nulls(), [*plan.key, *names])
+            keys = [comparable(name, plan.table.column(name).type) for name in plan.key]
+            hits = wanted.select(INDEX, ADDRESS, *keys).join(
+                stored.with_columns(keys), on=[ADDRESS, *plan.key]
+            )
+            found.append(hits.drop(plan.key).with_columns(pl.lit(True).alias(INSIDE)))
+            if hits.height < wanted.height:
+                wanted = wanted.join(hits.select(INDEX), on=INDEX, how="anti")
+            else:
+                wanted = wanted.clear()
+        if wanted.height and plan.key and rows.columns:
+            # Without an address, only a lock keeps the row as it was fetched until it is updated.
+            stored = rows.fetch(wanted, names, lock and not (trust and plan.table.addressed))
+            found.append(stored.with_columns(wanted[INDEX].gather(stored[INDEX])))
+        return pl.concat(found, how="diagonal") if found else None
+
+    def examine(self, frame: pl.DataFrame, trust: bool, lock: bool = False) -> pl.DataFrame:
+        """Say what would become of each row, writing nothing."""
+        plan, nothing = self.plan, pl.lit(None, pl.String)
+        stored = self._fetch(frame, trust, lock)
+        several = pl.col(GROUP).is_not_null() & pl.col(GROUP).is_duplicated()
+        frame = frame.with_columns(
+            (several if GROUP in frame.columns else pl.lit(False)).alias(SEVERAL),
+            nothing.alias(COLUMN),
+            nothing.alias(REASON),
+        )
+        if stored is None:
+            frame = frame.with_columns(pl.lit(None, pl.Boolean).alias(INSIDE))
+        else:
+            stored = stored.rename({name: old(name) for name in self.watched}, strict=False)
+            frame = (
+                numbered(frame.drop(ADDRESS))
+                .join(stored, on=INDEX, how="left", maintain_order="left")
+                .drop(INDEX)
+            )
+        absent = {ADDRESS, *map(old, self.watched)} - set(frame.columns)
+        frame = frame.with_columns(nothing.alias(name) for name in sorted(absent))
+        existing = (
+            pl.when(any_differs(plan, plan.compared) | pl.col(SEVERAL))
+            .then(action("update"))
+            .otherwise(action("unchanged"))
+        )
+        verdict = pl.when(pl.col(INSIDE).is_null()).then(action("insert")).otherwise(existing)
+        frame = frame.with_columns((action("insert") if stored is None else verdict).alias(ACTION))
+        return self._checked(frame)
+
+    def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Reject the rows that are bad only in view of what the table holds."""
+        plan, new = self.plan, pl.col(ACTION) == "insert"
+        if plan.scope and plan.key:
+            reason = pl.lit("belongs to a row outside the scope")
+            frame = rejecting(frame, pl.col(INSIDE).eq_missing(False), pl.lit(plan.key[-1]), reason)
+        if LACKS in frame.columns and plan.key and not self.pad_short_rows:
+            reason = pl.lit(
+                "the row is too short, and would erase a value; --pad-short-rows lets it"
+            )
+            lacked = set(frame[LACKS].explode().drop_nulls().unique())
+            for name in (name for name in plan.compared if name in lacked):
+                lacks = pl.col(LACKS).list.contains(name).fill_null(False)
+                held = pl.col(old(name)).is_not_null()
+                if frame[SEVERAL].any():  # An earlier row of the key may have just set it.
+                    given = pl.when(~lacks & ~REJECTED).then(pl.col(name).is_not_null())
+                    held = pl.when(SEVERAL).then(given.forward_fill().over(GROUP)).fill_null(held)
+                frame = rejecting(frame, lacks & held, pl.lit(name), reason)
+        if not plan.table.triggers:
+            for column in plan.table.columns:
+                name, filled = (
+                    column.name,
+                    column.has_default or column.generated or column.computed,
+                )
+                if column.nullable or name in (*plan.key, *plan.compared, *plan.stamps):
+                    continue
+                if name in plan.loaded:
+                    empty = new & ~pl.col(SEVERAL) & pl.col(name).is_null()
+                    frame = rejecting(frame, empty, pl.lit(name), pl.lit(REQUIRED))
+                elif not filled:
+                    reason = pl.lit("a new row needs this column, and the file lacks it")
+                    frame = rejecting(frame, new, pl.lit(name), reason)
+        return frame
+
+    def write(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Apply the rows inside the caller's transaction, as if one by one from the top."""
+        plan = self.plan
+        frame = frame.with_columns(
+            pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in plan.stamps
+        )
+        # In an ordered run, earlier chunks may have inserted a key since the plan was made.
+        hopeful = GROUP not in frame.columns
+        for trust in [True, False] if hopeful else [False]:
+            examined = self.examine(frame, trust, lock=True)
+            if not trust:
+                examined = self._screened(examined)
+            if not self._suits_bulk(examined):
+                if trust:
+                    continue
+                break
+            try:
+                with self.rows.db.savepoint():
+                    self._write_all(examined.filter(~pl.col(SEVERAL)))
+            except (RefusedError, StaleError):
+                continue
+            return self._write_each(examined, pl.col(SEVERAL))
+        return self._write_each(examined, pl.lit(True))
+
+    def _screened(self, frame: pl.DataFrame) -> pl.DataFrame:
+        if self.plan.table.triggers:
+            return frame
+        for way, names in (("insert", self.plan.loaded), ("update", self.plan.compared)):
+            some = frame.filter(pl.col(ACTION) == way, ~pl.col(SEVERAL))
+            if some.height and names:
+                frame = with_refusals(frame, some, self.rows.screen(some.select(names)))
+        return frame
+
+    def _changed(self, updates: pl.DataFrame) -> list[str]:
+        if updates.is_empty() or not self.plan.compared:
+            return []
+        flags = updates.select(
+            differs(self.plan, name).any().alias(name) for name in self.plan.compared
+        )
+        return [name for name, changed in flags.row(0, named=True).items() if changed]
+
+    def _suits_bulk(self, frame: pl.DataFrame) -> bool:
+        """Whether one update and then one insert end as row after row would."""
+        plan, table = self.plan, self.plan.table
+        if not plan.interacts:
+            return True
+        updates, inserts = (
+            frame.filter(pl.col(ACTION) == "update"),
+            (frame[ACTION] == "insert").any(),
+        )
+        return not (
+            frame[SEVERAL].any()
+            or plan.tangled & set(self._changed(updates))
+            or (
+                inserts
+                and ("insert" in table.triggers or plan.tangled & set(table.self_references))
+            )
+            or (updates.height and "update" in table.triggers)
+        )
+
+    def _write_all(self, frame: pl.DataFrame) -> None:
+        plan = self.plan
+        updates, inserts = (frame.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
+        changed = [*self._changed(updates), *filter(None, [plan.touch])]
+        if updates.height and self.rows.update(updates, changed) != updates.height:
+            raise StaleError
+        if (
+            inserts.height
+            and self.rows.insert(inserts.select(*plan.loaded, *plan.stamps)) != inserts.height
+        ):
+            raise StaleError
+
+    def _write_each(self, frame: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
+        some = frame.filter(WRITTEN & which)
+        if some.is_empty():
+            return frame
+        ways = some.select(
+            pl.when(SEVERAL).then(pl.lit("either")).otherwise(pl.col(ACTION).cast(pl.String))
+        )
+        insert = [*self.plan.loaded, *self.plan.stamps]
+        return with_refusals(
+            frame, some, self.rows.write_each(some, ways.to_series(), insert, self.watched)
+        )
+
+
+def net_of_repeats(
+    frame: pl.DataFrame, plan: Plan, refused: Counter[int]
+) -> tuple[pl.DataFrame, pl.Series]:
+    """For an ordered chunk: the one change that each key came to, and what each row counts as.
+
+    A key counts once as inserted, updated or unchanged, in the first chunk that applies a row of
+    it. `refused` says how many of each key's rows earlier chunks rejected.
+    """
+    if GROUP not in frame.columns:
+        return frame, frame[ACTION]
+    group, applied = pl.col(GROUP), pl.col(AT).filter(~REJECTED)
+    repeated = group.is_not_null() & ~REJECTED
+    kept = [name for name in plan.loaded if name not in plan.compared]
+    frame = frame.with_columns(
+        pl.when(repeated)
+        .then(pl.col(name).filter(~REJECTED).first().over(GROUP))
+        .otherwise(name)
+        .alias(name)
+        for name in kept
+    ).with_columns(
+        pl.when(repeated & (pl.col(AT) < applied.last().over(GROUP)))
+        .then(action("superseded"))
+        .when(
+            repeated
+            & (pl.col(ACTION) == "update")
+            & ~any_differs(plan, plan.compared)
+            & pl.lit(not plan.touch)
+        )
+        .then(action("unchanged"))
+        .otherwise(ACTION)
+        .alias(ACTION)
+    )
+    before = group.replace_strict(dict(refused), default=0, return_dtype=pl.UInt32)
+    counted = (
+        pl.when(repeated & (pl.col(RANK).first().over(GROUP) > before))
+        .then(action("superseded"))
+        .when((pl.col(ACTION) == "unchanged") & pl.col(MORE).last().over(GROUP) & repeated)
+        .then(action("update"))
+        .otherwise(ACTION)
+    )
+    return frame, frame.select(counted).to_series()

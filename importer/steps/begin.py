@@ -1,0 +1,40 @@
+"""Bringing a run from queued to running, once it is its turn."""
+
+from contextlib import suppress
+
+from importer.errors import DisplacedError, TransientError
+from importer.ledger import owners, runs
+from importer.steps.lease import HaltedError, Lease
+from importer.steps.plan import plan_import
+
+
+def begin(lease: Lease) -> bool:
+    """Plan the run. False means that it must wait for the table, and try again.
+
+    A transient error is raised. Any other halts the run, for `finish` to end it.
+    """
+    try:
+        with suppress(HaltedError), lease.store.session() as ledger:
+            run = runs.get(ledger, lease.run_id)
+            if run.status not in ("queued", "planning") or run.halt:
+                return True
+            spec = runs.spec(ledger, run.id)
+            if spec.options.dry_run:
+                runs.change(ledger, run.id, stamp=["started_at"], status="planning")
+            elif owners.claim(ledger, run, lease.holder):
+                owners.pay_key(ledger, run)
+            else:
+                return False
+            plan_import(lease, ledger, run, spec)
+    except (TransientError, DisplacedError):
+        raise
+    except Exception as error:
+        give_up(lease, error)
+    return True
+
+
+def give_up(lease: Lease, error: Exception) -> None:
+    lease.error = error
+    with lease.store.session() as ledger:
+        if runs.get(ledger, lease.run_id).holder == lease.holder:
+            runs.halt(ledger, lease.run_id, "failed", error)

@@ -1,0 +1,97 @@
+"""The chunk step: check for a halt, read, then write the rows and the record in one transaction."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+
+from importer.errors import (
+    DisplacedError,
+    InputError,
+    SourceChangedError,
+    SourceMissingError,
+    TransientError,
+)
+from importer.ledger import Ledger, Store, chunks, owners, records, runs
+from importer.ledger.chunks import Chunk
+from importer.settings.values import Limit
+from importer.steps.deleting import Delete
+from importer.steps.loading import Job, Load
+
+Gate = Callable[[], AbstractContextManager[object]]
+"""Lets an executor hold a chunk back, once it is read, until it may write."""
+
+
+def _prepare(ledger: Ledger, job: Job, chunk: Chunk) -> Load | Delete:
+    def locate(number: int) -> str:
+        other = chunks.get(ledger, job.run.id, number)
+        assert other
+        return other.coordinates
+
+    if chunk.kind == "delete":
+        return Delete(job, chunk, job.rows(ledger))
+    return Load(job, chunk, job.rows(ledger), locate)
+
+
+def too_many_rejects(ledger: Ledger, job: Job) -> InputError | None:
+    limit, run = job.spec.options.max_rejected, job.run
+    if limit is None:
+        return None
+    rejected = chunks.totals(ledger, [run.id])[run.id][0].rejected
+    allowed = Limit(limit).of(run.report.read)
+    if rejected <= allowed + run.report.approved.get("max_rejected", 0):
+        return None
+    return InputError(f"{rejected:,} rows are rejected so far, and max_rejected is {limit}.")
+
+
+def apply(ledger: Ledger, job: Job, number: int, gate: Gate = nullcontext) -> None:
+    """Apply a chunk, unless it is done or its run has stopped. Safe to call any number of times."""
+    run = job.run
+    chunk = chunks.get(ledger, run.id, number)
+    if not chunk or chunk.state != "pending":
+        return
+    work = _prepare(ledger, job, chunk)
+    with gate(), owners.writing(ledger, run, number):
+        if runs.get(ledger, run.id).halt:
+            return
+        outcome = work.write(ledger)
+        records.add_rejects(ledger, run.id, number, outcome.rejects)
+        records.add_changes(ledger, run.id, number, outcome.changes)
+        chunks.complete(ledger, run.id, number, outcome.counts, outcome.refused)
+        if outcome.rejects and not job.atomic and (breach := too_many_rejects(ledger, job)):
+            runs.halt(ledger, run.id, "failed", breach)
+
+
+def record_failure(
+    store: Store, job: Job, number: int, holder: str, error: Exception, attempt: int
+) -> float | None:
+    """Note a failed attempt. Gives the seconds until the next one, or None if there is none."""
+    run, retries = job.run, job.spec.retries
+    again = isinstance(error, TransientError) and attempt < retries.tries
+    try:
+        with store.session() as ledger, owners.writing(ledger, run):
+            chunks.add_attempt(ledger, run.id, number, holder, error)
+            if not again:
+                chunks.fail(ledger, run.id, number)
+                hopeless = isinstance(error, SourceChangedError | SourceMissingError)
+                if hopeless or job.spec.options.fail_fast:
+                    runs.halt(ledger, run.id, "failed", error)
+    except TransientError:
+        if not again:
+            raise
+    return retries.pause(attempt) if again else None
+
+
+def attempt(
+    store: Store, job: Job, number: int, holder: str, count: int, gate: Gate = nullcontext
+) -> float | None:
+    """Attempt number `count` at a chunk. Gives the seconds until the next, or None when over."""
+    try:
+        try:
+            with store.session() as ledger:
+                apply(ledger, job, number, gate)
+        except DisplacedError:
+            raise
+        except Exception as error:
+            return record_failure(store, job, number, holder, error, count)
+    except DisplacedError:
+        pass
+    return None

@@ -1,0 +1,114 @@
+"""The finish step: deletes, the key, and the run's last status. Safe early, late or twice."""
+
+from contextlib import suppress
+
+from importer.errors import DisplacedError, ImporterError, TransientError
+from importer.ledger import Ledger, chunks, owners, records, runs
+from importer.ledger.runs import Run
+from importer.model import Status
+from importer.steps import chunk
+from importer.steps.begin import give_up
+from importer.steps.deleting import CASCADE, refuse_cascade
+from importer.steps.lease import HaltedError, Lease
+from importer.steps.loading import Job
+from importer.steps.wrapup import wrap_up
+
+
+def finish(lease: Lease) -> None:
+    """End the run if nothing is left to wait for, and do what it then owes."""
+    try:
+        with suppress(HaltedError), lease.store.session() as ledger:
+            run = runs.get(ledger, lease.run_id)
+            if run.status == "running" and not run.halt:
+                _last_writes(lease, ledger, Job.load(ledger, run))
+    except (TransientError, DisplacedError):
+        raise
+    except Exception as error:
+        give_up(lease, error)
+    with lease.store.session() as ledger:
+        run = runs.get(ledger, lease.run_id)
+        if run.holder != lease.holder:
+            return
+        if run.halt or (run.status == "running" and not chunks.pending(ledger, run.id)):
+            _end(ledger, run)
+    wrap_up(lease)
+
+
+def _last_writes(lease: Lease, ledger: Ledger, job: Job) -> None:
+    run = job.run
+    if job.atomic:
+        _all_at_once(lease, ledger, job)
+    elif (
+        not chunks.pending(ledger, run.id) and not chunks.totals(ledger, [run.id])[run.id][1].failed
+    ):
+        for number in chunks.pending(ledger, run.id, deletes=True):
+            lease.check()
+            chunk.apply(ledger, job, number)
+
+
+def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
+    """The plan is the staging: the chunks are read again, and commit as one."""
+    run = job.run
+    numbers = chunks.pending(ledger, run.id) + chunks.pending(ledger, run.id, deletes=True)
+    if not numbers:
+        return
+    with owners.writing(ledger, run, long=True):
+        cleared = 0
+        if job.clears:
+            if not job.spec.options.cascade:
+                refuse_cascade(job.rows(ledger), None, CASCADE)
+            cleared = job.rows(ledger).clear()
+        for count, number in enumerate(numbers):
+            lease.check()
+            chunk.apply(ledger, job, number)
+            lease.progress = count / len(numbers), 0
+        rows = chunks.totals(ledger, [run.id])[run.id][0]
+        if breach := chunk.too_many_rejects(ledger, job):
+            raise breach
+        if runs.get(ledger, run.id).halt:
+            raise HaltedError
+        if job.clears:
+            if not rows.inserted:
+                raise ImporterError("The database refused every row, so nothing was replaced.")
+            chunks.add_deleted(ledger, run.id, numbers[0], cleared)
+
+
+def _verdict(ledger: Ledger, run: Run) -> tuple[Status, str | None]:
+    rows, parts = chunks.totals(ledger, [run.id])[run.id]
+    if run.halt and (run.halt != "cancelled" or not run.planned or parts.done < parts.total):
+        return run.halt, run.error
+    if parts.failed:
+        if chunks.pending(ledger, run.id, deletes=True):
+            run.report.notes.append(NOT_DELETED)
+        cause = chunks.attempts(ledger, run.id)[-1].error
+        return "partial", f"{parts.failed} of {parts.total} chunks failed. The last said: {cause}"
+    if rows.rejected and rows.rejected == run.report.read and run.kind == "import":
+        return "failed", "Every row was rejected."
+    return "succeeded", None
+
+
+NOT_DELETED = "Nothing was deleted: a chunk failed."
+
+
+def _end(ledger: Ledger, run: Run) -> None:
+    with ledger.transaction(long=True, tag=f"{run.id} "):
+        # This waits for the chunks that are writing, and shuts out all that come later.
+        owning = owners.owner(ledger, run.target, lock=True) == run.id
+        keyless = None
+        if owning:
+            try:
+                with ledger.db.savepoint():
+                    owners.pay_key(ledger, run)
+            except TransientError:
+                raise
+            except ImporterError as error:
+                keyless = f"The rows are loaded, but the table has no key yet: {error}"
+        current = runs.get(ledger, run.id, lock=True)
+        if current.holder != run.holder or not (current.active or current.status == "held"):
+            return
+        report = current.report
+        report.notes = [note for note in report.notes if note != NOT_DELETED]
+        report.rejects = records.causes(ledger, run.id)
+        status, why = ("failed", keyless) if keyless else _verdict(ledger, current)
+        runs.end(ledger, run.id, status, error=why, report=report)
+        owners.release(ledger, run)

@@ -1,0 +1,54 @@
+"""The engine's own columns, and how frames are kept in the ledger."""
+
+import io
+
+import polars as pl
+
+from importer.destinations.rows import ADDRESS
+
+AT = "\0at"
+"""A row's place in the source: its chunk's number times 2**32, plus its index in that chunk."""
+EXISTS = "\0exists"
+"""Whether the planner found the row's key in the table."""
+EARLIER = "\0earlier"
+"""The AT of the rows that this one supersedes, in line order."""
+GROUP, RANK, MORE = "\0group", "\0rank", "\0more"
+"""For a repeated key in an ordered run: the AT of its first row, how many of its rows come before
+this one, and whether any come after."""
+LINE, PART = "\0line", "\0part"
+LACKS = "\0lacks"
+"""The columns that a short row had no cell for."""
+ACTION = "\0action"
+COLUMN, REASON = "\0column", "\0reason"
+
+CHUNK = 1 << 32
+Action = pl.Enum(["insert", "update", "delete", "unchanged", "superseded", "rejected"])
+
+
+def old(name: str) -> str:
+    """The column that holds what the table had."""
+    return f"\0old {name}"
+
+
+def action(name: str) -> pl.Expr:
+    return pl.lit(name, Action)
+
+
+def places(number: int, rows: int) -> pl.Series:
+    return pl.int_range(number * CHUNK, number * CHUNK + rows, eager=True).alias(AT)
+
+
+def all_new(number: int, rows: int) -> pl.DataFrame:
+    """The work of a chunk none of whose keys the table has."""
+    nowhere = pl.lit(None, pl.String).alias(ADDRESS)
+    return pl.select(places(number, rows), pl.lit(False).alias(EXISTS), nowhere)
+
+
+def pack(frame: pl.DataFrame) -> bytes:
+    data = io.BytesIO()
+    frame.write_parquet(data, compression="zstd", compression_level=1, statistics=False)
+    return data.getvalue()
+
+
+def unpack(data: bytes) -> pl.DataFrame:
+    return pl.read_parquet(data)

@@ -1,0 +1,127 @@
+"""What the planner keeps of each row, in the file and in the table: a few dozen bytes."""
+
+import random
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import reduce
+from operator import xor
+
+import polars as pl
+
+from importer.columns import comparable
+from importer.destinations.rows import ADDRESS, INSIDE, Rows
+from importer.ledger import Store
+from importer.schema import Table
+from importer.steps.frames import AT, places
+from importer.steps.piles import Pile
+from importer.steps.shape import Plan
+from importer.steps.values import Typed
+
+KEY = "\0key"
+"""128 bits stand for a key: among a billion keys, two collide once in 10**20 files."""
+ROW = "\0row"
+"""64 bits stand for the compared values. They are only ever set against one other row's."""
+VALID, LIVE = "\0valid", "\0live"
+BY_KEY = pl.col(KEY).cast(pl.UInt64, wrap_numerical=True)
+READERS = 2
+
+
+class Hasher:
+    """Seeded anew for each plan, so that no pair of rows collides night after night."""
+
+    def __init__(self) -> None:
+        self.salt = random.getrandbits(48)
+
+    def _hash(self, table: Table, names: Sequence[str], purpose: str) -> pl.Expr:
+        hashes = (
+            comparable(name, table.column(name).type).hash(
+                random.Random(f"{self.salt}{purpose}{name}").getrandbits(64)
+            )
+            for name in names
+        )
+        return reduce(xor, hashes, pl.lit(0, pl.UInt64))
+
+    def key(self, plan: Plan) -> pl.Expr:
+        names = [name for name in plan.key if name not in plan.scope] or plan.key
+        high, low = (self._hash(plan.table, names, half).cast(pl.UInt128) for half in "hl")
+        return (high * pl.lit(1 << 64, pl.UInt128) + low).alias(KEY)
+
+    def row(self, plan: Plan) -> pl.Expr:
+        return self._hash(plan.table, plan.compared, "r").alias(ROW)
+
+
+class FileSide:
+    def __init__(self, hasher: Hasher, compare: bool) -> None:
+        self.hasher, self.compare = hasher, compare
+        schema = {KEY: pl.UInt128(), AT: pl.Int64(), VALID: pl.Boolean()}
+        self.pile = Pile(BY_KEY, pl.Schema(schema | ({ROW: pl.UInt64()} if compare else {})))
+        self.rows = self.keyless = 0
+        self.short = False
+
+    def add(self, number: int, typed: Typed, plan: Plan) -> None:
+        """A rejected row stays, marked, as its key still counts as present."""
+        values = typed.values
+        hashes = [self.hasher.key(plan), *([self.hasher.row(plan)] if self.compare else [])]
+        self.pile.add(
+            values.select(*hashes, places(number, values.height), typed.valid.alias(VALID))
+        )
+        self.keyless += max(values[name].null_count() for name in plan.key)
+        self.short |= not typed.short.is_empty()
+
+
+class TableSide:
+    """The table's rows within the scope: all of them, or only those that the file names."""
+
+    def __init__(self, store: Store, hasher: Hasher, plan: Plan, table: Table, keys: bool) -> None:
+        self.store, self.hasher, self.plan, self.table = store, hasher, plan, table
+        self.names = [name for name in (*plan.key, *plan.compared) if name in table.names]
+        schema = {KEY: pl.UInt128(), ROW: pl.UInt64(), ADDRESS: pl.String()}
+        if keys:
+            schema |= {LIVE: pl.Boolean(), **dict.fromkeys(plan.key, pl.String())}
+        self.pile = Pile(BY_KEY, pl.Schema(schema))
+        self.whole = False
+        self._reading: list[Future[None]] = []
+        self._stop = threading.Event()
+
+    def _add(self, frame: pl.DataFrame) -> None:
+        plan = self.plan
+        absent = {*plan.compared, ADDRESS} - set(frame.columns)
+        frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+        live = pl.col(plan.soft_delete).is_null() if plan.soft_delete else pl.lit(True)
+        self.pile.add(
+            frame.with_columns(self.hasher.key(plan), self.hasher.row(plan), live.alias(LIVE))
+        )
+
+    def look_up(self, rows: Rows, typed: Typed) -> None:
+        keys = typed.values.select(self.plan.key).drop_nulls()
+        if not self.whole and keys.height:
+            with rows.db.transaction(write=False):
+                self._add(rows.fetch(keys, self.names).filter(INSIDE))
+
+    def start_scan(self, rows: Rows) -> None:
+        """Read the table while the caller reads the file."""
+        self.whole = True
+        parts = rows.ranges()
+        pool = ThreadPoolExecutor(READERS)
+        self._reading = [
+            pool.submit(self._scan, parts[n::READERS]) for n in range(READERS) if parts[n:]
+        ]
+        pool.shutdown(wait=False)
+
+    def _scan(self, parts: Sequence[str]) -> None:
+        with self.store.session() as ledger:
+            rows = ledger.db.rows(self.table, self.plan.key, self.plan.scope)
+            for part in parts:
+                if not self._stop.is_set():
+                    self._add(rows.scan(self.names, part))
+
+    def wait(self) -> None:
+        for future in self._reading:
+            future.result()
+
+    def close(self) -> None:
+        self._stop.set()
+        for future in self._reading:
+            future.exception()
+        self.pile.close()

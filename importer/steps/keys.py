@@ -1,0 +1,73 @@
+"""Choosing a new table's key, and letting the database say which keys are equal."""
+
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from importer.destinations.rows import INDEX, Rows
+from importer.errors import UsageError
+from importer.steps.compare import has_repeats, unmatched
+from importer.steps.frames import AT, CHUNK
+from importer.steps.hashes import KEY, FileSide, TableSide
+from importer.steps.piles import buckets
+from importer.steps.shape import Plan
+from importer.steps.values import Typed
+
+USUAL = ("id", "sku", "uuid", "code")
+MOST_SUGGESTED = 4
+
+
+def usual(names: Sequence[str]) -> list[str]:
+    return [name for name in USUAL if name in names]
+
+
+def choose(
+    names: Sequence[str], others: Sequence[str], rows: int, hashed: Callable[[str], FileSide]
+) -> str:
+    """The usual column that the whole file proves unique. `others` might serve in its place."""
+    gaps: dict[str, int] = {}
+    for name in usual(names):
+        file = hashed(name)
+        if not has_repeats(file) and file.keyless * 2 <= rows:
+            gaps[name] = file.keyless
+            if not file.keyless:
+                break
+    if gaps:
+        return min(gaps, key=gaps.__getitem__)
+    tried = [name for name in others if name not in USUAL][:MOST_SUGGESTED]
+    serving = [n for n in tried if not ((file := hashed(n)).keyless or has_repeats(file))]
+    problem = "No column is named id, sku, uuid or code"
+    if repeating := usual(names):
+        problem = f"The values of {' and of '.join(repeating)} repeat or are missing"
+    choice = "No other column is unique by itself; name the key with --key COL[,COL]"
+    if serving:
+        choice = f"These could serve: {', '.join(serving)}. Name the key with --key"
+    raise UsageError(
+        f"{problem}, so the new table has no key. {choice}, or load every row with --mode append."
+    )
+
+
+def unify(
+    file: FileSide, table: TableSide, plan: Plan, rows: Rows, values: Callable[[int], Typed]
+) -> bool:
+    """Give keys that the database holds equal one hash. True if any two spellings met."""
+    wanted = unmatched(file, table).to_frame()
+    if wanted.is_empty():
+        return False
+    keys = pl.concat(
+        values(number).values[some[AT] % CHUNK].select(*plan.key, some[AT])
+        for (number,), some in wanted.group_by(pl.col(AT) // CHUNK, maintain_order=True)
+    ).drop_nulls()
+    if keys.is_empty():
+        return False
+    with rows.db.transaction(write=False, long=True):
+        spelt = rows.respell(keys.select(plan.key))
+    own = keys[spelt[INDEX].cast(pl.UInt32)].select(AT, file.hasher.key(plan).alias("own"))
+    moved = own.hstack(spelt.select(file.hasher.key(plan))).filter(pl.col(KEY) != pl.col("own"))
+    if moved.is_empty():
+        return False
+    before, file.pile = file.pile, file.pile.blank()
+    for number in buckets(before):
+        file.pile.add(before.get(number).update(moved.select(AT, KEY), on=AT))
+    before.close()
+    return True

@@ -1,0 +1,209 @@
+"""One chunk of the source, from its coordinates to its outcome."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from importer import formats, storage
+from importer.destinations.rows import ADDRESS, INDEX, Rows
+from importer.ledger import Ledger, chunks, runs
+from importer.ledger.chunks import Chunk
+from importer.ledger.records import Changes, Rejects
+from importer.ledger.runs import Run, Spec
+from importer.model import RowCounts
+from importer.settings.values import load
+from importer.steps import recording
+from importer.steps.apply import REJECTED, WRITTEN, Applier, differs, net_of_repeats
+from importer.steps.frames import (
+    ACTION,
+    AT,
+    CHUNK,
+    COLUMN,
+    EARLIER,
+    EXISTS,
+    GROUP,
+    LACKS,
+    LINE,
+    PART,
+    REASON,
+    all_new,
+    places,
+    unpack,
+)
+from importer.steps.shape import Coordinates, Plan
+from importer.steps.values import Typed, typed
+
+
+@dataclass
+class Job:
+    """What the chunks of one run share."""
+
+    run: Run
+    spec: Spec
+    plan: Plan
+
+    @classmethod
+    def load(cls, ledger: Ledger, run: Run) -> "Job":
+        return cls(run, runs.spec(ledger, run.id), load(runs.plan(ledger, run.id) or "", Plan))
+
+    @property
+    def clears(self) -> bool:
+        """With no key, all rows within the scope give way to the file's."""
+        return self.plan.deletes and not self.plan.key
+
+    @property
+    def atomic(self) -> bool:
+        return self.spec.options.atomic or self.clears
+
+    def rows(self, ledger: Ledger) -> Rows:
+        return ledger.db.rows(self.plan.table, self.plan.key, self.plan.scope)
+
+    def read(self, coordinates: Coordinates) -> formats.Batch:
+        assert self.plan.layout
+        for part in {span.part for span in coordinates.spans}:
+            storage.check(self.spec.files[part])  # The chunk itself may read a spooled copy.
+        return formats.read(self.plan.layout, coordinates.spans)
+
+
+@dataclass
+class Outcome:
+    counts: RowCounts
+    rejects: list[Rejects] = field(default_factory=list)
+    changes: list[Changes] = field(default_factory=list)
+    refused: list[int] = field(default_factory=list)
+    """The GROUP of each rejected row of a repeated key."""
+
+
+def _frame(number: int, batch: formats.Batch, read: Typed) -> pl.DataFrame:
+    frame = read.values.with_columns(
+        places(number, read.values.height), batch.lines.alias(LINE), batch.parts.alias(PART)
+    )
+    if read.short.is_empty():
+        return frame
+    at = (pl.col("row").cast(pl.Int64) + number * CHUNK).alias(AT)
+    lacks = read.short.group_by(at).agg(pl.col("column").alias(LACKS))
+    return frame.join(lacks, on=AT, how="left", maintain_order="left")
+
+
+class Load:
+    """Reading happens on construction, outside any transaction. `locate` finds another chunk."""
+
+    def __init__(self, job: Job, chunk: Chunk, rows: Rows, locate: Callable[[int], str]) -> None:
+        self.job, self.chunk, self.rows, self.locate = job, chunk, rows, locate
+        self.applier = Applier(job.plan, rows, job.spec.options.pad_short_rows)
+        work = unpack(chunk.work) if chunk.work else None
+        # A repair has a number of its own, but its rows keep their place.
+        self.number = (
+            int(work[AT][0]) // CHUNK if work is not None and work.height else chunk.number
+        )
+        self.batch, read, frame = self._read(self.number, chunk.coordinates)
+        self.faults = read.faults.select("row", "column", "reason")
+        if work is not None:
+            self.frame = frame[work[AT] % CHUNK].hstack(work.drop(AT))
+        else:
+            self.frame = frame.hstack(all_new(self.number, frame.height).drop(AT))
+            if read.faults.height:
+                self.frame = self.frame.filter(read.valid)
+        self.result = self.frame.clear()
+
+    def _read(self, number: int, where: str) -> tuple[formats.Batch, Typed, pl.DataFrame]:
+        coordinates = load(where, Coordinates)
+        batch = self.job.read(coordinates)
+        read = typed(batch, self.job.plan, self.rows, coordinates.clean)
+        return batch, read, _frame(number, batch, read)
+
+    def _earlier(self, refused: pl.DataFrame) -> pl.DataFrame:
+        """For each refused row, the one before it with the same key."""
+        wanted = refused.select(
+            pl.col(EARLIER).list.last().alias(AT),
+            pl.col(EARLIER).list.head(pl.col(EARLIER).list.len() - 1),
+            EXISTS,
+            ADDRESS,
+        )
+        frames = []
+        for (number,), some in wanted.group_by(pl.col(AT) // CHUNK):
+            frame = self._read(number, self.locate(number))[2]
+            frames.append(frame[some[AT] % CHUNK].hstack(some.drop(AT)))
+        return pl.concat(frames, how="diagonal")
+
+    def run(self, apply: Callable[[pl.DataFrame], pl.DataFrame], refused: Counter[int]) -> Outcome:
+        """Put the rows through `apply`. Where a key's last row fails, the one before it applies."""
+        plan, counts = self.job.plan, self.chunk.counts + RowCounts()
+        rounds = [apply(self.frame)]
+        while EARLIER in self.frame.columns:
+            again = rounds[-1].filter(REJECTED & (pl.col(EARLIER).list.len() > 0))
+            if again.is_empty():
+                break
+            counts.superseded -= again.height
+            rounds.append(apply(self._earlier(again)))
+        self.result, counted = net_of_repeats(pl.concat(rounds, how="diagonal"), plan, refused)
+        tally = Counter(dict(counted.value_counts().iter_rows()))
+        counts += RowCounts(
+            inserted=tally["insert"],
+            updated=tally["update"],
+            unchanged=tally["unchanged"],
+            superseded=tally["superseded"],
+            rejected=tally["rejected"] + self.faults.height,
+        )
+        if self.chunk.kind == "repair":  # Its rows are counted already.
+            return Outcome(RowCounts())
+        bad = self.result.filter(REJECTED)
+        groups = bad[GROUP].drop_nulls().to_list() if GROUP in bad.columns else []
+        return Outcome(counts, self._rejects(bad), refused=groups)
+
+    def _rejects(self, bad: pl.DataFrame) -> list[Rejects]:
+        faults = {self.number: self.faults}
+        for (number,), some in bad.group_by(pl.col(AT) // CHUNK):
+            found = some.select(
+                row=(pl.col(AT) % CHUNK).cast(pl.UInt32), column=COLUMN, reason=REASON
+            )
+            faults[number] = pl.concat([faults.get(number, found.clear()), found])
+        return [
+            recording.rejects(
+                number,
+                self.batch if number == self.number else self._read(number, self.locate(number))[0],
+                found,
+                self.job.plan,
+            )
+            for number, found in faults.items()
+            if found.height
+        ]
+
+    def write(self, ledger: Ledger) -> Outcome:
+        repeats = GROUP in self.frame.columns
+        refused = chunks.refused_repeats(ledger, self.job.run.id) if repeats else Counter()
+        outcome = self.run(self.applier.write, refused)
+        if self.job.plan.key and self.job.spec.options.record:
+            outcome.changes = self._changes()
+        return outcome
+
+    def _changes(self) -> list[Changes]:
+        plan = self.job.plan
+        written = self.result.filter(WRITTEN)
+        inserts, updates = (written.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
+        given = [*plan.loaded, *plan.stamps]
+        # What defaults and triggers put in counts as the run's, so that undo can tell later edits.
+        filled = [
+            c.name for c in plan.table.columns if c.has_default and not (c.generated or c.computed)
+        ]
+        unknown = [name for name in filled if name not in given]
+        if plan.table.triggers:
+            unknown = [
+                c.name for c in plan.table.columns if not c.computed and c.name not in plan.key
+            ]
+        inserts = self._read_back(inserts, unknown)
+        watched = self.applier.watched
+        updates = self._read_back(updates, watched if "update" in plan.table.triggers else [])
+        changed = [name for name in watched if updates.select(differs(plan, name).any()).item()]
+        return [
+            *recording.changes("update", updates, plan, watched, changed),
+            *recording.changes("insert", inserts, plan, [*given, *unknown], []),
+        ]
+
+    def _read_back(self, frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+        if not names or frame.is_empty():
+            return frame
+        stored = self.rows.fetch(frame, names)
+        return frame[stored[INDEX]].with_columns(stored[name] for name in names)

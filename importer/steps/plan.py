@@ -1,0 +1,211 @@
+"""The plan step: take the table, survey the source, and put the chunks in the ledger."""
+
+from contextlib import closing
+
+import polars as pl
+from msgspec.structs import replace
+
+from importer import formats, storage
+from importer.columns import match
+from importer.destinations.rows import Rows
+from importer.errors import InputError, UsageError, nearest
+from importer.ledger import Ledger, chunks, owners, records, runs
+from importer.ledger.chunks import Chunk
+from importer.ledger.runs import Run, Spec
+from importer.model import Preview, RowCounts
+from importer.settings.options import names
+from importer.settings.values import dump, load
+from importer.steps import guards
+from importer.steps.deleting import CASCADE, refuse_cascade
+from importer.steps.frames import AT, CHUNK, EARLIER, GROUP, MORE, RANK, all_new, pack, unpack
+from importer.steps.lease import Lease
+from importer.steps.loading import Job
+from importer.steps.shape import Coordinates, Plan
+from importer.steps.survey import Findings, Surveyor
+
+UNFORESEEN = "A dry run cannot foresee what the database itself would refuse, as by a constraint."
+
+
+def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
+    """Leaves the run running, held or, if it is dry, planned."""
+    options = spec.options
+    spool = storage.Spool(f"{spec.spool}/read/{lease.holder[-8:]}")
+    layout = formats.prepare(spec.files, options, spool)
+    earlier = chunks.select(ledger, run.id) if run.planned else []
+    with closing(Surveyor(lease, ledger, options, layout, run.table_name)) as surveyor:
+        if run.planned:
+            places = [load(c.coordinates, Coordinates) for c in earlier if c.kind == "load"]
+            found = surveyor.afresh(load(runs.plan(ledger, run.id) or "", Plan), places)
+        else:
+            records.clear_rejects(ledger, run.id)
+            found = surveyor.first()
+            _check_drift(ledger, run, spec, found.plan)
+            run.report.notes = found.notes
+    for file in spec.files:
+        storage.check(file)
+    plan, rows, report = found.plan, surveyor.rows, run.report
+    report.key, report.columns, report.read = (
+        list(plan.key),
+        [c.name for c in plan.columns],
+        found.read,
+    )
+    found.plan = plan = replace(plan, deletes=_may_delete(run, spec, found, rows))
+    job = Job(run, spec, plan)
+    todo = _chunks(ledger, job, found, earlier)
+    done = sum((chunk.counts for chunk in earlier if chunk.state == "done"), RowCounts())
+    if preview := guards.review(lease, job, found, rows, todo, done):
+        _stop_short(ledger, job, preview)
+        return
+    lease.check()
+    lease.progress = 0, 0
+    if not run.planned:
+        records.clear_rejects(ledger, run.id)
+        _alter(ledger, job, rows)
+    finished = {chunk.number for chunk in earlier if chunk.state == "done"}
+    with owners.writing(ledger, run, long=True):
+        chunks.replace_undone(ledger, run.id, [c for c in todo if c.number not in finished])
+        owners.overtake(ledger, run)
+        report.preview, report.rejects = None, []
+        runs.change(
+            ledger, run.id, status="running", planned=1, plan=plan, report=report, progress=0
+        )
+
+
+def _check_drift(ledger: Ledger, run: Run, spec: Spec, plan: Plan) -> None:
+    """A supplier's rename must not freeze a column's values unnoticed."""
+    if not run.pipeline or spec.options.evolve or not plan.layout or plan.layout.mended:
+        return
+    where = "WHERE pipeline = ? AND target = ? AND planned = 1 AND kind = 'import'"
+    for last in runs.select(
+        ledger, f"{where} ORDER BY created_at DESC LIMIT 1", run.pipeline, run.target
+    ):
+        for name in last.report.columns:
+            if name in plan.table.names and name not in (*plan.loaded, *plan.stamps):
+                spare = [header for header in plan.layout.header if not match(header, plan.loaded)]
+                raise InputError(
+                    f"The file lacks the column {name}, which the last file of {run.pipeline} had."
+                    f"{nearest(name, spare)} Map it with --rename OLD={name}, or accept that it"
+                    " has gone with one run under --evolve."
+                )
+
+
+def _may_delete(run: Run, spec: Spec, found: Findings, rows: Rows) -> bool:
+    options, plan, difference = spec.options, found.plan, found.difference
+    if options.mode not in ("sync", "replace"):
+        return False
+    why = None
+    if plan.layout and plan.layout.mended:
+        why = "a rejects file holds only some of the rows"
+    elif found.read == sum(found.faults):
+        why = "the file has no rows that can be loaded"
+    elif found.unreadable is not None:
+        why = f"the key of the record on line {found.unreadable} cannot be read"
+        if not plan.key:
+            raise InputError(
+                f"Line {found.unreadable} is not a whole record, so the file cannot replace the"
+                f" rows of {run.table_name}. Nothing was changed."
+            )
+    if why:
+        difference.absent, difference.deletes = [], 0
+        if (note := f"Nothing was deleted: {why}.") not in run.report.notes:
+            run.report.notes.append(note)
+        return False
+    if plan.soft_delete and not plan.key:
+        raise UsageError("--soft-delete needs a key.")
+    if not (options.cascade or plan.soft_delete):
+        for keys in map(unpack, difference.absent) if plan.key else [None]:
+            with rows.db.transaction(write=False, long=True):
+                refuse_cascade(rows, keys, CASCADE)
+    return True
+
+
+def _chunks(ledger: Ledger, job: Job, found: Findings, earlier: list[Chunk]) -> list[Chunk]:
+    """The source's chunks, in order; then repairs; then deletes."""
+    difference = found.difference
+    finished = {chunk.number: chunk for chunk in earlier if chunk.state == "done"}
+    loads, more = [], []
+    for number, (place, faults) in enumerate(zip(found.chunks, found.faults, strict=True)):
+        chunk = Chunk(number=number, coordinates=dump(place), counts=difference.skipped[number])
+        if difference.work is not None:
+            chunk.work = difference.work.get(number) or (
+                pack(all_new(number, 0)) if faults else None
+            )
+            chunk.state = "pending" if chunk.work else "done"
+        if number in finished:
+            if job.plan.key and (work := _repair(ledger, job, chunk, place)):
+                more.append(
+                    replace(chunk, kind="repair", state="pending", work=work, counts=RowCounts())
+                )
+            chunk = finished[number]
+        loads.append(chunk)
+    more += [
+        Chunk(number=0, kind="delete", work=keys, counts=RowCounts()) for keys in difference.absent
+    ]
+    first = max([len(loads) - 1, *finished]) + 1
+    return loads + [replace(chunk, number=first + offset) for offset, chunk in enumerate(more)]
+
+
+def _repair(ledger: Ledger, job: Job, chunk: Chunk, place: Coordinates) -> bytes | None:
+    """The rows of a done chunk that differ from the table again, leaving out those it rejected."""
+    if chunk.state == "done":
+        return None
+    work = (
+        unpack(chunk.work)
+        if chunk.work
+        else all_new(chunk.number, sum(s.rows for s in place.spans))
+    )
+    if MORE in work.columns:
+        work = work.filter(~pl.col(MORE))
+    for data in records.rejects_of(ledger, job.run.id, chunk.number):
+        work = work.filter(~(pl.col(AT) % CHUNK).is_in(unpack(data)[AT].cast(pl.Int64).implode()))
+    return pack(work.drop(EARLIER, GROUP, RANK, MORE, strict=False)) if work.height else None
+
+
+def _stop_short(ledger: Ledger, job: Job, preview: Preview) -> None:
+    run, report = job.run, job.run.report
+    breaches = [guards.in_words(breach) for breach in preview.breaches]
+    if run.planned:
+        raise InputError(" ".join(breaches))
+    report.preview, report.rejects = preview, records.causes(ledger, run.id)
+    if job.spec.options.dry_run:
+        report.notes += [*(f"A guard would hold this run: {text}" for text in breaches), UNFORESEEN]
+        runs.end(ledger, run.id, "planned", report=report, plan=job.plan)
+        return
+    with owners.writing(ledger, run):
+        owners.overtake(ledger, run)
+        runs.end(ledger, run.id, "held", report=report, plan=job.plan, error=" ".join(breaches))
+        owners.release(ledger, run)
+
+
+def _alter(ledger: Ledger, job: Job, rows: Rows) -> None:
+    """Create the table, or add and widen its columns."""
+    db, run, plan, before = ledger.db, job.run, job.plan, rows.table
+    changed = [column for column in plan.table.columns if column not in before.columns]
+    if not changed:
+        return
+    if (
+        not before.columns
+        and not run.report.read
+        and plan.layout
+        and not all(f.type for f in plan.layout.fields)
+    ):
+        run.report.notes.append(f"{before.name} was not created: no row shows its columns' types.")
+        return
+    with owners.writing(ledger, run, long=True):
+        if not before.columns:
+            # An append's own rows may repeat a key, so its table has the key from the start.
+            key = plan.key or [
+                match(name, plan.loaded) or name for name in names(job.spec.options.key)
+            ]
+            owners.owe_key(ledger, run.target, plan.key)
+            db.create(plan.table, key)
+            if key and not plan.key:
+                db.add_key(run.table_name, key)
+            run.report.notes.append(f"Created the table {before.name}.")
+        for column in changed if before.columns else ():
+            if column.name not in before.names:
+                db.add_column(before, column)
+                run.report.notes.append(f"Added the column {column.name}, as {column.declared}.")
+            elif column.declared != before.column(column.name).declared:
+                db.widen(before, column)
+                run.report.notes.append(f"Widened the column {column.name} to {column.declared}.")

@@ -1,0 +1,132 @@
+"""What a plan would do, and whether a guard forbids it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import polars as pl
+
+from importer.errors import UsageError
+from importer.ledger import records
+from importer.ledger.chunks import Chunk
+from importer.model import Breach, Change, Preview, RowCounts
+from importer.schema import Table
+from importer.settings.values import Limit
+from importer.steps.apply import differs
+from importer.steps.frames import ACTION, GROUP, LINE, MORE, old, unpack
+from importer.steps.lease import Lease
+from importer.steps.loading import Job, Load, Outcome
+from importer.steps.shape import Plan, named
+
+SAMPLES = 5
+THREADS = 2
+
+
+def change(plan: Plan, action: Any, row: dict[str, Any], names: Sequence[str]) -> Change:
+    """A row of a frame with old and new values, as one change."""
+    before = {name: row[old(name)] for name in names if old(name) in row and action != "insert"}
+    after = {name: row[name] for name in names if name in row and action != "delete"}
+    return Change(action, {name: row[name] for name in plan.key}, before, after, row.get(LINE))
+
+
+def samples(plan: Plan, action: str, frame: pl.DataFrame, names: Sequence[str]) -> list[Change]:
+    """The first few rows, updates with only the columns that differ."""
+    found = []
+    for row in frame.head(SAMPLES).iter_slices(1):
+        shown = [n for n in names if action != "update" or row.select(differs(plan, n)).item()]
+        found.append(change(plan, action, row.row(0, named=True), shown))
+    return found
+
+
+def jump_limits(job: Job) -> dict[str, Limit]:
+    plan, limits = job.plan, {}
+    for wanted, limit in job.spec.options.max_jump.items():
+        name = named("max-jump", wanted, plan.loaded, {c.header: c.name for c in plan.columns})
+        if plan.table.column(name).type.kind not in ("integer", "decimal", "float"):
+            raise UsageError(f"--max-jump needs a column of numbers, and {name} is not one.")
+        if name in plan.compared:
+            limits[name] = Limit(limit)
+    return limits
+
+
+def _jumps(updates: pl.DataFrame, name: str, limit: Limit) -> pl.DataFrame:
+    before, after = (pl.col(n).cast(pl.Float64, strict=False) for n in (old(name), name))
+    allowed = before.abs() * limit.amount if limit.unit else pl.lit(limit.amount)
+    # The margin keeps a move of exactly the limit, such as 0.20 to 0.30, from counting.
+    return updates.filter((after - before).abs() > allowed * (1 + 1e-12))
+
+
+class Rehearsal:
+    """Takes chunks through everything but the writing."""
+
+    def __init__(self, lease: Lease, job: Job, before: Table, chunks: Sequence[Chunk]) -> None:
+        self.lease, self.job, self.before, self.chunks = lease, job, before, chunks
+        self.preview = Preview(RowCounts(), {}, [], [])
+        self.limits = jump_limits(job)
+        self.jumps = {
+            name: Breach(f"max_jump {name}", str(limit), 0, 0, [])
+            for name, limit in self.limits.items()
+        }
+
+    def _examine(self, chunk: Chunk) -> tuple[Outcome, pl.DataFrame]:
+        self.lease.check()
+        plan = self.job.plan
+        with self.lease.store.session() as ledger:
+            rows = ledger.db.rows(self.before, plan.key, plan.scope)
+            load = Load(self.job, chunk, rows, lambda number: self.chunks[number].coordinates)
+            # The planner has not seen the rows outside the scope, and one of them may have the key.
+            trust = set(plan.scope) <= set(plan.key) and GROUP not in load.frame.columns
+            with ledger.transaction(write=False):
+                outcome = load.run(lambda frame: load.applier.examine(frame, trust), Counter())
+        return outcome, load.result
+
+    def _note(self, frame: pl.DataFrame) -> None:
+        plan, preview = self.job.plan, self.preview
+        final = (
+            frame.filter(pl.col(GROUP).is_null() | ~pl.col(MORE))
+            if GROUP in frame.columns
+            else frame
+        )
+        updates, inserts = (final.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
+        for name in plan.compared if updates.height else ():
+            if count := updates.select(differs(plan, name).sum()).item():
+                preview.columns[name] = preview.columns.get(name, 0) + count
+        for name, breach in self.jumps.items():
+            jumped = _jumps(updates, name, self.limits[name])
+            breach.rows, breach.of = breach.rows + jumped.height, breach.of + updates.height
+            breach.examples = breach.examples or samples(plan, "update", jumped, [name])
+        for action, some in (("update", updates), ("insert", inserts)):
+            if not self.examples(action):
+                preview.samples += samples(plan, action, some, plan.compared or plan.loaded)
+
+    def examples(self, action: str) -> list[Change]:
+        return [sample for sample in self.preview.samples if sample.action == action]
+
+    def run(self, keep_rejects: bool) -> None:
+        preview, plan = self.preview, self.job.plan
+        waiting = []
+        for chunk in self.chunks:
+            if chunk.kind == "delete":
+                gone = unpack(chunk.work or b"")
+                preview.rows.deleted += gone.height
+                preview.samples += (
+                    [] if self.examples("delete") else samples(plan, "delete", gone, [])
+                )
+            elif chunk.state == "done":
+                preview.rows += chunk.counts
+            else:
+                waiting.append(chunk)
+        with ThreadPoolExecutor(THREADS) as pool:
+            for start in range(0, len(waiting), THREADS):
+                some = waiting[start : start + THREADS]
+                for chunk, (outcome, frame) in zip(
+                    some, pool.map(self._examine, some), strict=True
+                ):
+                    preview.rows += outcome.counts
+                    self._note(frame)
+                    if keep_rejects and outcome.rejects:
+                        with self.lease.store.session() as ledger:
+                            records.add_rejects(
+                                ledger, self.job.run.id, chunk.number, outcome.rejects
+                            )

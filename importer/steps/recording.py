@@ -1,0 +1,77 @@
+"""Turning a chunk's outcome into the ledger's records of rejects and of changes."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from importer.columns import comparable
+from importer.formats import Batch, rejected_cells
+from importer.ledger.records import MOST_CAUSES, Changes, Rejects
+from importer.model import RejectGroup
+from importer.steps.frames import AT, LINE, PART, old, pack
+from importer.steps.shape import Plan
+
+EXAMPLE_LENGTH = 80
+
+
+def causes(rejected: pl.DataFrame, example: pl.Expr) -> list[RejectGroup]:
+    groups = rejected.group_by("_column", "_reason", maintain_order=True).agg(
+        pl.len(), pl.col("_line").first(), example.first().str.head(EXAMPLE_LENGTH).alias("example")
+    )
+    return [RejectGroup(*row) for row in groups.head(MOST_CAUSES).iter_rows()]
+
+
+def rejects(number: int, batch: Batch, faults: pl.DataFrame, plan: Plan) -> Rejects:
+    """`faults` has a `row`, a `column` and a `reason` for each rejected row of the batch."""
+    faults = faults.sort("row")
+    rows = faults["row"]
+    found = pl.DataFrame(
+        {
+            AT: rows,
+            "_line": batch.lines[rows],
+            "_column": faults["column"],
+            "_reason": faults["reason"],
+        }
+    )
+    blamed = set(faults["column"].unique())
+    cells = [
+        pl.when(pl.col("_column") == column.name).then(batch.cells.to_series(column.position)[rows])
+        for column in plan.columns
+        if column.name in blamed and column.position >= 0
+    ]
+    examples = found.with_columns(cell=pl.coalesce(*cells, pl.lit(None, pl.String)))
+    data = pack(found.hstack(rejected_cells(batch, rows)))
+    return Rejects(number, causes(examples, pl.col("cell")), data)
+
+
+def key_hashes(keys: pl.DataFrame, plan: Plan) -> bytes:
+    """Four bytes a row. Hashes may change with polars, so each record also names its `hasher`."""
+    parts = [comparable(name, plan.table.column(name).type) for name in plan.key]
+    hashes = keys.select(pl.concat_str(parts, separator="\x1f").hash(1)).to_series()
+    narrow = hashes.cast(pl.UInt32, wrap_numerical=True).rechunk()
+    return _raw(narrow)
+
+
+def _raw(numbers: pl.Series) -> bytes:
+    """An Arrow stream of one column without nulls ends: values, padding to 64, and 8 bytes."""
+    size = 4 * len(numbers)
+    stream = numbers.to_frame().write_ipc_stream(None, compression="uncompressed").getbuffer()
+    return bytes(stream[-8 - size - (-size % 64) : -8][:size])
+
+
+def hasher() -> str:
+    probe = (
+        pl.Series(["", "SKU-1", "a longer key, " * 20]).hash(1).cast(pl.UInt32, wrap_numerical=True)
+    )
+    return _raw(probe).hex()
+
+
+def changes(
+    action: str, frame: pl.DataFrame, plan: Plan, new: Sequence[str], before: Sequence[str]
+) -> list[Changes]:
+    """The record of one kind of change: keys, lines, `new` values and those from `before`."""
+    if frame.is_empty():
+        return []
+    places = [name for name in (LINE, PART) if name in frame.columns]
+    kept = frame.select(*dict.fromkeys([*plan.key, *new]), *map(old, before), *places)
+    return [Changes(action, hasher(), key_hashes(frame, plan), pack(kept))]

@@ -1,0 +1,232 @@
+"""How a source meets its table: the key, the columns that are written, and the stamps."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import polars as pl
+from msgspec import Struct
+from msgspec.structs import replace
+
+from importer.columns import Column, canonical, match
+from importer.destinations import Database
+from importer.errors import UsageError, nearest
+from importer.formats import Layout, Span
+from importer.schema import ColumnType, Table, TableColumn
+from importer.settings.options import Options, names
+
+USUAL_STAMPS = {"created", "updated", "modified", "inserted", "changed"}
+STAMP = ColumnType("timestamptz")
+
+
+class Coordinates(Struct, frozen=True):
+    """Where a chunk's rows are."""
+
+    spans: tuple[Span, ...]
+    clean: tuple[str, ...] = ()
+    """Columns whose cells the planner found to need no conversion."""
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """All that a chunk cannot see alone."""
+
+    layout: Layout | None
+    columns: tuple[Column, ...]
+    table: Table
+    """With the columns that the run adds."""
+    key: tuple[str, ...]
+    """Empty where rows are only inserted."""
+    scope: dict[str, str]
+    compared: tuple[str, ...]
+    """The columns in which an existing row is brought up to date."""
+    touch: str | None = None
+    created: tuple[str, ...] = ()
+    soft_delete: str | None = None
+    deletes: bool = False
+    """The mode asks for deletes, and the file is whole enough to be trusted with them."""
+    ordered: bool = False
+    """Rows can affect each other, so all are applied in file order, one chunk at a time."""
+
+    @property
+    def loaded(self) -> tuple[str, ...]:
+        """The columns that every row has a value for."""
+        given = [column.name for column in self.columns]
+        return tuple(dict.fromkeys(filter(None, [*given, *self.scope, self.soft_delete])))
+
+    @property
+    def stamps(self) -> tuple[str, ...]:
+        """The columns that a new row gets the time in."""
+        return tuple(dict.fromkeys(filter(None, [*self.created, self.touch])))
+
+    @property
+    def tangled(self) -> set[str]:
+        return self.table.tangled(self.key) & set(self.loaded)
+
+    @property
+    def interacts(self) -> bool:
+        return bool(self.tangled or self.table.triggers)
+
+
+def named(option: str, wanted: str, known: Iterable[str], headers: Mapping[str, str]) -> str:
+    """The column that an option means, by its own name or by its header's."""
+    known = list(known)
+    if found := match(wanted, known) or headers.get(match(wanted, headers) or "\0"):
+        return found
+    raise UsageError(
+        f"--{option} names {wanted!r}, which is not a column of the file."
+        + (nearest(wanted, known) or f" Its columns are {', '.join(known)}.")
+    )
+
+
+def _own(option: str, wanted: str | None, table: Table | None, options: Options) -> str | None:
+    """A column that the run fills by itself."""
+    if wanted is None or table is None:
+        return wanted
+    if found := match(wanted, table.names):
+        return found
+    if options.evolve:
+        return wanted
+    raise UsageError(
+        f"--{option} names {wanted!r}, which {table.name} lacks; --evolve adds it."
+        + nearest(wanted, table.names)
+    )
+
+
+def left_out(table: Table | None, options: Options) -> set[str]:
+    """The table's columns that are not written from the file, even if it has them."""
+    if table is None:
+        return set()
+    keyed = {match(name, table.names) for name in names(options.key)}
+    stamped = {
+        match(name, table.names)
+        for name in (options.touch, options.created, options.soft_delete)
+        if name
+    }
+    return {
+        column.name
+        for column in table.columns
+        if column.computed
+        or column.name in stamped
+        or (column.generated and column.name not in keyed)
+    }
+
+
+def _existing_key(
+    db: Database, table: Table, given: Sequence[str], covered: set[str]
+) -> tuple[str, ...]:
+    if given:
+        if any(set(index) <= set(given) for index in table.unique):
+            return tuple(given)
+        raise UsageError(
+            f"{table.name} has no unique index on ({', '.join(given)}), so a key could match"
+            f" several rows. Add one: {db.unique_index(table, given)};"
+        )
+    usable = {frozenset(index): index for index in table.unique if set(index) <= covered}
+    if len(usable) == 1:
+        return next(iter(usable.values()))
+    choices = " or ".join(f"--key {','.join(index)}" for index in usable.values() or table.unique)
+    problem = "several unique indexes" if usable else "no unique index"
+    raise UsageError(
+        f"{table.name} has {problem} on the file's columns, leaving aside those that the database"
+        f" generates. Choose the key with {choices or '--key'}, or use --mode append."
+    )
+
+
+def _key(
+    db: Database,
+    table: Table | None,
+    options: Options,
+    given: list[str],
+    loaded: Sequence[str],
+    scope: Sequence[str],
+) -> tuple[str, ...]:
+    if options.mode == "append":
+        return ()
+    if table is None:
+        return tuple(dict.fromkeys([*scope, *given])) if given else ()
+    covered = {*loaded, *scope}
+    if given and not any(set(index) <= set(given) for index in table.unique):
+        given = list(dict.fromkeys([*scope, *given]))
+    if options.mode == "replace" and not given and not any(set(i) <= covered for i in table.unique):
+        return ()
+    return _existing_key(db, table, given, covered)
+
+
+def _stamps_required(table: Table | None, filled: Iterable[str | None]) -> list[str]:
+    """Columns such as Django's and Rails's created_at, without which no row could go in."""
+    return [
+        column.name
+        for column in (table.columns if table else ())
+        if column.type.kind in ("timestamp", "timestamptz")
+        and USUAL_STAMPS & set(column.name.lower().split("_"))
+        and not (column.nullable or column.has_default or column.computed or column.name in filled)
+    ]
+
+
+def _scope(options: Options, table: Table | None, loaded: Sequence[str]) -> dict[str, str]:
+    return {
+        (table is None and match(name, loaded)) or _own("scope", name, table, options) or name: str(
+            value
+        )
+        for name, value in options.scope.items()
+    }
+
+
+def draft(
+    db: Database,
+    before: Table,
+    layout: Layout,
+    columns: Sequence[Column],
+    options: Options,
+    key: Sequence[str] = (),
+) -> Plan:
+    """The plan for these columns. A new table has none `before`. `key` is the default key."""
+    table = before if before.columns else None
+    loaded = [column.name for column in columns]
+    headers = {column.header: column.name for column in columns}
+    scope = _scope(options, table, loaded)
+    touch, created, soft_delete = (
+        _own(option.replace("_", "-"), getattr(options, option), table, options)
+        for option in ("touch", "created", "soft_delete")
+    )
+    columns = [c for c in columns if c.name not in (touch, created, soft_delete)]
+    loaded = [column.name for column in columns]
+    given = [named("key", name, [*loaded, *scope], headers) for name in names(options.key) or key]
+    key = _key(db, table, options, list(dict.fromkeys(given)), loaded, list(scope))
+    update = [named("update", name, loaded, headers) for name in names(options.update)]
+
+    present = {column.name: column for column in table.columns} if table else {}
+    for column in columns:
+        if column.widened:
+            wider = db.declare(column.name, column.type)
+            present[column.name] = replace(
+                present[column.name], type=wider.type, declared=wider.declared
+            )
+    wanted = {name: ColumnType("text") for name in scope if name not in loaded}
+    wanted |= {column.name: column.type for column in columns}
+    wanted |= dict.fromkeys(filter(None, [created, touch, soft_delete]), STAMP)
+    for missing in [name for name in wanted if name not in present]:
+        present[missing] = db.declare(missing, wanted[missing], missing in key)
+    whole = replace(before, columns=tuple(present.values()))
+
+    required = _stamps_required(table, [*loaded, *scope, touch, created])
+    return Plan(
+        layout=layout,
+        columns=tuple(columns),
+        table=whole,
+        key=key,
+        scope={name: _scope_value(whole.column(name), value) for name, value in scope.items()},
+        compared=tuple(
+            name
+            for name in dict.fromkeys(filter(None, [*(update or loaded), soft_delete]))
+            if name not in key and name not in scope
+        ),
+        touch=touch,
+        created=(*filter(None, [created]), *required),
+        soft_delete=soft_delete,
+    )
+
+
+def _scope_value(column: TableColumn, value: str) -> str:
+    found: str | None = canonical(pl.Series([value]), column.type)[0]
+    if not found:
+        raise UsageError(f"--scope {column.name}={value} does not fit {column.declared}.")
+    return found

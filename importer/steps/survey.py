@@ -1,0 +1,206 @@
+"""The planner's pass over the source, and what it finds."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from importer import formats
+from importer.columns import Column, Survey
+from importer.errors import DatabaseError, InputError
+from importer.ledger import Ledger
+from importer.schema import Table
+from importer.settings.options import Options, names
+from importer.steps import keys, shape
+from importer.steps.compare import Difference, compare, has_repeats
+from importer.steps.hashes import FileSide, Hasher, TableSide
+from importer.steps.lease import Lease
+from importer.steps.shape import Coordinates, Plan
+from importer.steps.values import Typed, typed
+
+LOOKUP_SHARE = 10
+"""A file this many times smaller than its table looks its keys up, and never reads the table."""
+
+
+@dataclass
+class Findings:
+    plan: Plan
+    chunks: list[Coordinates] = field(default_factory=list)
+    faults: list[int] = field(default_factory=list)
+    """How many of each chunk's rows are bad in themselves."""
+    unreadable: int | None = None
+    """The line of the first record whose key cannot be read."""
+    difference: Difference = field(default_factory=Difference)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def read(self) -> int:
+        return sum(span.rows for chunk in self.chunks for span in chunk.spans)
+
+
+class Surveyor:
+    """Reads the source once in the usual case, and again only where later rows change its mind."""
+
+    found: Findings
+
+    def __init__(
+        self, lease: Lease, ledger: Ledger, options: Options, layout: formats.Layout, name: str
+    ) -> None:
+        self.lease, self.db, self.options, self.layout = lease, ledger.db, options, layout
+        self.name, self.table = name, ledger.db.describe(name)
+        self.before = self.table or Table(name, ledger.db.resolve(name), ())
+        self.hasher = Hasher()
+        self.stack = ExitStack()
+        self.file = FileSide(self.hasher, compare=False)
+        self.stored: TableSide | None = None
+        self.deletes = options.mode in ("sync", "replace") and not layout.mended
+
+    def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
+        return shape.draft(self.db, self.before, self.layout, columns, self.options, key)
+
+    def _start(self, plan: Plan, expected: float) -> None:
+        """Begin a pass under this plan."""
+        self.close()
+        self.found = Findings(plan)
+        self.rows = self.db.rows(self.before, plan.key, plan.scope)
+        comparing = bool(
+            self.table and plan.key and {*plan.key, *plan.scope} <= set(self.before.names)
+        )
+        self.file = FileSide(self.hasher, comparing)
+        self.stored = None
+        if comparing:
+            side = TableSide(self.lease.store, self.hasher, plan, self.before, self.deletes)
+            self.stored = self.stack.enter_context(closing(side))
+            if self.deletes or expected * LOOKUP_SHARE >= self.before.estimate:
+                side.start_scan(self.rows)
+
+    def _add(self, spans: tuple[formats.Span, ...], batch: formats.Batch) -> None:
+        self.lease.check()
+        found, plan = self.found, self.found.plan
+        read = typed(batch, plan, self.rows)
+        self.file.rows += len(batch)
+        if plan.key:
+            self.file.add(len(found.chunks), read, plan)
+        if self.stored:
+            self.stored.look_up(self.rows, read)
+        if self.deletes and found.unreadable is None:
+            found.unreadable = _unreadable(batch, read, plan)
+        found.chunks.append(Coordinates(spans, read.clean))
+        found.faults.append(read.faults.height)
+        self.lease.progress = _share(self.layout, spans[-1]), self.file.rows
+
+    def _again(self, plan: Plan, chunks: Sequence[Coordinates]) -> None:
+        self._start(plan, sum(span.rows for chunk in chunks for span in chunk.spans))
+        for chunk in chunks:
+            self._add(chunk.spans, formats.read(self.layout, chunk.spans))
+
+    def first(self) -> Findings:
+        """Settle the columns, the key and the chunks, and compare."""
+        options = self.options
+        survey = Survey(
+            self.layout,
+            options,
+            self.table.columns if self.table else None,
+            leave_out=shape.left_out(self.table, options),
+        )
+        if not survey.names:
+            raise InputError(
+                f"No header of the file ({', '.join(self.layout.header[:8])}) matches a column of"
+                f" {self.name}. --rename OLD=NEW maps one."
+            )
+        choosing = not (self.table or names(options.key)) and options.mode in ("upsert", "sync")
+        key = keys.usual(survey.names)[:1] if choosing else []
+        spans: list[Coordinates] = []
+        distinct, steady = [], True
+        for some, batch in formats.scan(self.layout, options.chunk_rows):
+            self.lease.check()
+            survey.add(batch)
+            if not spans:
+                expected = len(batch) / max(_share(self.layout, some[-1]), 1e-9)
+                columns = survey.provisional()
+                self._start(self._draft(columns, key), expected)
+                if choosing:
+                    sample = batch.cells.head(2000)
+                    distinct = [c.name for c in columns if sample[:, c.position].is_unique().all()]
+            spans.append(Coordinates(some))
+            if steady := steady and survey.provisional() == columns:
+                self._add(some, batch)
+        columns, notes = survey.settle()
+
+        def hashed(key: Sequence[str]) -> FileSide:
+            plan = self._draft(columns, key)
+            if not spans or len(self.found.chunks) < len(spans) or plan != self.found.plan:
+                self._again(plan, spans)
+            return self.file
+
+        if choosing:
+            read = sum(span.rows for chunk in spans for span in chunk.spans)
+            key = [keys.choose(survey.names, distinct, read, lambda name: hashed([name]))]
+            notes.append(f"The key is {key[0]}, which is unique in the whole file.")
+        hashed(key)
+        self.found.notes = [*self.layout.notes, *notes]
+        return self._compare(ordered=None)
+
+    def afresh(self, plan: Plan, chunks: Sequence[Coordinates]) -> Findings:
+        """Compare again for a run that has begun to write. Its plan and its chunks stand."""
+        if missing := [n for n in (*plan.loaded, *plan.stamps) if n not in self.before.names]:
+            lost = f"the column {missing[0]}" if self.table else "the table"
+            raise DatabaseError(
+                f"{self.name}: {lost} is gone since the run began. Run the file anew."
+            )
+        self._again(replace(plan, layout=self.layout, table=self.before), chunks)
+        return self._compare(plan.ordered)
+
+    def _compare(self, ordered: bool | None) -> Findings:
+        found, plan, file = self.found, self.found.plan, self.file
+        respelt = False
+        if self.stored:
+            self.stored.wait()
+            if any(plan.table.column(name).loose for name in plan.key):
+                respelt = keys.unify(file, self.stored, plan, self.rows, self._values)
+        self.lease.check()
+        repeats = bool(plan.key) and has_repeats(file)
+        if ordered is None:
+            # Here a key's last row alone would not give what its rows give one after the other.
+            fixed = set(plan.loaded) - {*plan.key, *plan.compared, *plan.scope}
+            ordered = plan.interacts or (repeats and bool(respelt or fixed or file.short))
+        found.plan = replace(plan, ordered=ordered)
+        if plan.key:
+            deletes = self.options.chunk_rows if self.deletes else None
+            found.difference = compare(file, self.stored, found.plan, repeats, deletes)
+        return found
+
+    def _values(self, number: int) -> Typed:
+        chunk = self.found.chunks[number]
+        return typed(
+            formats.read(self.layout, chunk.spans), self.found.plan, self.rows, chunk.clean
+        )
+
+    def close(self) -> None:
+        self.stack.close()
+        self.file.pile.close()
+
+
+def _share(layout: formats.Layout, span: formats.Span) -> float:
+    """How much of the source lies before the span's end."""
+    part = layout.parts[span.part]
+    within = (
+        min(1, (span.first_row + span.rows) * 16 / part.file.size)
+        if part.format == "parquet"
+        else span.stop / part.file.size
+    )
+    return (span.part + within) / len(layout.parts)
+
+
+def _unreadable(batch: formats.Batch, read: Typed, plan: Plan) -> int | None:
+    """The line of a record that may stand for a row of the table, without saying which."""
+    rows, doubtful = read.faults["row"], read.faults["broken"]
+    sound = batch.all_flaws()["reason"][rows].is_null()
+    for column in plan.columns:
+        if column.name in plan.key:
+            given = (
+                batch.cells.to_series(column.position)[rows].str.contains(r"\S").fill_null(False)
+            )
+            doubtful |= sound & given & read.values[column.name][rows].is_null()
+    return int(batch.lines[rows.filter(doubtful)[0]]) if doubtful.any() else None

@@ -1,0 +1,83 @@
+"""From a batch of cells to rows that the table can take. The planner and the chunks share this."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import polars as pl
+
+from importer.columns import convert
+from importer.destinations.rows import Rows
+from importer.errors import RefusedError
+from importer.formats import Batch
+from importer.schema import TableColumn
+from importer.steps.shape import Plan
+
+REQUIRED = "is empty, and the table requires a value"
+
+
+@dataclass
+class Typed:
+    values: pl.DataFrame
+    """One row for each of the batch's, with the plan's `loaded` columns."""
+    faults: pl.DataFrame
+    """The `row`, `column` and `reason` of each bad row, and whether its record is `broken`."""
+    short: pl.DataFrame
+    clean: tuple[str, ...]
+
+    @property
+    def valid(self) -> pl.Series:
+        return pl.repeat(True, self.values.height, eager=True).scatter(self.faults["row"], False)
+
+    def reject(self, bad: pl.Series, column: str, reason: str | pl.Series) -> None:
+        if not bad.any():
+            return
+        found = pl.DataFrame({"row": bad.arg_true()}).with_columns(
+            column=pl.lit(column),
+            reason=pl.lit(reason) if isinstance(reason, str) else reason.filter(bad),
+            broken=False,
+        )
+        both = pl.concat([self.faults.select(found.columns), found])
+        self.faults = both.unique("row", keep="first").sort("row")
+
+
+def _parsed(rows: Rows, column: TableColumn, values: pl.Series) -> pl.DataFrame:
+    """Each distinct value as the database would store it, or its reason for refusing."""
+    found = pl.DataFrame({"value": values, "stored": None, "reason": None}).cast(pl.String)
+    try:
+        with rows.db.savepoint():
+            return found.with_columns(stored=rows.parse(column, values))
+    except RefusedError as error:
+        if len(values) == 1:
+            return found.with_columns(reason=pl.lit(str(error)))
+    half = len(values) // 2
+    return pl.concat(_parsed(rows, column, part) for part in (values[:half], values[half:]))
+
+
+def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> Typed:
+    given = [name for name in plan.key if name not in plan.scope]
+    converted = convert(batch, plan.columns, given, clean=clean)
+    result = Typed(converted.values, converted.faults, converted.short, converted.clean)
+    for name, value in plan.scope.items():
+        if name in result.values.columns:
+            outside = (result.values[name] != value).fill_null(False)
+            result.reject(outside, name, f"is outside the scope {name}={value}")
+        result.values = result.values.with_columns(pl.lit(value).alias(name))
+    if plan.soft_delete:
+        result.values = result.values.with_columns(pl.lit(None, pl.String).alias(plan.soft_delete))
+    for name in (column.name for column in plan.columns):
+        column, values = plan.table.column(name), result.values[name]
+        # A trigger could fill it, and outside `compared` only a new row needs it.
+        if not column.nullable and name in plan.compared and not plan.table.triggers:
+            result.reject(values.is_null(), name, REQUIRED)
+        if column.parsed and values.count():
+            with rows.db.transaction(write=False):
+                known = _parsed(rows, column, values.drop_nulls().unique())
+            read = values.to_frame("value").join(
+                known, on="value", how="left", maintain_order="left"
+            )
+            result.reject(read["reason"].is_not_null(), name, read["reason"])
+            result.values = result.values.with_columns(read["stored"].alias(name))
+    if given and (limit := rows.db.key_size):
+        size = result.values.select(pl.sum_horizontal(pl.col(plan.key).str.len_bytes())).to_series()
+        result.reject(size > limit, given[0], f"makes a key of more than {limit} bytes")
+    return result

@@ -1,0 +1,65 @@
+import os
+import secrets
+
+import pytest
+
+from tests.support import databases, servers
+from tests.support.command import Command
+
+KINDS = ["sqlite", "postgres"]
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has a folder of its own, and none of the developer's settings."""
+    for name in [name for name in os.environ if name.startswith(("IMPORTER_", "PG", "AWS_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    name, admin = f"test_{secrets.token_hex(4)}", databases.Postgresql(postgres_server.url())
+    admin.sql(f"CREATE DATABASE {name}")
+    yield databases.Postgresql(postgres_server.url(name))
+    admin.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return databases.Sqlite(tmp_path / "importer.db")
+
+
+@pytest.fixture(params=KINDS)
+def db(request, monkeypatch):
+    """Each kind of database in turn, as the default one."""
+    scratch = request.getfixturevalue(request.param)
+    monkeypatch.setenv("IMPORTER_DATABASE", scratch.url)
+    return scratch
+
+
+@pytest.fixture
+def cli(tmp_path):
+    command = Command(tmp_path)
+    yield command
+    command.close()
+
+
+@pytest.fixture
+def file(tmp_path):
+    """Writes lines to a file, and gives its path."""
+
+    def write(*lines, name="items.csv"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(f"{line}\n" for line in lines))
+        return path
+
+    return write

@@ -1,0 +1,114 @@
+"""The promise, spelt out: a file's rows applied one by one from the top."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+HEADER = ("depot", "sku", "qty", "price", "tag")
+COLUMNS = ", ".join(HEADER)
+
+
+@dataclass
+class Model:
+    """A table of depot, sku, qty, price and tag, with the key (depot, sku)."""
+
+    checked: bool = False
+    """The database refuses a negative qty."""
+    unique_tag: bool = False
+    blind: bool = False
+    """The sku's collation ignores case."""
+    table: dict = field(default_factory=dict)
+
+    def create(self, db, name):
+        check = "CHECK (qty >= 0)" if self.checked else ""
+        db.sql(
+            f"CREATE TABLE {name} (id {db.serial}, depot INTEGER NOT NULL,"
+            f" sku {db.blind if self.blind else db.exact} NOT NULL, qty INTEGER {check},"
+            f" price DECIMAL(8, 2), tag {db.exact} {'UNIQUE' if self.unique_tag else ''},"
+            " UNIQUE (depot, sku))"
+        )
+
+    def key(self, depot, sku):
+        return depot, sku.lower() if self.blind else sku
+
+    def rows(self):
+        return sorted(self.table.values(), key=lambda row: list(map(str, row[:2])))
+
+    def _refuses(self, key, row):
+        clash = row[4] is not None and any(
+            o[4] == row[4] for k, o in self.table.items() if k != key
+        )
+        return (self.checked and (row[2] or 0) < 0) or (self.unique_tag and clash)
+
+    def apply(self, lines, update=HEADER[2:], sync=False, depot=None):
+        """The counts, and the numbers of the lines that are bad in themselves."""
+        before, applied, present, bad = dict(self.table), Counter(), set(), []
+        for number, cells in enumerate(lines, 2):
+            row = parse(cells)
+            if cells[1]:
+                present.add(self.key(int(Decimal(cells[0])), cells[1]))
+            if row is None or depot not in (None, row[0]):
+                bad.append(number)
+                continue
+            key = self.key(*row[:2])
+            old = self.table.get(key, row)
+            row = tuple(
+                new if name in update else was
+                for name, new, was in zip(HEADER, row, old, strict=True)
+            )
+            if not self._refuses(key, row):
+                self.table[key] = row
+                applied[key] += 1
+        counts = Counter(read=len(lines), superseded=applied.total() - len(applied))
+        counts["rejected"] = len(lines) - applied.total()
+        for key in applied:
+            same = before.get(key) == self.table[key]
+            counts["unchanged" if same else "updated" if key in before else "inserted"] += 1
+        if sync and len(bad) < len(lines):
+            gone = [key for key in self.table if key not in present and depot in (None, key[0])]
+            counts["deleted"] = len([self.table.pop(key) for key in gone])
+        return counts, bad
+
+
+def parse(cells):
+    depot, sku, qty, price, tag = cells
+    if not sku or qty == "lots" or price == "1.005":
+        return None
+    return (
+        int(Decimal(depot)),
+        sku,
+        int(qty) if qty else None,
+        Decimal(price) if price else None,
+        tag or None,
+    )
+
+
+def random_lines(rng, count, keys, bad=0.1, cases=False):
+    lines = []
+    for _ in range(count):
+        sku = f"{rng.choice('kK') if cases else 'k'}{rng.randrange(keys)}"
+        cells = [
+            rng.choice(["1", "1", "2", "2.0"]),
+            sku,
+            rng.choice(["", "0", "5", "5", "17", "-3"]),
+            rng.choice(["", "19.9", "19.90", "19.90", "0.07", "250"]),
+            rng.choice(["", "", f"t{rng.randrange(keys * 2)}", 'pipe 5"', "two, words"]),
+        ]
+        if rng.random() < bad:
+            position = rng.choice([1, 2, 3])
+            cells[position] = [None, "", "lots", "1.005"][position]
+        lines.append(cells)
+    return lines
+
+
+def write(path, lines):
+    rows = (
+        ",".join(f'"{cell}"' if "," in cell else cell for cell in cells)
+        for cells in [HEADER, *lines]
+    )
+    path.write_text("\n".join(rows) + "\n")
+    return path
+
+
+def stored(db, table):
+    return sorted(db.rows(table, COLUMNS), key=lambda row: list(map(str, row[:2])))
