@@ -111,7 +111,8 @@ import sys, dlt, pyarrow.csv as csv, pyarrow as pa
 url, path, key = sys.argv[1:]
 options = csv.ConvertOptions(column_types={"price": pa.decimal128(12, 2)})
 batches = csv.open_csv(path, csv.ReadOptions(block_size=32 << 20), convert_options=options)
-pipeline = dlt.pipeline(url[-14:], "dlt", destination=dlt.destinations.postgres(url), dataset_name="public")
+destination = dlt.destinations.postgres(url)
+pipeline = dlt.pipeline(url[-14:], "dlt", destination=destination, dataset_name="public")
 pipeline.run(
     iter(batches), table_name="prices", write_disposition="merge", primary_key=key.split(","),
     loader_file_format="parquet",

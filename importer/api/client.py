@@ -15,6 +15,7 @@ from importer.ledger.runs import Run
 from importer.model import Reject, Status, Summary
 from importer.settings.config import Config, load_config
 from importer.settings.options import Options
+from importer.steps.lease import Lease
 
 
 class Client:
@@ -85,7 +86,6 @@ class Client:
     def cancel(self, run: str) -> Summary:
         """Stop a run, and wait until it has. The chunks that are done stay."""
         from importer.steps.finish import finish
-        from importer.steps.lease import Lease
 
         with self._find(run) as (ledger, found):
             if not (found.active or found.status in ("held", "cancelled")):

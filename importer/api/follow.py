@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import suppress
 
 from importer import errors
@@ -11,28 +10,38 @@ from importer.errors import ImporterError, TransientError, describe
 from importer.ledger import Store, holders, runs, summaries
 from importer.ledger.runs import Run
 from importer.model import Summary
+from importer.steps.lease import Lease
 
 Watcher = Callable[[Summary], None]
 POLL = 0.2
 
 
-def _in_background(store: Store, run_id: str, holder: str) -> "Future[Exception | None]":
-    """The main thread stays free for Ctrl-C and for progress."""
-    from importer.executors.local import drive
-    from importer.steps.lease import Lease
+class Work:
+    """A run on a thread of its own, so that the main one stays free for Ctrl-C and for progress."""
 
-    future: Future[Exception | None] = Future()
+    def __init__(self, store: Store, run_id: str, holder: str) -> None:
+        from importer.executors.local import drive
 
-    def work() -> None:
-        lease = Lease(store, run_id, holder)
+        self.lease = Lease(store, run_id, holder)
+        self.over = threading.Event()
+        self.crash: BaseException | None = None
+        threading.Thread(target=self._carry_out, args=[drive], daemon=True).start()
+
+    def _carry_out(self, drive: Callable[[Lease], None]) -> None:
         try:
-            drive(lease)
-            future.set_result(lease.error)
+            drive(self.lease)
         except BaseException as error:
-            future.set_exception(error)
+            self.crash = error
+        self.over.set()
 
-    threading.Thread(target=work, daemon=True).start()
-    return future
+    def cause(self) -> Exception | None:
+        """What made the run fail, if anything. Raises if even that could not be recorded."""
+        if self.crash:
+            raise ImporterError(
+                f"{describe(self.crash)} Nothing is lost: the same command, or"
+                f" `importer resume {self.lease.run_id}`, finishes the run."
+            ) from self.crash
+        return self.lease.error
 
 
 def _adopt(store: Store, run: Run) -> str | None:
@@ -50,18 +59,22 @@ def _adopt(store: Store, run: Run) -> str | None:
 
 def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
     """Wait for the run's end. Ctrl-C cancels it, and a second Ctrl-C stops waiting."""
-    work = _in_background(store, ticket.run_id, ticket.holder) if ticket.holder else None
+    work = Work(store, ticket.run_id, ticket.holder) if ticket.holder else None
     cause, interrupted = None, False
     while True:
         try:
             if interrupted:
                 with store.session() as ledger:
                     runs.halt(ledger, ticket.run_id, "cancelled")
-            if work and wait([work], POLL).done:
-                cause, work = _outcome(work, ticket), None
+            if work and work.over.wait(POLL):
+                cause, work = work.cause(), None
+            if work and not watcher:
+                continue
             with suppress(*[TransientError] if work else []), store.session() as ledger:
                 run = runs.get(ledger, ticket.run_id)
                 summary = summaries.summarise(ledger, [run])[0]
+                if work and (summary.status == "planning" or work.lease.progress[0]):
+                    summary.progress, summary.scanned = work.lease.progress
                 if watcher:
                     watcher(summary)
                 if work:
@@ -69,23 +82,13 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
                 if not run.active and not (run.owed and holders.held(run)):
                     return _concluded(summary, run, cause, interrupted)
                 if not run.queued and not holders.held(run) and (holder := _adopt(store, run)):
-                    work = _in_background(store, run.id, holder)
+                    work = Work(store, run.id, holder)
                 else:
                     threading.Event().wait(POLL)
         except KeyboardInterrupt:
             if interrupted:
                 raise
             interrupted = True
-
-
-def _outcome(work: "Future[Exception | None]", ticket: Ticket) -> Exception | None:
-    try:
-        return work.result()
-    except Exception as error:
-        raise ImporterError(
-            f"{describe(error)} Nothing is lost: the same command, or"
-            f" `importer resume {ticket.run_id}`, finishes the run."
-        ) from error
 
 
 def _concluded(summary: Summary, run: Run, cause: Exception | None, interrupted: bool) -> Summary:

@@ -111,5 +111,11 @@ def _unreadable(cells: pl.Series, values: pl.Series, column: Column) -> pl.DataF
 
 def _empty_keys(values: dict[str, pl.Series], key: Sequence[str]) -> Iterator[pl.DataFrame]:
     for name in key:
-        if name in values and (empty := values[name].str.contains(r"^\s*$").fill_null(True)).any():
+        if name not in values:
+            continue
+        text = values[name]
+        # Whatever sorts between these two starts with a visible character.
+        if not text.has_nulls() and str(text.min()) >= "!" and str(text.max()) < "\x7f":
+            continue
+        if (empty := text.str.contains(r"^\s*$").fill_null(True)).any():
             yield _faults(empty.arg_true(), name, "the key is empty")

@@ -66,8 +66,8 @@ class Rows(ABC):
         """Numbers that sort addresses in the table's physical order."""
 
     @abstractmethod
-    def stretch(self, places: pl.Series) -> str | None:
-        """A condition for a part of the table that these rows nearly fill, if there is one."""
+    def at(self, addresses: pl.Series) -> tuple[str, Params]:
+        """A condition for the rows at these addresses. It may take in some others."""
 
     @abstractmethod
     def insert(self, frame: pl.DataFrame) -> int:
@@ -200,13 +200,9 @@ class Rows(ABC):
 
     def fetch_at(self, addresses: pl.Series, names: Sequence[str]) -> pl.DataFrame:
         """The rows within the scope that lie at these addresses now, and maybe some near them."""
-        if part := self.stretch(self.place(addresses)):
-            return self.scan(names, part)
-        where = f"{self.table.sql} t WHERE {self.matching([ADDRESS])} AND {self.inside()}"
-        return pl.concat(
-            self.read(names, f"{source} CROSS JOIN {where}", params, self.located)
-            for source, params in self.staged(addresses.to_frame(ADDRESS))
-        )
+        where, params = self.at(addresses)
+        tail = f"{self.table.sql} t WHERE {where} AND {self.inside()}"
+        return self.read(names, tail, params, self.located)
 
     update_verb = "UPDATE"
 
@@ -269,10 +265,11 @@ def refused(index: int, error: RefusedError) -> Refusal:
     return index, error.column, str(error)
 
 
-def _split(text: str | bytes | None, between: str, null: str) -> pl.Series:
-    if isinstance(text, bytes):
-        text = text.decode(errors="replace")
-    values = pl.Series([text or ""]).str.split(between)[0]
+def _split(text: bytes | None, between: str, null: str) -> pl.Series:
+    try:
+        whole = pl.Series([text or b""]).cast(pl.String)
+    except pl.exceptions.ComputeError:  # SQLite lets a text column hold any bytes.
+        whole = pl.Series([(text or b"").decode(errors="replace")])
+    values: pl.Series = whole.str.split(between).item()
     missing = values == null
-    result: pl.Series = values.set(missing, None) if missing.any() else values
-    return result
+    return values.set(missing, None) if missing.any() else values

@@ -72,7 +72,7 @@ def _load(lease: Lease, job: Job, numbers: Sequence[int]) -> None:
             if in_order:
                 turnstile.leave(number)
 
-    usual = 2 if in_order else min(4, (os.cpu_count() or 1) + 1)
+    usual = 2 if in_order else min(4, max(2, os.cpu_count() or 1))
     with ThreadPoolExecutor(job.spec.options.workers or usual) as pool:
         list(pool.map(deliver, numbers))
 

@@ -16,10 +16,9 @@ _END = r"(?:\r\n|\n|\r)?\z"
 def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
     """UTF-8 bytes as lines, each with its line end."""
     try:
-        # polars splits faster, but only at one mark, and it reserves 16 bytes for each byte.
-        if len(data) > limits.CHUNK_BYTES or (b"\r" in data and _has_lone_cr(data)):
-            return pl.Series(data.splitlines(keepends=True), dtype=pl.Binary).cast(pl.String)
-        lines: pl.Series = pl.Series([data]).cast(pl.String).str.split("\n", inclusive=True).item()
+        lines = _even_lines(data)
+        if lines is None:
+            lines = pl.Series(data.splitlines(keepends=True), dtype=pl.Binary).cast(pl.String)
         return lines
     except pl.exceptions.ComputeError:
         try:
@@ -29,8 +28,17 @@ def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
         raise not_encoded(name, first_line, "UTF-8") from None
 
 
-def _has_lone_cr(data: bytes) -> bool:
-    return bool(pl.Series([data]).cast(pl.String).str.contains(r"\r(?:[^\n]|\z)").item())
+def _even_lines(data: bytes) -> pl.Series | None:
+    """The quick way, for a block whose lines all end alike."""
+    end = "\r\n" if b"\r" in data else "\n"
+    if len(data) > limits.CHUNK_BYTES or not data.endswith(end.encode()):
+        return None
+    # A first line of our own stops polars from taking the first bytes for a BOM or for zlib.
+    lines = pl.read_lines(b"a\n" + data).to_series().slice(1)
+    if end != "\n" and lines.str.contains("\r", literal=True).any():
+        return None
+    lines += end
+    return lines if lines.str.len_bytes().sum() == len(data) else None
 
 
 def not_encoded(name: str, line: int, encoding: str) -> InputError:

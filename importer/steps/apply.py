@@ -1,27 +1,28 @@
 """Setting one chunk's rows against the table's, and writing those that differ."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import polars as pl
 
-from importer.columns import comparable
 from importer.destinations.rows import ADDRESS, INDEX, INSIDE, Refusal, Rows, numbered
 from importer.errors import ImporterError, RefusedError
 from importer.schema import ColumnType
+from importer.steps.fetching import fetch
 from importer.steps.frames import (
     ACTION,
     AT,
     COLUMN,
-    EXISTS,
     GROUP,
     LACKS,
     MORE,
     RANK,
     REASON,
     action,
+    differing,
+    differs,
     old,
 )
 from importer.steps.shape import Plan
@@ -51,13 +52,8 @@ def stamp(type: ColumnType) -> str:
     return f"{now:%Y-%m-%d %H:%M:%S}{fraction.rstrip('0').rstrip('.')}{zone}"
 
 
-def differs(plan: Plan, name: str) -> pl.Expr:
-    type = plan.table.column(name).type
-    return comparable(name, type).ne_missing(comparable(old(name), type))
-
-
 def any_differs(plan: Plan, names: Sequence[str]) -> pl.Expr:
-    return pl.any_horizontal(pl.lit(False), *(differs(plan, name) for name in names))
+    return pl.any_horizontal(pl.lit(False), *(differs(plan.table, name) for name in names))
 
 
 def rejecting(frame: pl.DataFrame, bad: pl.Expr, column: pl.Expr, reason: pl.Expr) -> pl.DataFrame:
@@ -97,35 +93,10 @@ class Applier:
     def watched(self) -> list[str]:
         return [*self.plan.compared, *filter(None, [self.plan.touch])]
 
-    def _fetch(self, frame: pl.DataFrame, trust: bool, lock: bool) -> pl.DataFrame | None:
-        """The table's rows for the frame's, by INDEX. With `trust`, the plan's findings hold."""
-        plan, rows = self.plan, self.rows
-        names = [name for name in self.watched if name in rows.columns]
-        wanted = numbered(frame.select(*plan.key, EXISTS, ADDRESS))
-        if trust:
-            wanted = wanted.filter(EXISTS)
-        found = []
-        if trust and wanted[ADDRESS].count():
-            stored = rows.fetch_at(wanted[ADDRESS].drop_nulls(), [*plan.key, *names])
-            keys = [comparable(name, plan.table.column(name).type) for name in plan.key]
-            hits = wanted.select(INDEX, ADDRESS, *keys).join(
-                stored.with_columns(keys), on=[ADDRESS, *plan.key]
-            )
-            found.append(hits.drop(plan.key).with_columns(pl.lit(True).alias(INSIDE)))
-            if hits.height < wanted.height:
-                wanted = wanted.join(hits.select(INDEX), on=INDEX, how="anti")
-            else:
-                wanted = wanted.clear()
-        if wanted.height and plan.key and rows.columns:
-            # Without an address, only a lock keeps the row as it was fetched until it is updated.
-            stored = rows.fetch(wanted, names, lock and not (trust and plan.table.addressed))
-            found.append(stored.with_columns(wanted[INDEX].gather(stored[INDEX])))
-        return pl.concat(found, how="diagonal") if found else None
-
     def examine(self, frame: pl.DataFrame, trust: bool, lock: bool = False) -> pl.DataFrame:
         """Say what would become of each row, writing nothing."""
         plan, nothing = self.plan, pl.lit(None, pl.String)
-        stored = self._fetch(frame, trust, lock)
+        stored = fetch(self.rows, plan, frame, self.watched, trust, lock)
         several = pl.col(GROUP).is_not_null() & pl.col(GROUP).is_duplicated()
         frame = frame.with_columns(
             (several if GROUP in frame.columns else pl.lit(False)).alias(SEVERAL),
@@ -135,12 +106,15 @@ class Applier:
         if stored is None:
             frame = frame.with_columns(pl.lit(None, pl.Boolean).alias(INSIDE))
         else:
-            stored = stored.rename({name: old(name) for name in self.watched}, strict=False)
-            frame = (
-                numbered(frame.drop(ADDRESS))
-                .join(stored, on=INDEX, how="left", maintain_order="left")
-                .drop(INDEX)
-            )
+            frame, order = frame.drop(ADDRESS), stored[INDEX]
+            if stored.height == frame.height and order.is_sorted():
+                frame = frame.hstack(stored.drop(INDEX))
+            else:
+                frame = (
+                    numbered(frame)
+                    .join(stored, on=INDEX, how="left", maintain_order="left")
+                    .drop(INDEX)
+                )
         absent = {ADDRESS, *map(old, self.watched)} - set(frame.columns)
         frame = frame.with_columns(nothing.alias(name) for name in sorted(absent))
         existing = (
@@ -186,8 +160,11 @@ class Applier:
                     frame = rejecting(frame, new, pl.lit(name), reason)
         return frame
 
-    def write(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Apply the rows inside the caller's transaction, as if one by one from the top."""
+    def write(self, frame: pl.DataFrame, likely: Callable[[pl.DataFrame], None]) -> pl.DataFrame:
+        """Apply the rows inside the caller's transaction, as if one by one from the top.
+
+        `likely` is shown the frame that will come back if the database refuses nothing.
+        """
         plan = self.plan
         frame = frame.with_columns(
             pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in plan.stamps
@@ -202,6 +179,7 @@ class Applier:
                 if trust:
                     continue
                 break
+            likely(examined)
             try:
                 with self.rows.db.savepoint():
                     self._write_all(examined.filter(~pl.col(SEVERAL)))
@@ -219,14 +197,6 @@ class Applier:
                 frame = with_refusals(frame, some, self.rows.screen(some.select(names)))
         return frame
 
-    def _changed(self, updates: pl.DataFrame) -> list[str]:
-        if updates.is_empty() or not self.plan.compared:
-            return []
-        flags = updates.select(
-            differs(self.plan, name).any().alias(name) for name in self.plan.compared
-        )
-        return [name for name, changed in flags.row(0, named=True).items() if changed]
-
     def _suits_bulk(self, frame: pl.DataFrame) -> bool:
         """Whether one update and then one insert end as row after row would."""
         plan, table = self.plan, self.plan.table
@@ -238,7 +208,7 @@ class Applier:
         )
         return not (
             frame[SEVERAL].any()
-            or plan.tangled & set(self._changed(updates))
+            or plan.tangled & set(differing(plan.table, updates, plan.compared))
             or (
                 inserts
                 and ("insert" in table.triggers or plan.tangled & set(table.self_references))
@@ -249,7 +219,7 @@ class Applier:
     def _write_all(self, frame: pl.DataFrame) -> None:
         plan = self.plan
         updates, inserts = (frame.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
-        changed = [*self._changed(updates), *filter(None, [plan.touch])]
+        changed = [*differing(plan.table, updates, plan.compared), *filter(None, [plan.touch])]
         if updates.height and self.rows.update(updates, changed) != updates.height:
             raise StaleError
         if (

@@ -8,14 +8,15 @@ import polars as pl
 
 from importer.destinations.rows import ADDRESS
 from importer.model import RowCounts
+from importer.steps.digests import KEY, ROW, STORED
 from importer.steps.frames import AT, CHUNK, EARLIER, EXISTS, GROUP, MORE, RANK, pack
-from importer.steps.hashes import KEY, LIVE, ROW, VALID, FileSide, TableSide
+from importer.steps.hashes import LIVE, VALID, FileSide, TableSide
 from importer.steps.piles import Pile, buckets
 from importer.steps.shape import Plan
 
-STORED, SAME = "\0stored", "\0same"
+SAME = "\0same"
 NUMBER = (pl.col(AT) // CHUNK).alias("number")
-WORK = {AT: pl.Int64(), EXISTS: pl.Boolean(), ADDRESS: pl.String()}
+WORK = {AT: pl.Int64(), EXISTS: pl.Boolean(), ADDRESS: pl.String(), STORED: pl.UInt64()}
 UNORDERED = {EARLIER: pl.List(pl.Int64)}
 ORDERED = {GROUP: pl.Int64(), RANK: pl.UInt32(), MORE: pl.Boolean()}
 
@@ -32,11 +33,6 @@ class Difference:
     absent: list[bytes] = field(default_factory=list)
     """The keys that the file lacks, a chunk's worth each."""
     deletes: int = 0
-
-
-def has_repeats(file: FileSide) -> bool:
-    keys = (file.pile.get(number).filter(VALID)[KEY] for number in buckets(file.pile))
-    return any(part.n_unique() < len(part) for part in keys)
 
 
 def _pairs(
@@ -60,7 +56,10 @@ def _matched(rows: pl.DataFrame, stored: pl.DataFrame | None) -> pl.DataFrame:
     if stored is None:
         false = pl.lit(False)
         return rows.with_columns(
-            false.alias(EXISTS), false.alias(SAME), pl.lit(None, pl.String).alias(ADDRESS)
+            false.alias(EXISTS),
+            false.alias(SAME),
+            pl.lit(None, pl.UInt64).alias(STORED),
+            pl.lit(None, pl.String).alias(ADDRESS),
         )
     stored = stored.select(KEY, ADDRESS, pl.col(ROW).alias(STORED))
     joined = rows.join(stored, on=KEY, how="left")

@@ -1,10 +1,13 @@
 """The engine's own columns, and how frames are kept in the ledger."""
 
 import io
+from collections.abc import Sequence
 
 import polars as pl
 
+from importer.columns import comparable
 from importer.destinations.rows import ADDRESS
+from importer.schema import Table
 
 AT = "\0at"
 """A row's place in the source: its chunk's number times 2**32, plus its index in that chunk."""
@@ -28,6 +31,19 @@ Action = pl.Enum(["insert", "update", "delete", "unchanged", "superseded", "reje
 def old(name: str) -> str:
     """The column that holds what the table had."""
     return f"\0old {name}"
+
+
+def differs(table: Table, name: str) -> pl.Expr:
+    type = table.column(name).type
+    return comparable(name, type).ne_missing(comparable(old(name), type))
+
+
+def differing(table: Table, frame: pl.DataFrame, names: Sequence[str]) -> list[str]:
+    """The columns in which some row differs from its old value."""
+    if frame.is_empty() or not names:
+        return []
+    flags = frame.select(differs(table, name).any() for name in names)
+    return [name for name, flag in zip(names, flags.row(0), strict=True) if flag]
 
 
 def action(name: str) -> pl.Expr:

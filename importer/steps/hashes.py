@@ -1,68 +1,45 @@
 """What the planner keeps of each row, in the file and in the table: a few dozen bytes."""
 
-import random
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import reduce
-from operator import xor
 
 import polars as pl
 
-from importer.columns import comparable
 from importer.destinations.rows import ADDRESS, INSIDE, Rows
 from importer.ledger import Store
 from importer.schema import Table
+from importer.steps.digests import KEY, ROW, key_hash, row_hash
 from importer.steps.frames import AT, places
-from importer.steps.piles import Pile
+from importer.steps.piles import Pile, buckets
 from importer.steps.shape import Plan
 from importer.steps.values import Typed
 
-KEY = "\0key"
-"""128 bits stand for a key: among a billion keys, two collide once in 10**20 files."""
-ROW = "\0row"
-"""64 bits stand for the compared values. They are only ever set against one other row's."""
 VALID, LIVE = "\0valid", "\0live"
 BY_KEY = pl.col(KEY).cast(pl.UInt64, wrap_numerical=True)
 READERS = 2
 
 
-class Hasher:
-    """Seeded anew for each plan, so that no pair of rows collides night after night."""
-
-    def __init__(self) -> None:
-        self.salt = random.getrandbits(48)
-
-    def _hash(self, table: Table, names: Sequence[str], purpose: str) -> pl.Expr:
-        hashes = (
-            comparable(name, table.column(name).type).hash(
-                random.Random(f"{self.salt}{purpose}{name}").getrandbits(64)
-            )
-            for name in names
-        )
-        return reduce(xor, hashes, pl.lit(0, pl.UInt64))
-
-    def key(self, plan: Plan) -> pl.Expr:
-        names = [name for name in plan.key if name not in plan.scope] or plan.key
-        high, low = (self._hash(plan.table, names, half).cast(pl.UInt128) for half in "hl")
-        return (high * pl.lit(1 << 64, pl.UInt128) + low).alias(KEY)
-
-    def row(self, plan: Plan) -> pl.Expr:
-        return self._hash(plan.table, plan.compared, "r").alias(ROW)
-
-
 class FileSide:
-    def __init__(self, hasher: Hasher, compare: bool) -> None:
-        self.hasher, self.compare = hasher, compare
+    def __init__(self, compare: bool) -> None:
+        self.compare = compare
         schema = {KEY: pl.UInt128(), AT: pl.Int64(), VALID: pl.Boolean()}
         self.pile = Pile(BY_KEY, pl.Schema(schema | ({ROW: pl.UInt64()} if compare else {})))
         self.rows = self.keyless = 0
         self.short = False
+        self._checked: tuple[Pile, bool] | None = None
+
+    def has_repeats(self) -> bool:
+        """Ask only once every row is in."""
+        if not self._checked or self._checked[0] is not self.pile:
+            keys = (self.pile.get(number).filter(VALID)[KEY] for number in buckets(self.pile))
+            self._checked = self.pile, any(part.n_unique() < len(part) for part in keys)
+        return self._checked[1]
 
     def add(self, number: int, typed: Typed, plan: Plan) -> None:
         """A rejected row stays, marked, as its key still counts as present."""
         values = typed.values
-        hashes = [self.hasher.key(plan), *([self.hasher.row(plan)] if self.compare else [])]
+        hashes = [key_hash(plan), *([row_hash(plan)] if self.compare else [])]
         self.pile.add(
             values.select(*hashes, places(number, values.height), typed.valid.alias(VALID))
         )
@@ -73,8 +50,8 @@ class FileSide:
 class TableSide:
     """The table's rows within the scope: all of them, or only those that the file names."""
 
-    def __init__(self, store: Store, hasher: Hasher, plan: Plan, table: Table, keys: bool) -> None:
-        self.store, self.hasher, self.plan, self.table = store, hasher, plan, table
+    def __init__(self, store: Store, plan: Plan, table: Table, keys: bool) -> None:
+        self.store, self.plan, self.table = store, plan, table
         self.names = [name for name in (*plan.key, *plan.compared) if name in table.names]
         schema = {KEY: pl.UInt128(), ROW: pl.UInt64(), ADDRESS: pl.String()}
         if keys:
@@ -89,9 +66,7 @@ class TableSide:
         absent = {*plan.compared, ADDRESS} - set(frame.columns)
         frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
         live = pl.col(plan.soft_delete).is_null() if plan.soft_delete else pl.lit(True)
-        self.pile.add(
-            frame.with_columns(self.hasher.key(plan), self.hasher.row(plan), live.alias(LIVE))
-        )
+        self.pile.add(frame.with_columns(key_hash(plan), row_hash(plan), live.alias(LIVE)))
 
     def look_up(self, rows: Rows, typed: Typed) -> None:
         keys = typed.values.select(self.plan.key).drop_nulls()

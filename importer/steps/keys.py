@@ -6,9 +6,10 @@ import polars as pl
 
 from importer.destinations.rows import INDEX, Rows
 from importer.errors import UsageError
-from importer.steps.compare import has_repeats, unmatched
+from importer.steps.compare import unmatched
+from importer.steps.digests import KEY, key_hash
 from importer.steps.frames import AT, CHUNK
-from importer.steps.hashes import KEY, FileSide, TableSide
+from importer.steps.hashes import FileSide, TableSide
 from importer.steps.piles import buckets
 from importer.steps.shape import Plan
 from importer.steps.values import Typed
@@ -28,14 +29,14 @@ def choose(
     gaps: dict[str, int] = {}
     for name in usual(names):
         file = hashed(name)
-        if not has_repeats(file) and file.keyless * 2 <= rows:
+        if not file.has_repeats() and file.keyless * 2 <= rows:
             gaps[name] = file.keyless
             if not file.keyless:
                 break
     if gaps:
         return min(gaps, key=gaps.__getitem__)
     tried = [name for name in others if name not in USUAL][:MOST_SUGGESTED]
-    serving = [n for n in tried if not ((file := hashed(n)).keyless or has_repeats(file))]
+    serving = [n for n in tried if not ((file := hashed(n)).keyless or file.has_repeats())]
     problem = "No column is named id, sku, uuid or code"
     if repeating := usual(names):
         problem = f"The values of {' and of '.join(repeating)} repeat or are missing"
@@ -62,8 +63,8 @@ def unify(
         return False
     with rows.db.transaction(write=False, long=True):
         spelt = rows.respell(keys.select(plan.key))
-    own = keys[spelt[INDEX].cast(pl.UInt32)].select(AT, file.hasher.key(plan).alias("own"))
-    moved = own.hstack(spelt.select(file.hasher.key(plan))).filter(pl.col(KEY) != pl.col("own"))
+    own = keys[spelt[INDEX].cast(pl.UInt32)].select(AT, key_hash(plan).alias("own"))
+    moved = own.hstack(spelt.select(key_hash(plan))).filter(pl.col(KEY) != pl.col("own"))
     if moved.is_empty():
         return False
     before, file.pile = file.pile, file.pile.blank()

@@ -9,6 +9,8 @@ from importer.errors import DisplacedError, ImporterError
 from importer.ledger import Store, holders, runs
 
 BEAT = 0.25
+REPORT = 2.0
+"""Seconds between reports of progress. In SQLite, each one holds up the planner's reads."""
 
 
 class HaltedError(ImporterError):
@@ -55,7 +57,10 @@ class Lease:
                 self._lost = run.holder != self.holder
                 if self._lost or run.halt:
                     self.stop.set()
-                if self.progress != reported or time.monotonic() - renewed > self.seconds / 4:
+                due = (
+                    self.seconds / 4 if self.progress == reported else min(self.seconds / 4, REPORT)
+                )
+                if time.monotonic() - renewed > due:
                     renewed, reported = time.monotonic(), self.progress
                     holders.renew(ledger, self.run_id, self.holder, self.seconds, reported)
 

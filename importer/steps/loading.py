@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -15,7 +16,7 @@ from importer.ledger.runs import Run, Spec
 from importer.model import RowCounts
 from importer.settings.values import load
 from importer.steps import recording
-from importer.steps.apply import REJECTED, WRITTEN, Applier, differs, net_of_repeats
+from importer.steps.apply import REJECTED, Applier, net_of_repeats
 from importer.steps.frames import (
     ACTION,
     AT,
@@ -29,6 +30,7 @@ from importer.steps.frames import (
     PART,
     REASON,
     all_new,
+    differing,
     places,
     unpack,
 )
@@ -138,7 +140,9 @@ class Load:
                 break
             counts.superseded -= again.height
             rounds.append(apply(self._earlier(again)))
-        self.result, counted = net_of_repeats(pl.concat(rounds, how="diagonal"), plan, refused)
+        self.result, counted = net_of_repeats(
+            rounds[0] if len(rounds) == 1 else pl.concat(rounds, how="diagonal"), plan, refused
+        )
         tally = Counter(dict(counted.value_counts().iter_rows()))
         counts += RowCounts(
             inserted=tally["insert"],
@@ -174,32 +178,46 @@ class Load:
     def write(self, ledger: Ledger) -> Outcome:
         repeats = GROUP in self.frame.columns
         refused = chunks.refused_repeats(ledger, self.job.run.id) if repeats else Counter()
-        outcome = self.run(self.applier.write, refused)
-        if self.job.plan.key and self.job.spec.options.record:
-            outcome.changes = self._changes()
+        recorded = bool(self.job.plan.key and self.job.spec.options.record)
+        early: list[tuple[pl.DataFrame, Future[list[Changes]]]] = []
+        with ThreadPoolExecutor(1) as pool:
+
+            def likely(frame: pl.DataFrame) -> None:
+                """Compress the record while the database writes the rows."""
+                if recorded and not (early or self._unknown() or self.job.plan.table.triggers):
+                    early.append((frame, pool.submit(self._changes, frame)))
+
+            outcome = self.run(lambda frame: self.applier.write(frame, likely), refused)
+        if early and early[0][0] is self.result:
+            outcome.changes = early[0][1].result()
+        elif recorded:
+            outcome.changes = self._changes(self.result)
         return outcome
 
-    def _changes(self) -> list[Changes]:
+    def _unknown(self) -> list[str]:
+        """What defaults and triggers put in a new row. Undo needs it to tell later edits."""
         plan = self.job.plan
-        written = self.result.filter(WRITTEN)
-        inserts, updates = (written.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
-        given = [*plan.loaded, *plan.stamps]
-        # What defaults and triggers put in counts as the run's, so that undo can tell later edits.
-        filled = [
-            c.name for c in plan.table.columns if c.has_default and not (c.generated or c.computed)
-        ]
-        unknown = [name for name in filled if name not in given]
         if plan.table.triggers:
-            unknown = [
-                c.name for c in plan.table.columns if not c.computed and c.name not in plan.key
-            ]
-        inserts = self._read_back(inserts, unknown)
-        watched = self.applier.watched
-        updates = self._read_back(updates, watched if "update" in plan.table.triggers else [])
-        changed = [name for name in watched if updates.select(differs(plan, name).any()).item()]
+            return [c.name for c in plan.table.columns if not c.computed and c.name not in plan.key]
         return [
-            *recording.changes("update", updates, plan, watched, changed),
-            *recording.changes("insert", inserts, plan, [*given, *unknown], []),
+            column.name
+            for column in plan.table.columns
+            if column.has_default
+            and not (
+                column.generated or column.computed or column.name in (*plan.loaded, *plan.stamps)
+            )
+        ]
+
+    def _changes(self, result: pl.DataFrame) -> list[Changes]:
+        plan, watched, unknown = self.job.plan, self.applier.watched, self._unknown()
+        inserts, updates = (result.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
+        inserts = self._read_back(inserts, unknown)
+        updates = self._read_back(updates, watched if "update" in plan.table.triggers else [])
+        return [
+            *recording.changes(
+                "update", updates, plan, watched, differing(plan.table, updates, watched)
+            ),
+            *recording.changes("insert", inserts, plan, [*plan.loaded, *plan.stamps, *unknown], []),
         ]
 
     def _read_back(self, frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:

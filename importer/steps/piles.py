@@ -9,9 +9,9 @@ from typing import IO
 
 import polars as pl
 
-BUCKETS = 32
-LOOSE_BYTES = 16 << 20
-MEMORY_BYTES = 96 << 20
+BUCKETS = 16
+LOOSE_BYTES = 8 << 20
+MEMORY_BYTES = 32 << 20
 
 
 class Pile:

@@ -13,8 +13,7 @@ from importer.ledger.chunks import Chunk
 from importer.model import Breach, Change, Preview, RowCounts
 from importer.schema import Table
 from importer.settings.values import Limit
-from importer.steps.apply import differs
-from importer.steps.frames import ACTION, GROUP, LINE, MORE, old, unpack
+from importer.steps.frames import ACTION, GROUP, LINE, MORE, differs, old, unpack
 from importer.steps.lease import Lease
 from importer.steps.loading import Job, Load, Outcome
 from importer.steps.shape import Plan, named
@@ -34,7 +33,9 @@ def samples(plan: Plan, action: str, frame: pl.DataFrame, names: Sequence[str]) 
     """The first few rows, updates with only the columns that differ."""
     found = []
     for row in frame.head(SAMPLES).iter_slices(1):
-        shown = [n for n in names if action != "update" or row.select(differs(plan, n)).item()]
+        shown = [
+            n for n in names if action != "update" or row.select(differs(plan.table, n)).item()
+        ]
         found.append(change(plan, action, row.row(0, named=True), shown))
     return found
 
@@ -90,7 +91,7 @@ class Rehearsal:
         )
         updates, inserts = (final.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
         for name in plan.compared if updates.height else ():
-            if count := updates.select(differs(plan, name).sum()).item():
+            if count := updates.select(differs(plan.table, name).sum()).item():
                 preview.columns[name] = preview.columns.get(name, 0) + count
         for name, breach in self.jumps.items():
             jumped = _jumps(updates, name, self.limits[name])

@@ -40,6 +40,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     touch: str | None = None
     created: tuple[str, ...] = ()
     soft_delete: str | None = None
+    salt: str = ""
     deletes: bool = False
     """The mode asks for deletes, and the file is whole enough to be trusted with them."""
     ordered: bool = False

@@ -1,8 +1,11 @@
 """The planner's pass over the source, and what it finds."""
 
-from collections.abc import Sequence
+import secrets
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -13,12 +16,13 @@ from importer.ledger import Ledger
 from importer.schema import Table
 from importer.settings.options import Options, names
 from importer.steps import keys, shape
-from importer.steps.compare import Difference, compare, has_repeats
-from importer.steps.hashes import FileSide, Hasher, TableSide
+from importer.steps.compare import Difference, compare
+from importer.steps.hashes import FileSide, TableSide
 from importer.steps.lease import Lease
 from importer.steps.shape import Coordinates, Plan
 from importer.steps.values import Typed, typed
 
+T = TypeVar("T")
 LOOKUP_SHARE = 10
 """A file this many times smaller than its table looks its keys up, and never reads the table."""
 
@@ -50,14 +54,15 @@ class Surveyor:
         self.lease, self.db, self.options, self.layout = lease, ledger.db, options, layout
         self.name, self.table = name, ledger.db.describe(name)
         self.before = self.table or Table(name, ledger.db.resolve(name), ())
-        self.hasher = Hasher()
+        self.salt = secrets.token_hex(8)
         self.stack = ExitStack()
-        self.file = FileSide(self.hasher, compare=False)
+        self.file = FileSide(compare=False)
         self.stored: TableSide | None = None
         self.deletes = options.mode in ("sync", "replace") and not layout.mended
 
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
-        return shape.draft(self.db, self.before, self.layout, columns, self.options, key)
+        plan = shape.draft(self.db, self.before, self.layout, columns, self.options, key)
+        return replace(plan, salt=self.salt)
 
     def _start(self, plan: Plan, expected: float) -> None:
         """Begin a pass under this plan."""
@@ -67,10 +72,10 @@ class Surveyor:
         comparing = bool(
             self.table and plan.key and {*plan.key, *plan.scope} <= set(self.before.names)
         )
-        self.file = FileSide(self.hasher, comparing)
+        self.file = FileSide(comparing)
         self.stored = None
         if comparing:
-            side = TableSide(self.lease.store, self.hasher, plan, self.before, self.deletes)
+            side = TableSide(self.lease.store, plan, self.before, self.deletes)
             self.stored = self.stack.enter_context(closing(side))
             if self.deletes or expected * LOOKUP_SHARE >= self.before.estimate:
                 side.start_scan(self.rows)
@@ -113,7 +118,7 @@ class Surveyor:
         key = keys.usual(survey.names)[:1] if choosing else []
         spans: list[Coordinates] = []
         distinct, steady = [], True
-        for some, batch in formats.scan(self.layout, options.chunk_rows):
+        for some, batch in _ahead(formats.scan(self.layout, options.chunk_rows)):
             self.lease.check()
             survey.add(batch)
             if not spans:
@@ -160,7 +165,7 @@ class Surveyor:
             if any(plan.table.column(name).loose for name in plan.key):
                 respelt = keys.unify(file, self.stored, plan, self.rows, self._values)
         self.lease.check()
-        repeats = bool(plan.key) and has_repeats(file)
+        repeats = bool(plan.key) and file.has_repeats()
         if ordered is None:
             # Here a key's last row alone would not give what its rows give one after the other.
             fixed = set(plan.loaded) - {*plan.key, *plan.compared, *plan.scope}
@@ -180,6 +185,15 @@ class Surveyor:
     def close(self) -> None:
         self.stack.close()
         self.file.pile.close()
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes each item on another thread, while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def _share(layout: formats.Layout, span: formats.Span) -> float:

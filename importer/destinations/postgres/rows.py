@@ -15,7 +15,7 @@ from importer.errors import RefusedError
 from importer.schema import TableColumn
 
 WAY = "\0way"
-PART_BYTES = 8 << 20
+PART_BYTES = 10 << 20
 EACH_ROWS = 5_000
 
 # The pages of the largest partition, and the bytes of them all, out-of-line values included.
@@ -107,7 +107,7 @@ class PostgresRows(Rows):
         return text
 
     def joined(self, sql: str, between: str, null: str) -> str:
-        return f"string_agg(coalesce(({sql})::text, {quoted(null)}), {quoted(between)})"
+        return f"textsend(string_agg(coalesce(({sql})::text, {quoted(null)}), {quoted(between)}))"
 
     def literal(self, column: TableColumn, value: str) -> str:
         return quoted("\\x" + value if column.type.kind == "binary" else value)
@@ -127,11 +127,10 @@ class PostgresRows(Rows):
     def place(self, addresses: pl.Series) -> pl.Series:
         return addresses.str.split(",").list.first().str.slice(1).cast(pl.Int64)
 
-    def stretch(self, places: pl.Series) -> str | None:
-        first, last = places.sort()[[0, -1]]
-        if last - first > 2 * places.n_unique() or last - first > len(places) // 20:
-            return None
-        return f"t.ctid >= '({first},0)' AND t.ctid < '({last + 1},0)'"
+    def at(self, addresses: pl.Series) -> tuple[str, Params]:
+        # The subquery hides the list's length, for which the server would scan the whole table.
+        listed = '{"' + addresses.str.join('","')[0] + '"}'
+        return "t.ctid = ANY ((SELECT $1::tid[])::tid[])", [listed]
 
     def locked(self, join: str) -> str:
         # An aggregate cannot lock, so the rows are locked on their way to it.

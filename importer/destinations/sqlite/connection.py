@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_INTERRUPT)
+CACHE = -24_000
+"""KiB: enough for a chunk's pages, so that readers are shut out only while it commits."""
 POLL = 0.001
 """Seconds between tries for the write lock. SQLite's own wait sleeps for up to 0.1 s, and would
 miss the short gap that another run leaves between two chunks."""
@@ -64,7 +66,7 @@ class Connection(Database):
             )
         except sqlite3.Error as error:
             raise UnreachableError(f"Cannot open {path}: {error}.") from error
-        for pragma in ("foreign_keys = ON", "cache_size = -32000", f"threads = {os.cpu_count()}"):
+        for pragma in ("foreign_keys = ON", f"cache_size = {CACHE}", f"threads = {os.cpu_count()}"):
             self.execute(f"PRAGMA {pragma}")
 
     def sort(self, error: sqlite3.Error) -> ImporterError:
@@ -144,7 +146,9 @@ class Connection(Database):
         if self.query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", [index]):
             index += secrets.token_hex(3)
         table = self.resolve(name)
+        self.execute("PRAGMA cache_size = -2000")  # Small batches let several threads sort.
         self.execute(f"CREATE UNIQUE INDEX {self.quote(index)} ON {table} ({self.listed(key)})")
+        self.execute(f"PRAGMA cache_size = {CACHE}")
 
     def widen(self, table: Table, column: TableColumn) -> None:
         catalog.redeclare(self, table, column)

@@ -23,7 +23,7 @@ from importer.schema import ColumnType, TableColumn
 
 MARKS = 32_000
 """Parameters in one statement. SQLite allows 32,766."""
-PART_CELLS = 800_000
+PART_CELLS = 500_000
 TIMES = ("time", "timestamp", "timestamptz")
 
 
@@ -113,9 +113,10 @@ class SqliteRows(Rows):
     def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
         kind = column.type.kind
         if kind == "float" or column.type.significant:
-            cents = text.str.zfill(3)
-            number = cents.str.head(-2) + "." + cents.str.tail(2)
-            if (unusual := text.str.starts_with("=")).any():
+            cents = text.cast(pl.Int64, strict=False)
+            number = (cents.cast(pl.Decimal(30, 2)) / 100).cast(pl.String)
+            if cents.null_count() > text.null_count():
+                unusual = cents.is_null()
                 other = text.str.slice(1)
                 real = other.cast(pl.Float64, strict=False).cast(pl.String)
                 real = canonical(real, ColumnType("decimal")).fill_null(other)
@@ -157,9 +158,11 @@ class SqliteRows(Rows):
     def place(self, addresses: pl.Series) -> pl.Series:
         return addresses.cast(pl.Int64)
 
-    def stretch(self, places: pl.Series) -> str | None:
-        first, last = places.sort()[[0, -1]]
-        return f"t._rowid_ BETWEEN {first} AND {last}" if last - first < 2 * len(places) else None
+    def at(self, addresses: pl.Series) -> tuple[str, Params]:
+        first, last = self.place(addresses).sort()[[0, -1]]
+        if last - first < 2 * len(addresses):
+            return "t._rowid_ BETWEEN ? AND ?", [first, last]
+        return "t._rowid_ IN (SELECT value FROM json_each(?))", [f"[{addresses.str.join(',')[0]}]"]
 
     def _checked(self) -> AbstractContextManager[None]:
         """Makes foreign keys speak at once and name their columns, even the deferred ones."""
