@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 import polars as pl
@@ -31,12 +32,13 @@ _CLOCK = (
     r"(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?"
     r"\s*(?<half>[AaPp][Mm])?"
 )
-_WRITTEN = (
+_DAY = (
     r"^(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?"
     r"(?<a>[0-9]{1,4}|\pL{3,9})(?:st|nd|rd|th)?(?<gap>[-/ ]|\. ?)"
-    r"(?<b>[0-9]{1,2}|\pL{3,9})(?:st|nd|rd|th)?(?:[-/ ]|[.,] ?)(?<c>[0-9]{1,4})"
-    rf"(?:(?:T|,?\s+){_CLOCK}\s*(?<zone>Z|UTC|GMT|[+-](?:[01][0-9]|2[0-3])(?::?[0-5][0-9])?)?)?$"
+    r"(?<b>[0-9]{1,2}|\pL{3,9})(?:st|nd|rd|th)?(?:[-/ ]|[.,] ?)(?<c>[0-9]{1,4})$"
 )
+_ZONED_CLOCK = rf"^{_CLOCK}\s*(?<zone>Z|UTC|GMT|[+-](?:[01][0-9]|2[0-3])(?::?[0-5][0-9])?)?$"
+_AFTER_DAY = r"(?s)(?:T|,?\s+)[0-9]{1,2}:.*"
 _SHORT_YEAR = r"^[0-9]{1,2}[-/. ](?:[0-9]{1,2}|\pL{3,9})[-/. ][0-9]{2}(?:$|\s)"
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
@@ -77,7 +79,7 @@ def _read_odd(odd: pl.Series, kind: Kind, form: Form) -> pl.Series:
     def slowly(rest: pl.Series) -> pl.Series:
         return _compose(_parse(rest, form), kind, form.zone)
 
-    if kind == "date" or form.zone:
+    if kind == "date" or form.zone or not odd.str.contains(_ISO).any():
         return slowly(odd)
     # Timestamps seldom repeat, so their usual forms are not taken apart.
     text = pl.first().str.strip_suffix("Z").str.strip_suffix("+00:00").str.strip_suffix("+00")
@@ -98,9 +100,8 @@ def _clock() -> pl.Expr:
 
 
 def _times(odd: pl.Series) -> pl.Series:
-    groups = odd.str.strip_chars().str.extract_groups(f"^{_CLOCK}$").struct.unnest()
-    text = groups.select(_clock()).to_series()
-    return keep(text, text.str.contains(CANONICAL["time"]))
+    clocks = _clocks(odd.str.strip_chars())
+    return keep(clocks["time"], clocks["zone"].is_null())
 
 
 def _parse(text: pl.Series, form: Form) -> pl.DataFrame:
@@ -108,31 +109,59 @@ def _parse(text: pl.Series, form: Form) -> pl.DataFrame:
     text = text.str.strip_chars()
     if form.date_format:
         text = _by_format(text, form.date_format)
-    groups = text.str.extract_groups(_WRITTEN).struct.unnest()
+    # Timestamps seldom repeat, but their days and their times do.
+    day = text.str.replace(_AFTER_DAY, "")
+    rest = text.str.strip_prefix(day)
+    timely = (rest == "") | pl.col("time").is_not_null()
+    clock = rest.str.strip_prefix("T").str.strip_prefix(",").str.strip_chars_start()
+    parts = _each_once(day, _days).hstack(_clocks(clock))
+    parts = parts.with_columns(pl.when(timely).then(pl.col("sure", "dmy", "mdy")))
+    ordered = (
+        pl.col(form.order) if form.order else pl.when(pl.col("dmy") == pl.col("mdy")).then("dmy")
+    )
+    return parts.with_columns(date=pl.coalesce("sure", ordered))
+
+
+def _each_once(text: pl.Series, parse: Callable[[pl.Series], pl.DataFrame]) -> pl.DataFrame:
+    distinct = text.unique()
+    known = parse(distinct).with_columns(text=distinct)
+    return text.to_frame("text").join(known, "text", "left", maintain_order="left").drop("text")
+
+
+def _days(text: pl.Series) -> pl.DataFrame:
+    """Each day under either order, or as `sure` where its form leaves no choice."""
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     year_first, named = a.str.contains("^[0-9]{4}$"), (a + b).str.contains(r"\pL")
+    either = ~named & (pl.col("gap") != " ")
 
     def date(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
         month = month.str.to_lowercase().replace(_MONTHS)
         iso = pl.format("{}-{}-{}", year, month.str.zfill(2), day.str.zfill(2))
         return pl.when(iso.str.contains(CANONICAL["date"])).then(iso)
 
-    timely = pl.col("hour").is_null() | _clock().str.contains(CANONICAL["time"]).fill_null(False)
-    parts = groups.select(
-        "zone",
+    groups = text.str.extract_groups(_DAY).struct.unnest()
+    return groups.select(
         dotted=pl.col("gap").str.starts_with("."),
-        time=_clock(),
-        sure=pl.when(timely & year_first)
+        sure=pl.when(year_first)
         .then(date(a, b, c))
-        .when(timely & named)
+        .when(named)
         .then(pl.coalesce(date(c, b, a), date(c, a, b))),
-        dmy=pl.when(timely & ~named & (pl.col("gap") != " ")).then(date(c, b, a)),
-        mdy=pl.when(timely & ~named & (pl.col("gap") != " ")).then(date(c, a, b)),
+        dmy=pl.when(either).then(date(c, b, a)),
+        mdy=pl.when(either).then(date(c, a, b)),
     )
-    ordered = (
-        pl.col(form.order) if form.order else pl.when(pl.col("dmy") == pl.col("mdy")).then("dmy")
-    )
-    return parts.with_columns(date=pl.coalesce("sure", ordered))
+
+
+def _clocks(text: pl.Series) -> pl.DataFrame:
+    """Each clock's canonical `time`, null if unreadable, and its `zone`."""
+
+    def parse(odd: pl.Series) -> pl.DataFrame:
+        groups = odd.str.extract_groups(_ZONED_CLOCK).struct.unnest()
+        clocks, time = groups.select("zone", time=_clock()), pl.col("time")
+        return clocks.with_columns(pl.when(time.str.contains(CANONICAL["time"])).then(time))
+
+    usual = text.str.contains(CANONICAL["time"])
+    clocks = _each_once(keep(text, ~usual), parse)
+    return clocks.with_columns(time=pl.when(usual).then(text).otherwise("time"))
 
 
 def _by_format(text: pl.Series, date_format: str) -> pl.Series:
@@ -153,6 +182,9 @@ def _by_format(text: pl.Series, date_format: str) -> pl.Series:
 
 def _compose(parts: pl.DataFrame, kind: Kind, zone: str | None) -> pl.Series:
     date, time, named = pl.col("date"), pl.col("time").fill_null("00:00:00"), pl.col("zone")
+    suffix = "+00:00" if kind == "timestamptz" else ""
+    if kind != "date" and not zone and not parts["zone"].count():
+        return parts.select(date + " " + time + suffix).to_series()
     digits = named.str.replace_all("[^0-9]", "").str.pad_end(4, "0")
     minutes = digits.str.head(2).cast(pl.Int64) * 60 + digits.str.tail(2).cast(pl.Int64)
     minutes = pl.when(named.str.starts_with("-")).then(-minutes).otherwise(minutes)
@@ -171,7 +203,7 @@ def _compose(parts: pl.DataFrame, kind: Kind, zone: str | None) -> pl.Series:
     else:
         moment = pl.when(minutes.fill_null(0) == 0).then(wall)
     text = moment.dt.to_string("%Y-%m-%d %H:%M:%S") + time.str.slice(8)
-    values = parts.select(text + ("+00:00" if kind == "timestamptz" else "")).to_series()
+    values = parts.select(text + suffix).to_series()
     return keep(values, values.str.contains(CANONICAL[kind]))
 
 
@@ -200,11 +232,12 @@ class Moments:
             self.timed = True
         self.submicro = self.submicro or (self.timed and odd.str.contains(_SUBMICRO).any())
         odd = odd.filter(~iso)
-        distinct = meaningful(odd.unique(maintain_order=True))
-        if distinct.is_empty():
-            return distinct
-        parts = _parse(distinct, Form(order=self.given, date_format=self.date_format))
-        parts = parts.with_columns(text=distinct)
+        odd = meaningful(odd)
+        counted = odd.to_frame("text").group_by("text", maintain_order=True).len()
+        if counted.is_empty():
+            return odd
+        parts = _parse(counted["text"], Form(order=self.given, date_format=self.date_format))
+        parts = parts.hstack(counted)
         dmy, mdy = pl.col("dmy"), pl.col("mdy")
         good = pl.col("date") if self.date_format else pl.coalesce("sure", dmy, mdy)
         bad, parts = parts.filter(good.is_null())["text"], parts.filter(good.is_not_null())
@@ -215,8 +248,8 @@ class Moments:
             self.undotted |= not either["dotted"].all()
         self.timed |= parts["time"].is_not_null().any()
         self.submicro = self.submicro or parts["text"].str.contains(_SUBMICRO).any()
-        self.count += int(odd.is_in(parts["text"].implode()).sum())
-        self.zoned += int(odd.is_in(parts.drop_nulls("zone")["text"].implode()).sum())
+        self.count += int(parts["len"].sum())
+        self.zoned += int(parts.drop_nulls("zone")["len"].sum())
         strays = odd.filter(odd.is_in(bad.implode()))
         if len(short := strays.filter(strays.str.contains(_SHORT_YEAR))):
             self.short_years += len(short)

@@ -32,6 +32,13 @@ def read(layout: Layout, spans: Sequence[Span]) -> Batch:
     return concat([_read(layout, span) for span in spans])
 
 
+def share(layout: Layout, span: Span) -> float:
+    """The part of the source's work that lies before the span's end, from 0 to 1."""
+    sizes, part = [part.file.size for part in layout.parts], layout.parts[span.part]
+    within = (span.first_row + span.rows) / part.rows if part.rows else span.stop / part.file.size
+    return (sum(sizes[: span.part]) + within * part.file.size) / sum(sizes)
+
+
 def _pieces(layout: Layout, chunk_rows: int) -> Iterator[tuple[Span, Batch, int]]:
     for number, part in enumerate(layout.parts):
         if part.format == "parquet":

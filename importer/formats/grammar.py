@@ -4,6 +4,8 @@ A quote opens a cell only at the cell's start, and must close at its end. A reco
 that rule is malformed and is one line long, so that it never swallows the rows below it.
 """
 
+import re
+
 import polars as pl
 
 from importer.errors import InputError
@@ -11,6 +13,7 @@ from importer.formats import limits
 from importer.formats.layout import Dialect
 
 _END = r"(?:\r\n|\n|\r)?\z"
+_BARE_RETURN = re.compile(rb"\r(?!\n)")
 
 
 def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
@@ -30,12 +33,13 @@ def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
 
 def _even_lines(data: bytes) -> pl.Series | None:
     """The quick way, for a block whose lines all end alike."""
-    end = "\r\n" if b"\r" in data else "\n"
+    end = "\n" if b"\r" not in data else "\r\n" if b"\n" in data else "\r"
     if len(data) > limits.CHUNK_BYTES or not data.endswith(end.encode()):
         return None
     # A first line of our own stops polars from taking the first bytes for a BOM or for zlib.
-    lines = pl.read_lines(b"a\n" + data).to_series().slice(1)
-    if end != "\n" and lines.str.contains("\r", literal=True).any():
+    fed = data.replace(b"\r", b"\n") if end == "\r" else data
+    lines = pl.read_lines(b"a\n" + fed).to_series().slice(1)
+    if end == "\r\n" and lines.str.contains("\r", literal=True).any():
         return None
     lines += end
     return lines if lines.str.len_bytes().sum() == len(data) else None
@@ -49,7 +53,16 @@ def not_encoded(name: str, line: int, encoding: str) -> InputError:
 
 
 def count_lines(data: bytes) -> int:
+    if b"\r" not in data:
+        return data.count(b"\n")
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+
+
+def with_feeds(data: bytes) -> bytes:
+    """The same lines, none of which ends in a bare CR."""
+    if b"\r" not in data or not _BARE_RETURN.search(data):
+        return data
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def whole_lines(data: bytes) -> bytes:
@@ -114,7 +127,7 @@ class Grammar:
         if not width or not (self.dialect.delimiter + self.dialect.quote).isascii():
             return pl.lit(False)
         cell, d = self._plain_cell, self._delimiter
-        return text.str.contains(rf"\A{cell}(?:{d}{cell}){{{width - 1}}}{d}*(?:\r?\n)?\z")
+        return text.str.contains(rf"\A{cell}(?:{d}{cell}){{{width - 1}}}{d}*{_END}")
 
     def _join(self, lines: pl.DataFrame, width: int, final: bool) -> pl.DataFrame:
         """Join each line that ends inside quotes to the lines up to the one that closes them."""

@@ -21,22 +21,21 @@ from importer.storage import Pinned, Spool, open_pinned
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NAN = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN')
 _NUMBER = "-0123456789"
+_SAMPLE = 200
+_SIMPLE_KEYS = 200  # More would make too large a pattern.
+_SIMPLE_KEY = re.compile(r'[^\s,:}"\\\x00-\x1f][^"\\\x00-\x1f]*')  # Never what follows a value.
 
 
 def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str) -> Layout:
     starts: dict[str, set[str]] = {}  # The first characters of each key's values tell their types.
     with open_pinned(file) as stream, spool.create(copy) as target:
         for lines in _blocks(stream, name, reading.skip_rows or 0):
-            objects = list(map(_parse, lines["text"].cast(pl.Binary)))
             if not starts and lines["text"][0].strip() in ("{", "["):
                 break
-            for key in dict.fromkeys(chain.from_iterable(filter(None, objects))):
-                starts.setdefault(key, set())
-            limits.check_columns(len(starts), name)
-            step = limits.CHUNK_CELLS // (len(starts) + 1)
-            for at in range(0, len(objects), step):
-                table = _table(lines.slice(at, step), objects[at : at + step], starts, reading)
-                table.write_csv(target, include_header=False, quote_style="non_numeric")
+            # A few lines show the usual keys and types, so that the others need no parsing.
+            for some in (lines,) if starts else (lines.head(_SAMPLE), lines.slice(_SAMPLE)):
+                records = _records(some, starts, name, reading)
+                records.write_csv(target, include_header=False, quote_style="never")
     if not starts:
         raise InputError(
             f"{name} is not JSON Lines, which has one whole object on each line. "
@@ -74,6 +73,53 @@ def _blocks(stream: BinaryIO, name: str, skip: int) -> Iterator[pl.DataFrame]:
         lines = lines.filter(pl.col("text").str.contains(r"\S"), pl.col("line") > skip)
         if lines.height:
             yield lines
+
+
+def _records(
+    lines: pl.DataFrame, starts: dict[str, set[str]], name: str, reading: Reading
+) -> pl.DataFrame:
+    """Each line as a CSV record. Adds to `starts`."""
+    records = []
+    if 0 < len(starts) <= _SIMPLE_KEYS and all(map(_SIMPLE_KEY.fullmatch, starts)):
+        simple = lines["text"].str.contains(_simple_line(starts, reading))
+        records.append(lines.filter(simple).select("line", record=_without_keys(list(starts))))
+        lines = lines.filter(~simple)
+    objects = list(map(_parse, lines["text"].cast(pl.Binary).to_list()))
+    for key in dict.fromkeys(chain.from_iterable(filter(None, objects))):
+        starts.setdefault(key, set())
+    limits.check_columns(len(starts), name)
+    step = limits.CHUNK_CELLS // (len(starts) + 1)
+    cell = pl.exclude("line").str.replace_all('"', '""', literal=True)
+    record = pl.concat_str(('"' + cell + '"').fill_null(""), separator=",")
+    for at in range(0, len(objects), step):
+        table = _table(lines.slice(at, step), objects[at : at + step], starts, reading)
+        records.append(table.select("line", record=record))
+    return pl.concat(records).sort("line") if records else lines
+
+
+def _simple_line(starts: dict[str, set[str]], reading: Reading) -> str:
+    """A pattern for flat objects that have every key in order, no escapes, and no new types."""
+    fraction = "" if reading.decimal == "," else r"(?:\.[0-9]+)?"
+    values = {
+        '"': r'"[^"\\\x00-\x1f]*"',
+        _NUMBER: f"-?(?:0|[1-9][0-9]*){fraction}",
+        "tf": "true|false",
+    }
+    members = [
+        f'"{pl.escape_regex(key)}": ?(?:null'
+        + "".join(f"|{value}" for first, value in values.items() if not seen.isdisjoint(first))
+        + ")"
+        for key, seen in starts.items()
+    ]
+    return rf"\A\{{{', ?'.join(members)}\}}[ \r\n]*\z"
+
+
+def _without_keys(keys: list[str]) -> pl.Expr:
+    """What is left of a simple line is CSV: an empty fault, and its cells."""
+    marks = [f'{{"{keys[0]}":', *(f'{comma}"{key}":' for key in keys[1:] for comma in (",", ", "))]
+    spellings = [mark + rest for mark in marks for rest in (" null", "null", " ", "")]
+    text = pl.col("text").str.strip_chars_end("} \r\n")
+    return text.str.replace_many(spellings, [","], leftmost=True)
 
 
 def _parse(line: bytes) -> dict[str, msgspec.Raw] | None:

@@ -45,6 +45,8 @@ class Part(Struct, frozen=True, omit_defaults=True):
     first_line: int = 1
     constants: tuple[str | None, ...] = ()
     """Cells that follow each Parquet row, from folders named `column=value`."""
+    rows: int = 0
+    """How many rows a Parquet file has."""
 
     @property
     def numbered(self) -> bool:

@@ -102,7 +102,8 @@ def describe(
     constants = {key: value for key, value in folders.items() if key not in schema.names}
     fields += map(Field, constants)
     order = tuple(range(len(fields)))
-    part = Part(name, file, "parquet", len(order), order, constants=tuple(constants.values()))
+    values, total = tuple(constants.values()), sum(group.num_rows for group in groups)
+    part = Part(name, file, "parquet", len(order), order, constants=values, rows=total)
     notes = tuple(f"Took {key!r} from the names of the parts' folders." for key in constants)
     return Layout(tuple(fields), (part,), notes=notes)
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from importer.formats.batch import FLAWS, Batch, arrange, line_numbers, no_flaws, part_numbers
-from importer.formats.grammar import Grammar
+from importer.formats.grammar import Grammar, with_feeds
 from importer.formats.layout import Layout, Part, Span
 from importer.formats.rejects import unguard
 
@@ -18,7 +18,8 @@ def to_batch(layout: Layout, span: Span, data: bytes, records: pl.DataFrame | No
     part = layout.parts[span.part]
     flaws = doubt = None
     if records is None:
-        cells, lines = _read_plain(data, part), line_numbers(span.first_line, span.rows)
+        cells = _read_plain(with_feeds(data), part)
+        lines = line_numbers(span.first_line, span.rows)
     else:
         (cells, flaws), lines = _read_records(records, part), records["line"]
         doubt = None if part.numbered else _first_doubt(records, part)
@@ -60,7 +61,10 @@ def _read_records(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.D
     plain = records["plain"]
     if not plain.any():
         return _read_irregular(records, part)
-    cells = _read_plain(records["text"].filter(plain).str.join("").cast(pl.Binary).item(), part)
+    text = records["text"].filter(plain)
+    if text.str.ends_with("\r").any():
+        text = text.str.strip_chars_end("\r\n") + "\n"
+    cells = _read_plain(text.str.join("").cast(pl.Binary).item(), part)
     if plain.all():
         return cells, None
     others, flaws = _read_irregular(records.filter(~plain), part)
@@ -111,8 +115,12 @@ def _read_irregular(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl
 
 def _first_doubt(records: pl.DataFrame, part: Part) -> int | None:
     """The first record of several lines in which each line would be a whole row by itself."""
-    text = pl.col("text")
-    cells = pl.element().str.count_matches(part.dialect.delimiter, literal=True) + 1
-    tall = records.filter("tall")
+    if part.width < 2 or not records["tall"].any():
+        return None
+    text, delimiter = pl.col("text"), part.dialect.delimiter
+    cells = pl.element().str.count_matches(delimiter, literal=True) + 1
+    tall = records.filter(
+        "tall", text.str.count_matches(delimiter, literal=True) >= 2 * part.width - 2
+    )
     found = tall.filter(text.str.extract_all(r"[^\r\n]+").list.eval(cells == part.width).list.all())
-    return int(found["line"][0]) if found.height and part.width > 1 else None
+    return int(found["line"][0]) if found.height else None

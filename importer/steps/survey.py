@@ -93,7 +93,7 @@ class Surveyor:
             found.unreadable = _unreadable(batch, read, plan)
         found.chunks.append(Coordinates(spans, read.clean))
         found.faults.append(read.faults.height)
-        self.lease.progress = _share(self.layout, spans[-1]), self.file.rows
+        self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
 
     def _again(self, plan: Plan, chunks: Sequence[Coordinates]) -> None:
         self._start(plan, sum(span.rows for chunk in chunks for span in chunk.spans))
@@ -122,7 +122,7 @@ class Surveyor:
             self.lease.check()
             survey.add(batch)
             if not spans:
-                expected = len(batch) / max(_share(self.layout, some[-1]), 1e-9)
+                expected = len(batch) / max(formats.share(self.layout, some[-1]), 1e-9)
                 columns = survey.provisional()
                 self._start(self._draft(columns, key), expected)
                 if choosing:
@@ -194,17 +194,6 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = pool.submit(next, items, None)
             yield item
-
-
-def _share(layout: formats.Layout, span: formats.Span) -> float:
-    """How much of the source lies before the span's end."""
-    part = layout.parts[span.part]
-    within = (
-        min(1, (span.first_row + span.rows) * 16 / part.file.size)
-        if part.format == "parquet"
-        else span.stop / part.file.size
-    )
-    return (span.part + within) / len(layout.parts)
 
 
 def _unreadable(batch: formats.Batch, read: Typed, plan: Plan) -> int | None:
