@@ -50,6 +50,14 @@ class TransientError(ImporterError):
     """A failure that may pass by itself, such as a deadlock or a timeout."""
 
 
+class TimedOutError(TransientError):
+    """A statement or a job took longer than the timeouts allow."""
+
+
+class WorkerLostError(TransientError):
+    """The process that had claimed a job never reported back."""
+
+
 class UnreachableError(TransientError):
     """A server is down, or the connection to it broke."""
 

@@ -103,6 +103,36 @@ class Preview(Struct):
     breaches: list[Breach]
 
 
+class Attempt(Struct):
+    """One failed try at a job."""
+
+    worker: str
+    at: str
+    error: str
+    error_kind: str
+
+
+class FailedJob(Struct):
+    """A job that is out of attempts."""
+
+    id: str
+    run: str
+    kind: str
+    number: int
+    table: str
+    queue: str
+    error: str
+    attempts: list[Attempt]
+
+
+class Hooked(Struct):
+    """A hook that has run, or is about to."""
+
+    event: str
+    hook: str
+    state: str
+
+
 class Summary(Struct):
     """A run as it stands. `--json` prints exactly these fields."""
 
@@ -128,6 +158,8 @@ class Summary(Struct):
     error: str | None
     rejects: list[RejectGroup]
     preview: Preview | None
+    job: FailedJob | None = None
+    """For a `failed` hook, the job that failed."""
 
     @property
     def active(self) -> bool:

@@ -33,6 +33,6 @@ environment() {
 }
 
 test_tools() {
-    need postgresql
+    need postgresql redis-server
     environment .venv -e '.[all]' --group dev
 }

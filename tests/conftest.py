@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import databases, servers
 from tests.support.command import Command
+from tests.support.fleet import Fleet
 
 KINDS = ["sqlite", "postgres"]
 
@@ -63,3 +64,14 @@ def file(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def broker():
+    with servers.Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def fleet(cli, broker, postgres):
+    return Fleet(cli, broker, postgres)

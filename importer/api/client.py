@@ -1,56 +1,54 @@
-"""Everything that can be asked of one database."""
+"""Everything that can be asked of importer."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO, Self
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
 
-from importer.api.follow import POLL, Watcher, follow
+from msgspec.structs import replace
+
+from importer.api.follow import POLL, end_halted
 from importer.api.sources import Source, among
-from importer.api.submit import Ticket, reopen, submit
-from importer.errors import ImporterError, UsageError
-from importer.ledger import Ledger, Store, holders, owners, runs, summaries
-from importer.ledger.runs import Run
+from importer.api.steering import Steering
+from importer.api.submit import submit
+from importer.errors import SourceMissingError, UsageError, nearest
+from importer.ledger import holders, runs, summaries
 from importer.model import Reject, Status, Summary
-from importer.settings.config import Config, load_config
+from importer.settings import pipelines
 from importer.settings.options import Options
-from importer.steps.lease import Lease
+from importer.settings.pipelines import Pipeline
+from importer.settings.values import checked
 
 
-class Client:
+class Client(Steering):
     """`database` is a URL, or a name from the config. `watcher` hears of a run's progress.
 
-    A `run` argument is an id, the start of one, or "last".
+    A `run` argument is an id, the start of one, or "last". A method that waits for a run raises
+    if the run fails, and the error has its `summary`.
     """
 
-    def __init__(
-        self,
-        database: str | None = None,
-        config: Config | str | os.PathLike[str] | None = None,
-        watcher: Watcher | None = None,
-    ) -> None:
-        self.config = config if isinstance(config, Config) else load_config(config)
-        self.store = Store(self.config, database, create=False)
-        self.watcher = watcher
+    def run(self, source: Source, values: Mapping[str, Any]) -> Summary:
+        """Import a source or run a pipeline, with options as a pipeline's file would give them."""
+        name = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+        if name and (path := pipelines.locate(self.config, name)):
+            return self.start(pipelines.read(path, values))
+        options = checked(pipelines.with_hooks_at(values, Path()), Options, "run")
+        if re.fullmatch(r"\w[\w-]*", name) and not Path(name).exists():
+            hint = nearest(name, pipelines.files(self.config))
+            raise SourceMissingError(f"There is no file or pipeline {name}.{hint}")
+        return self.load(source, options)
 
-    def __enter__(self) -> Self:
-        return self
+    def load(self, source: Source, options: Options, pipeline: Pipeline | None = None) -> Summary:
+        """Import a source, and wait for the end unless the options say to detach."""
+        store = self.stores.get(pipeline.database if pipeline else None)
+        options = replace(options, queued=self.use_queue(options.queued, options.detach))
+        ticket = submit(store, source, options, pipeline.name if pipeline else None)
+        return self.see_through(store, ticket, options.detach)
 
-    def __exit__(self, *error: object) -> None:
-        self.store.close()
-
-    @contextmanager
-    def _find(self, run: str) -> Iterator[tuple[Ledger, Run]]:
-        if not self.store.exists():
-            raise UsageError(f"There are no runs in {self.store.name} yet.")
-        with self.store.session() as ledger:
-            yield ledger, runs.find(ledger, run)
-
-    def load(self, source: Source, options: Options) -> Summary:
-        """Import a source, and wait for the end. A run that fails raises, with its `summary`."""
-        self.store.allow_creation()
-        return follow(self.store, submit(self.store, source, options), self.watcher)
+    def start(self, pipeline: Pipeline) -> Summary:
+        return self.load(pipeline.source, pipeline.options, pipeline)
 
     def runs(
         self,
@@ -61,22 +59,28 @@ class Client:
         limit: int = 50,
     ) -> list[Summary]:
         """Newest first."""
-        if not self.store.exists():
-            return []
-        with self.store.session() as ledger:
-            target = table and ledger.db.resolve(table)
-            found = runs.recent(ledger, limit, pipeline=pipeline, target=target, status=status)
-            return summaries.summarise(ledger, found)
+        found: list[tuple[float, Summary]] = []
+        for store in self.stores.with_ledgers():
+            with store.session() as ledger:
+                target = table and ledger.db.resolve(table)
+                some = runs.recent(ledger, limit, pipeline=pipeline, target=target, status=status)
+                found += zip(
+                    (run.created_at for run in some), summaries.summarise(ledger, some), strict=True
+                )
+        newest = sorted(found, key=lambda pair: -pair[0])
+        return list({summary.run: summary for _, summary in newest}.values())[:limit]
 
     def status(self, run: str = "last") -> Summary:
-        with self._find(run) as (ledger, found):
+        with self.opened(run) as (ledger, found):
             return summaries.summarise(ledger, [found])[0]
 
     def wait(self, run: str = "last") -> Summary:
         """Watch a run until it ends or its process dies, taking no part in it."""
+        store, found = self.find(run)
         while True:
-            with self._find(run) as (ledger, found):
-                run, summary = found.id, summaries.summarise(ledger, [found])[0]
+            with store.session() as ledger:
+                found = runs.get(ledger, found.id)
+                summary = summaries.summarise(ledger, [found])[0]
             if self.watcher:
                 self.watcher(summary)
             if not found.active or not (found.queued or holders.held(found)):
@@ -85,48 +89,27 @@ class Client:
 
     def cancel(self, run: str) -> Summary:
         """Stop a run, and wait until it has. The chunks that are done stay."""
-        from importer.steps.finish import finish
-
-        with self._find(run) as (ledger, found):
-            if not (found.active or found.status in ("held", "cancelled")):
-                raise UsageError(f"Run {found.id} has ended already: it is {found.status}.")
+        store, found = self.find(run)
+        if not (found.active or found.status in ("held", "cancelled")):
+            raise UsageError(f"Run {found.id} has ended already: it is {found.status}.")
+        with store.session() as ledger:
             runs.halt(ledger, found.id, "cancelled")
-        while (summary := self.status(found.id)).active or summary.status == "held":
-            if lease := Lease.take(self.store, found.id):
-                with lease:
-                    finish(lease)
-            else:
-                time.sleep(POLL / 4)
-        return summary
-
-    def resume(self, run: str, *, force: bool = False) -> Summary:
-        """Finish a stopped, crashed or partial run. `force` lets it follow a newer one."""
-        with self._find(run) as (ledger, found), ledger.transaction():
-            turn = owners.next_turn(ledger, found.target)
-            found = runs.get(ledger, found.id, lock=True)
-            if found.status in ("held", "planned", "undone"):
-                advice = f" `importer approve {found.id}` lets it go ahead." * (
-                    found.status == "held"
-                )
-                raise UsageError(
-                    f"Run {found.id} is {found.status}, and cannot be resumed.{advice}"
-                )
-            ticket = Ticket(found.id)
-            if found.status != "succeeded" and not (found.active and holders.alive(found)):
-                if not force and (found.status == "overtaken" or runs.later(ledger, found)):
-                    raise ImporterError(
-                        f"A newer run has taken {found.table_name} since run {found.id} stopped."
-                        " Resuming would put old data over new; --force does it anyway."
-                    )
-                ticket.holder = holders.new()
-                reopen(ledger, found, ticket.holder, turn=turn if force else found.turn)
-        return follow(self.store, ticket, self.watcher)
+        while True:
+            with store.session() as ledger:
+                found = runs.get(ledger, found.id)
+            if not found.halt:
+                break
+            end_halted(store, found.id)
+            time.sleep(POLL / 4)
+        if found.owed and self.config.broker:
+            self.send(store, found.id)
+        return self.status(found.id)
 
     def rejects(self, run: str = "last") -> Iterator[Reject]:
         """The run's rejected rows, in line order."""
         from importer.steps import rejects
 
-        with self._find(run) as (ledger, found):
+        with self.opened(run) as (ledger, found):
             for frame in rejects.frames(ledger, found.id):
                 for line, column, reason, *cells, _ in frame.iter_rows():
                     yield Reject(line, column, reason, cells)
@@ -135,9 +118,9 @@ class Client:
         """Write them as a CSV file that can be mended and loaded."""
         from importer.steps import rejects
 
-        with self._find(run) as (ledger, found):
+        with self.opened(run) as (ledger, found):
             rejects.write(ledger, found.id, stream)
 
     def is_source(self, run: str, path: str) -> bool:
-        with self._find(run) as (ledger, found):
+        with self.opened(run) as (ledger, found):
             return among(path, runs.spec(ledger, found.id).files)

@@ -1,6 +1,7 @@
 """Seeing a run through to its end, whoever carries it out."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,6 +15,7 @@ from importer.steps.lease import Lease
 
 Watcher = Callable[[Summary], None]
 POLL = 0.2
+HOOK_WAIT = 10
 
 
 class Work:
@@ -44,6 +46,20 @@ class Work:
         return self.lease.error
 
 
+def end_halted(store: Store, run_id: str) -> None:
+    """End a run that has been told to, unless a live process is at work on it."""
+    from importer.steps.finish import finish
+    from importer.steps.wrapup import wrap_up
+
+    if lease := Lease.take(store, run_id):
+        with lease:
+            finish(lease)
+            with store.session() as ledger:
+                local = not runs.get(ledger, run_id).queued
+            if local:
+                wrap_up(lease)
+
+
 def _adopt(store: Store, run: Run) -> str | None:
     """Take over a local run that this process had joined, and whose own process has died."""
     holder = holders.new()
@@ -60,17 +76,22 @@ def _adopt(store: Store, run: Run) -> str | None:
 def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
     """Wait for the run's end. Ctrl-C cancels it, and a second Ctrl-C stops waiting."""
     work = Work(store, ticket.run_id, ticket.holder) if ticket.holder else None
-    cause, interrupted = None, False
+    cause, interrupted, looked = None, False, False
     while True:
         try:
             if interrupted:
                 with store.session() as ledger:
                     runs.halt(ledger, ticket.run_id, "cancelled")
+                if not work:
+                    end_halted(store, ticket.run_id)
             if work and work.over.wait(POLL):
                 cause, work = work.cause(), None
             if work and not watcher:
                 continue
-            with suppress(*[TransientError] if work else []), store.session() as ledger:
+            if not work and looked:
+                time.sleep(POLL / 2)
+            looked = not work
+            with suppress(TransientError), store.session() as ledger:
                 run = runs.get(ledger, ticket.run_id)
                 summary = summaries.summarise(ledger, [run])[0]
                 if work and (summary.status == "planning" or work.lease.progress[0]):
@@ -79,16 +100,19 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
                     watcher(summary)
                 if work:
                     continue
-                if not run.active and not (run.owed and holders.held(run)):
+                if not run.active and not (run.owed and (holders.held(run) or _hooks_coming(run))):
                     return _concluded(summary, run, cause, interrupted)
                 if not run.queued and not holders.held(run) and (holder := _adopt(store, run)):
                     work = Work(store, run.id, holder)
-                else:
-                    threading.Event().wait(POLL)
         except KeyboardInterrupt:
             if interrupted:
                 raise
             interrupted = True
+
+
+def _hooks_coming(run: Run) -> bool:
+    """A worker takes a queued run's hooks up in a moment. A retry is not worth waiting for."""
+    return bool(run.queued) and run.now - (run.ended_at or 0) < HOOK_WAIT
 
 
 def _concluded(summary: Summary, run: Run, cause: Exception | None, interrupted: bool) -> Summary:

@@ -8,7 +8,6 @@ from importer.api.client import Client
 from importer.api.sources import Source
 from importer.model import Summary
 from importer.settings.options import Options
-from importer.settings.values import checked
 
 P = ParamSpec("P")
 
@@ -36,4 +35,4 @@ def run(source: Source, /, *, database: Any = None, config: Any = None, **option
         for name, value in options.items()
     }
     with Client(database, config) as client:
-        return client.load(source, checked(given, Options, "importer.run"))
+        return client.run(source, given)

@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from importer.api import sources
-from importer.errors import UsageError
-from importer.ledger import Ledger, Store, chunks, holders, owners, runs
+from importer.errors import SourceMissingError, UsageError
+from importer.ledger import Ledger, Store, chunks, holders, jobs, owners, runs
 from importer.ledger.runs import IS_ACTIVE, Report, Run, Spec
 from importer.settings.config import anchored
 from importer.settings.options import Options
 from importer.settings.values import dump
-from importer.storage import Spool
+from importer.storage import Pinned, Spool
 
-HOW_NOT_WHAT = {"chunk_rows": 1, "workers": None, "fail_fast": False, "rejects": None}
+HOW_NOT_WHAT = (
+    *("table", "chunk_rows", "workers", "fail_fast", "rejects", "queued", "detach", "rate_limit"),
+    *("then", "catch", "finally_", "failed", "cleanup", "missing_source"),
+)
 """Options that leave the result as it is, so two runs that differ only in them are the same."""
 
 
@@ -27,13 +30,36 @@ class Ticket:
 
     run_id: str
     holder: str | None = None
+    joined: bool = False
+    """It was under way already."""
 
 
 def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def submit(store: Store, source: sources.Source, options: Options) -> Ticket:
+def fingerprint(identity: list[str], options: Options) -> str | None:
+    what = {name: value for name, value in asdict(options).items() if name not in HOW_NOT_WHAT}
+    defaults = asdict(Options())
+    same = [identity, {name: value for name, value in what.items() if value != defaults[name]}]
+    return None if options.dry_run else hashlib.sha256(dump(same).encode()).hexdigest()
+
+
+def _pinned(
+    source: sources.Source, options: Options, spool: Spool, pipeline: str | None
+) -> list[Pinned]:
+    try:
+        return sources.pin(source, spool)
+    except SourceMissingError:
+        if pipeline or options.missing_source == "skip" or options.catch or options.finally_:
+            return []  # The run is recorded all the same, so that its hooks fire.
+        raise
+
+
+def submit(
+    store: Store, source: sources.Source, options: Options, pipeline: str | None = None
+) -> Ticket:
+    """`options.queued` has been settled by now."""
     config, run_id = store.config, new_id()
     table = options.table or sources.table_name(source)
     if table.rpartition(".")[2].lower().startswith("_importer"):
@@ -41,14 +67,13 @@ def submit(store: Store, source: sources.Source, options: Options) -> Ticket:
     folder = f"{config.spool}/{run_id}"
     spool, ticket = Spool(folder), None
     try:
-        files = sources.pin(source, spool)
+        files = _pinned(source, options, spool, pipeline)
         if options.rejects:
             options = replace(options, rejects=anchored(options.rejects, Path()))
             if sources.among(options.rejects or "", files):
                 raise UsageError("--rejects names the source itself, which it would overwrite.")
         # An append must know its file again even when that has been copied or fetched anew.
-        by_content = options.mode == "append" or files[0].uri.startswith(folder)
-        same = [sources.identity(files, by_content), replace(options, table=None, **HOW_NOT_WHAT)]
+        by_content = options.mode == "append" or any(file.uri.startswith(folder) for file in files)
         spec = Spec(
             options=options,
             files=tuple(files),
@@ -56,6 +81,8 @@ def submit(store: Store, source: sources.Source, options: Options) -> Ticket:
             timeouts=config.timeouts,
             retries=config.retries,
         )
+        same = fingerprint(sources.identity(files, by_content), options)
+        store.allow_creation()
         with store.session() as ledger:
             run = Run(
                 id=run_id,
@@ -64,14 +91,14 @@ def submit(store: Store, source: sources.Source, options: Options) -> Ticket:
                 scope=dump({name.lower(): str(value) for name, value in options.scope.items()}),
                 mode=options.mode,
                 source=sources.shown(source),
-                fingerprint=None
-                if options.dry_run
-                else hashlib.sha256(dump(same).encode()).hexdigest(),
+                pipeline=pipeline,
+                fingerprint=same,
+                queued=int(bool(options.queued)),
                 report=Report(),
             )
             ticket = enter(ledger, run, spec)
     finally:
-        if not ticket or (ticket.run_id != run_id and not ticket.holder):
+        if not ticket or ticket.joined:
             spool.remove()
     return ticket
 
@@ -87,13 +114,11 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
             runs.add(ledger, run, spec)
             return Ticket(run.id, run.holder)
         # Taking over from another machine is safe, and saves waiting to see whether it lives.
-        if (
-            twin.active
-            and holders.alive(twin)
-            and (twin.queued or holders.nearby(twin.holder or ""))
-        ):
-            return Ticket(twin.id)
+        near = holders.alive(twin) and (twin.queued or holders.nearby(twin.holder or ""))
+        if twin.active and not twin.halt and (near or (twin.queued and run.queued)):
+            return Ticket(twin.id, joined=True)
         abandoned = runs.spec(ledger, twin.id).spool
+        jobs.revive(ledger, twin.id)
         reopen(ledger, twin, run.holder, turn=run.turn, spec=spec)
     Spool(abandoned).remove()
     return Ticket(twin.id, run.holder)
@@ -116,18 +141,13 @@ def _twin(ledger: Ledger, run: Run) -> Run | None:
     newer = [other for other in newer if other.overlaps(twin)]
     if run.mode == "append":
         unfinished = twin.active or (
-            twin.planned and twin.status != "succeeded" and _has_work(ledger, twin)
+            twin.planned and twin.status != "succeeded" and chunks.unfinished(ledger, twin.id)
         )
         return (
             twin if unfinished and not any(o.mode in ("sync", "replace") for o in newer) else None
         )
     # After A, B and A again, the table must end with A.
     return twin if twin.active and not twin.halt and not newer else None
-
-
-def _has_work(ledger: Ledger, run: Run) -> bool:
-    parts = chunks.totals(ledger, [run.id])[run.id][1]
-    return parts.done < parts.total
 
 
 def reopen(ledger: Ledger, run: Run, holder: str | None, **values: Any) -> None:
@@ -141,6 +161,7 @@ def reopen(ledger: Ledger, run: Run, holder: str | None, **values: Any) -> None:
         error=None,
         error_kind=None,
         ended_at=None,
+        owed=0,
         **values,
     )
     holders.appoint(ledger, run.id, holder, ledger.db.timeout)

@@ -13,7 +13,7 @@ from importer.settings.options import Names
 
 def _flag(name: str, kind: Any, meta: Any) -> click.Option:
     flag = "--" + name.replace("_", "-")
-    if kind is bool:
+    if kind in (bool, bool | None):
         off = (meta.extra or {}).get("off")
         names = [f"{flag}/{off}" if off else flag, name]
         return click.Option(names, is_flag=True, default=None, help=meta.description)

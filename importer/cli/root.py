@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from importer.api.client import Client
+from importer.cli import logs
 from importer.cli.text import plain
 from importer.errors import describe
 from importer.settings.values import dump
@@ -37,9 +38,14 @@ class Call:
     config: str | None
     database: str | None
     json: bool
+    _client: Client | None = None
 
     def client(self) -> Client:
-        return click.get_current_context().with_resource(Client(self.database, self.config))
+        if not self._client:
+            self._client = click.get_current_context().with_resource(
+                Client(self.database, self.config)
+            )
+        return self._client
 
     def emit(self, *items: object) -> bool:
         """Under --json, print the items one a line, and say so."""
@@ -63,6 +69,7 @@ def command(
         def invoke(
             config: str | None, database: str | None, json: bool, debug: bool, **rest: Any
         ) -> None:
+            logs.configure()
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             try:
                 code = function(Call(config, database, json), **rest)

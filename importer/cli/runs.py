@@ -17,7 +17,6 @@ from importer.cli.root import Call, command, say
 from importer.errors import ImporterError, UsageError
 from importer.model import Status, Summary
 from importer.settings.options import Options
-from importer.settings.values import checked
 
 SHOWN_REJECTS = 50
 
@@ -45,14 +44,18 @@ def attend(call: Call, action: Callable[[Client], Summary]) -> int:
     return summary.exit_code
 
 
+def placement(function: Any) -> Any:
+    """The flags that say where a stopped run goes on."""
+    function = click.option("--detach", is_flag=True, help="Queue it and return.")(function)
+    return click.option("--queued/--local", default=None, help="Default: where it began.")(function)
+
+
 @flags(Options)
 @command()
 @click.argument("source")
-@click.option("--local", is_flag=True, help="Run in this process.")
-def run(call: Call, source: str, local: bool, **values: Any) -> int:
-    """Import a file, a glob, or - for standard input."""
-    options = checked(given(Options, values), Options, "run")
-    return attend(call, lambda client: client.load(source, options))
+def run(call: Call, source: str, **values: Any) -> int:
+    """Import a file, a glob, or - for standard input; or run a pipeline."""
+    return attend(call, lambda client: client.run(source, given(Options, values)))
 
 
 @command()
@@ -70,14 +73,13 @@ def runs(call: Call, **filters: Any) -> None:
             one.run,
             one.created[:16].replace("T", " "),
             one.status,
-            text.cell(one.table, 24),
+            text.cell(one.table, 16),
             one.rows.read,
-            one.rows.changed,
             one.rows.rejected,
         ]
         for one in found
     )
-    header = ["run", "started (UTC)", "status", "table", "read", "changed", "rejected"]
+    header = ["run", "started (UTC)", "status", "table", "read", "rejected"]
     click.echo(text.table(header, rows) if found else "No runs.")
 
 
@@ -106,9 +108,10 @@ def cancel(call: Call, run: str) -> None:
 @command()
 @click.argument("run")
 @click.option("--force", is_flag=True, help="Go on even though a newer run has taken the table.")
-def resume(call: Call, run: str, force: bool) -> int:
+@placement
+def resume(call: Call, run: str, **how: Any) -> int:
     """Finish a stopped, crashed or partial run."""
-    return attend(call, lambda client: client.resume(run, force=force))
+    return attend(call, lambda client: client.resume(run, **how))
 
 
 @command()

@@ -37,6 +37,10 @@ class Database(ABC):
     def execute(self, sql: str, params: Params = ()) -> int:
         """Run one statement, and count the rows that it matched."""
 
+    def script(self, sql: str) -> None:
+        """Run a user's statements, outside any transaction."""
+        self.execute(sql)
+
     @abstractmethod
     def marks(self, sql: str) -> str:
         """Fixed SQL, with each `?` turned into the driver's mark for a parameter."""

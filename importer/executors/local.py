@@ -7,18 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from itertools import count
 from typing import TypeVar
 
 from importer.errors import DisplacedError, TransientError
 from importer.ledger import chunks, runs
 from importer.settings.config import Retries
-from importer.steps import chunk
+from importer.steps import chunk, claims
 from importer.steps.begin import begin, give_up
 from importer.steps.finish import finish
 from importer.steps.lease import Lease
 from importer.steps.loading import Job
-from importer.steps.wrapup import wrap_up_others
+from importer.steps.wrapup import wrap_up, wrap_up_others
 
 T = TypeVar("T")
 TURN_POLL = 0.2
@@ -58,12 +57,17 @@ def _load(lease: Lease, job: Job, numbers: Sequence[int]) -> None:
     def deliver(number: int) -> None:
         gate = partial(turnstile.turn, number) if in_order else nullcontext
         try:
-            for attempt in count(1):
-                if lease.stop.is_set():
-                    return
+            attempt = 1
+            while not lease.stop.is_set():
+                if job.spec.options.rate_limit:
+                    with store.session() as ledger:
+                        if wait := claims.throttle(ledger, job.run, job.spec, number):
+                            lease.stop.wait(wait)
+                            continue
                 pause = chunk.attempt(store, job, number, lease.holder, attempt, gate)
                 if pause is None:
                     return
+                attempt += 1
                 lease.stop.wait(pause)
         except BaseException:
             lease.stop.set()
@@ -77,22 +81,32 @@ def _load(lease: Lease, job: Job, numbers: Sequence[int]) -> None:
         list(pool.map(deliver, numbers))
 
 
+def _steps(lease: Lease) -> None:
+    with lease.store.session() as ledger:
+        retries = runs.spec(ledger, lease.run_id).retries
+    try:
+        while not _patiently(lease, retries, partial(begin, lease)):
+            time.sleep(TURN_POLL)
+    except TransientError as error:
+        give_up(lease, error)
+    with lease.store.session() as ledger:
+        run = runs.get(ledger, lease.run_id)
+        job = Job.load(ledger, run) if run.status == "running" and not run.halt else None
+        numbers = chunks.pending(ledger, run.id)
+    if job and not job.plan.atomic and run.holder == lease.holder:
+        _load(lease, job, numbers)
+    _patiently(lease, retries, partial(finish, lease))
+
+
 def drive(lease: Lease) -> None:
     """Take the run to its end. If that raises, the run stays in the ledger for a resume."""
-    store = lease.store
     with lease, suppress(DisplacedError):
-        with store.session() as ledger:
-            retries = runs.spec(ledger, lease.run_id).retries
         try:
-            while not _patiently(lease, retries, partial(begin, lease)):
-                time.sleep(TURN_POLL)
-        except TransientError as error:
-            give_up(lease, error)
-        with store.session() as ledger:
-            run = runs.get(ledger, lease.run_id)
-            job = Job.load(ledger, run) if run.status == "running" and not run.halt else None
-            numbers = chunks.pending(ledger, run.id)
-        if job and not job.atomic and run.holder == lease.holder:
-            _load(lease, job, numbers)
-        _patiently(lease, retries, partial(finish, lease))
-    wrap_up_others(store)
+            _steps(lease)
+        except KeyboardInterrupt:  # polars raises it in whichever thread is running a query.
+            with lease.store.session() as ledger:
+                runs.halt(ledger, lease.run_id, "cancelled")
+            finish(lease)
+        while pause := wrap_up(lease):
+            time.sleep(pause)
+    wrap_up_others(lease.store)

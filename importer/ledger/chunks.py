@@ -1,7 +1,6 @@
-"""Chunks: their coordinates, their state, their counts and their failed attempts."""
+"""Chunks: their coordinates, their state and their counts."""
 
 import json
-import secrets
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -9,14 +8,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from importer.errors import DisplacedError, describe
-from importer.ledger import holders
+from importer.errors import DisplacedError
 from importer.ledger.store import Ledger
 from importer.model import ChunkCounts, RowCounts
 
 COUNTS = ("inserted", "updated", "unchanged", "superseded", "rejected", "deleted", "kept")
-State = Literal["pending", "done", "failed"]
-Kind = Literal["load", "repair", "delete", "undo"]
+State = Literal["pending", "done", "failed", "forgotten"]
+"""A forgotten job has failed, and is no longer listed as such."""
+Kind = Literal["load", "repair", "delete", "undo", "step", "hook"]
 """A repair puts right the rows of a done chunk that someone changed while the run stood still."""
 
 
@@ -25,18 +24,11 @@ class Chunk(Struct, kw_only=True):
     kind: Kind = "load"
     state: State = "pending"
     coordinates: str = ""
+    weight: int = 0
     work: bytes | None = None
     """The rows that need writing, as Parquet. None means that all are new."""
     counts: RowCounts
     """Until the chunk is done, only the rows that the planner found nothing to do for."""
-
-
-class Attempt(Struct):
-    number: int
-    worker: str
-    ended_at: float
-    error: str
-    error_kind: str
 
 
 def _counted(counts: RowCounts) -> list[int]:
@@ -48,12 +40,29 @@ def _counts(values: Sequence[int]) -> RowCounts:
 
 
 def replace_undone(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
-    ledger.execute("DELETE FROM {chunks} WHERE run_id = ? AND state <> 'done'", run_id)
-    names = f"run_id, number, kind, state, coordinates, work, {', '.join(COUNTS)}, attempts, due_at"
+    sql = "DELETE FROM {chunks} WHERE run_id = ? AND number >= 0 AND state <> 'done'"
+    ledger.execute(sql, run_id)
+    add(ledger, run_id, chunks)
+
+
+def add(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
+    names = (
+        "run_id, number, kind, state, coordinates, weight, work,"
+        f" {', '.join(COUNTS)}, attempts, due_at"
+    )
     remaining = iter(chunks)
     while some := list(islice(remaining, 25)):
         rows = [
-            [run_id, c.number, c.kind, c.state, c.coordinates, c.work, *_counted(c.counts)]
+            [
+                run_id,
+                c.number,
+                c.kind,
+                c.state,
+                c.coordinates,
+                c.weight,
+                c.work,
+                *_counted(c.counts),
+            ]
             for c in some
         ]
         marks = ", ".join([f"({'?, ' * len(rows[0])}0, 0)"] * len(rows))
@@ -61,25 +70,27 @@ def replace_undone(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None
         ledger.execute(f"INSERT INTO {{chunks}} ({names}) VALUES {marks}", *values)
 
 
-def select(ledger: Ledger, run_id: str, where: str = "", *params: object) -> list[Chunk]:
+def select(
+    ledger: Ledger, run_id: str, where: str = "number >= 0", work: bool = False
+) -> list[Chunk]:
     rows = ledger.query(
-        f"SELECT number, kind, state, coordinates, {'work' if where else 'NULL'},"
-        f" {', '.join(COUNTS)} FROM {{chunks}} WHERE run_id = ? {where} ORDER BY number",
-        *(run_id, *params),
+        f"SELECT number, kind, state, coordinates, {'work' if work else 'NULL'},"
+        f" {', '.join(COUNTS)} FROM {{chunks}} WHERE run_id = ? AND {where} ORDER BY abs(number)",
+        run_id,
     )
     return [
-        Chunk(number=n, kind=kind, state=state, coordinates=place, work=work, counts=_counts(rest))
-        for n, kind, state, place, work, *rest in rows
+        Chunk(number=n, kind=kind, state=state, coordinates=place, work=data, counts=_counts(rest))
+        for n, kind, state, place, data, *rest in rows
     ]
 
 
 def get(ledger: Ledger, run_id: str, number: int) -> Chunk | None:
-    return next(iter(select(ledger, run_id, "AND number = ?", number)), None)
+    return next(iter(select(ledger, run_id, f"number = {int(number)}", work=True)), None)
 
 
 def pending(ledger: Ledger, run_id: str, deletes: bool = False) -> list[int]:
     """Deletes stand apart: they wait until every other chunk has succeeded."""
-    kind = f"kind {'=' if deletes else '<>'} 'delete'"
+    kind = f"number >= 0 AND kind {'=' if deletes else '<>'} 'delete'"
     sql = f"SELECT number FROM {{chunks}} WHERE run_id = ? AND state = 'pending' AND {kind}"
     return sorted(number for (number,) in ledger.query(sql, run_id))
 
@@ -114,40 +125,19 @@ def totals(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, tuple[RowCounts,
     marks = ", ".join("?" * len(run_ids)) or "NULL"
     for run_id, state, number, *counts in ledger.query(
         f"SELECT run_id, state, count(*), {sums} FROM {{chunks}} WHERE run_id IN ({marks})"
-        " GROUP BY run_id, state",
+        " AND number >= 0 GROUP BY run_id, state",
         *run_ids,
     ):
         rows, chunks = found[run_id]
         chunks.total += number
-        if state == "failed":
-            chunks.failed = number
+        if state in ("failed", "forgotten"):
+            chunks.failed += number
         elif state == "done":
             chunks.done, rows = number, _counts(counts)
         found[run_id] = rows, chunks
     return found
 
 
-def add_attempt(
-    ledger: Ledger, run_id: str, number: int, holder: str, error: BaseException
-) -> None:
-    ledger.execute(
-        "INSERT INTO {attempts} VALUES (?, ?, ?, ?, {now}, ?, ?)",
-        *(secrets.token_hex(8), run_id, number, holders.shown(holder)),
-        *(describe(error).replace("\0", ""), type(error).__name__),
-    )
-
-
-def attempts(ledger: Ledger, run_id: str, number: int | None = None) -> list[Attempt]:
-    """Failed attempts, oldest first."""
-    one = "" if number is None else f"AND number = {int(number)}"
-    names = ", ".join(Attempt.__struct_fields__)
-    sql = f"SELECT {names} FROM {{attempts}} WHERE run_id = ? {one} ORDER BY ended_at"
-    return [Attempt(*row) for row in ledger.query(sql, run_id)]
-
-
-def fail(ledger: Ledger, run_id: str, number: int) -> None:
-    ledger.execute(
-        "UPDATE {chunks} SET state = 'failed', holder = NULL, due_at = {now}"
-        " WHERE run_id = ? AND number = ? AND state = 'pending'",
-        *(run_id, number),
-    )
+def unfinished(ledger: Ledger, run_id: str) -> bool:
+    parts = totals(ledger, [run_id])[run_id][1]
+    return parts.done < parts.total

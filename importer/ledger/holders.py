@@ -77,5 +77,14 @@ def renew(
     )
 
 
+def keep_alive(ledger: Ledger, run: Run, seconds: float) -> None:
+    """Show that workers are there for a queued run which no live process holds."""
+    ledger.execute(
+        "UPDATE {runs} SET holder = NULL, lease_until = {now} + ?"
+        " WHERE id = ? AND coalesce(holder, '') = ? AND queued = 1",
+        *(seconds, run.id, run.holder or ""),
+    )
+
+
 def release(ledger: Ledger, run_id: str, holder: str) -> None:
     ledger.execute("UPDATE {runs} SET holder = NULL WHERE id = ? AND holder = ?", run_id, holder)

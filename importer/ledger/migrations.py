@@ -26,22 +26,27 @@ FIRST: Migration = (
     "CREATE INDEX _importer_runs_owed ON {runs} (owed)",
     "CREATE INDEX _importer_runs_pipeline ON {runs} (pipeline, created_at)",
     # Handing out turns has a row of its own, so a new run never waits for a chunk's transaction.
+    # `free_at` is when the table's rate limit lets the next chunk write.
     """CREATE TABLE IF NOT EXISTS {turns} (
-    target {name} PRIMARY KEY, turn BIGINT NOT NULL
+    target {name} PRIMARY KEY, turn BIGINT NOT NULL, free_at DOUBLE PRECISION NOT NULL
 ){options}""",
     # The one run that may write a table. `owed_key` is the key that a new table still lacks.
     """CREATE TABLE IF NOT EXISTS {owners} (
     target {name} PRIMARY KEY, run_id {name}, epoch BIGINT NOT NULL, owed_key {text}
 ){options}""",
+    # Every job: chunks from number 0 up; the plan and finish steps as -1; hooks below that.
+    # `weight` counts the rows to write.
     # `due_at` is when the next attempt may start: the end of a lease, or of a backoff.
     """CREATE TABLE IF NOT EXISTS {chunks} (
     run_id {name} NOT NULL, number INTEGER NOT NULL, kind {name} NOT NULL, state {name} NOT NULL,
-    attempts INTEGER NOT NULL, holder {name}, due_at DOUBLE PRECISION NOT NULL,
+    weight BIGINT NOT NULL, attempts INTEGER NOT NULL, holder {name},
+    due_at DOUBLE PRECISION NOT NULL,
     inserted BIGINT NOT NULL, updated BIGINT NOT NULL, unchanged BIGINT NOT NULL,
     superseded BIGINT NOT NULL, rejected BIGINT NOT NULL, deleted BIGINT NOT NULL,
     kept BIGINT NOT NULL, refused {text}, coordinates {text} NOT NULL, work {blob},
     PRIMARY KEY (run_id, number)
 ){options}""",
+    "CREATE INDEX _importer_chunks_state ON {chunks} (state, due_at)",
     """CREATE TABLE IF NOT EXISTS {attempts} (
     id {name} PRIMARY KEY, run_id {name} NOT NULL, number INTEGER NOT NULL, worker {name} NOT NULL,
     ended_at DOUBLE PRECISION NOT NULL, error {text} NOT NULL, error_kind {name} NOT NULL
@@ -59,7 +64,12 @@ FIRST: Migration = (
     action {name} NOT NULL, hasher {name} NOT NULL, hashes {blob} NOT NULL, data {blob} NOT NULL,
     PRIMARY KEY (run_id, number, piece)
 ){options}""",
+    # What outlives runs, such as a pipeline's last columns.
+    """CREATE TABLE IF NOT EXISTS {marks} (
+    kind {name} NOT NULL, name {name} NOT NULL, value {text} NOT NULL,
+    set_at DOUBLE PRECISION NOT NULL, PRIMARY KEY (kind, name)
+){options}""",
 )
 
 MIGRATIONS: list[Migration] = [FIRST]
-TABLES = ("format", "runs", "turns", "owners", "chunks", "attempts", "rejects", "changes")
+TABLES = ("format", "runs", "turns", "owners", "chunks", "attempts", "rejects", "changes", "marks")

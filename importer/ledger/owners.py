@@ -18,7 +18,7 @@ from importer.ledger.store import Ledger
 def next_turn(ledger: Ledger, target: str) -> int:
     """Until the transaction ends, nobody else can start or resume a run for this table."""
     while not ledger.execute("UPDATE {turns} SET turn = turn + 1 WHERE target = ?", target):
-        ledger.execute("INSERT INTO {turns} VALUES (?, 0) {keep}", target)
+        ledger.execute("INSERT INTO {turns} VALUES (?, 0, 0) {keep}", target)
         ledger.execute("INSERT INTO {owners} (target, epoch) VALUES (?, 0) {keep}", target)
     return int(ledger.value("SELECT turn FROM {turns} WHERE target = ?", target))
 
@@ -30,12 +30,13 @@ def owner(ledger: Ledger, target: str, lock: bool = False) -> str | None:
 
 
 def ahead(ledger: Ledger, run: Run) -> list[Run]:
-    """The active runs that have the table, or an earlier turn at it."""
+    """The active runs that have the table, or an earlier turn at it. A dry run has no turn."""
     return runs.select(
         ledger,
         f"WHERE target = ? AND {IS_ACTIVE} AND id <> ? AND turn > 0"
-        " AND (turn < ? OR id IN (SELECT run_id FROM {owners} WHERE target = ?)) ORDER BY turn",
-        *(run.target, run.id, run.turn, run.target),
+        " AND (turn < ? OR id IN (SELECT run_id FROM {owners} WHERE target = ?)) AND ? > 0"
+        " ORDER BY turn",
+        *(run.target, run.id, run.turn, run.target, run.turn),
     )
 
 
@@ -44,9 +45,13 @@ def _blocks(other: Run, run: Run) -> bool:
     return bool(other.queued and run.queued) or holders.alive(other)
 
 
+def must_wait(ledger: Ledger, run: Run) -> bool:
+    return any(_blocks(other, run) for other in ahead(ledger, run))
+
+
 def claim(ledger: Ledger, run: Run, holder: str) -> bool:
     """Take the table for a run, and mark it as planning. False if another run comes first."""
-    if any(_blocks(other, run) for other in ahead(ledger, run)):
+    if must_wait(ledger, run):
         return False
     if previous := owner(ledger, run.target):
         ledger.db.evict(previous)
@@ -91,7 +96,7 @@ def overtake(ledger: Ledger, run: Run) -> None:
 @contextmanager
 def writing(ledger: Ledger, run: Run, part: object = "", long: bool = False) -> Iterator[None]:
     """A transaction during which the run is sure to own its table."""
-    with ledger.transaction(long=long, tag=f"{run.id} {part} "):
+    with ledger.transaction(long=long, tag=f"{run.id}:{part}:"):
         sql = "SELECT 1 FROM {owners} WHERE target = ? AND run_id = ? AND epoch = ? {share}"
         if not ledger.query(sql, run.target, run.id, run.epoch):
             raise DisplacedError(f"Run {run.id} no longer has the table {run.table_name}.")

@@ -32,7 +32,6 @@ class Report(Struct):
     """What a run has found out, for its summary."""
 
     key: list[str] = []
-    columns: list[str] = []
     read: int = 0
     notes: list[str] = []
     rejects: list[RejectGroup] = []
@@ -102,18 +101,13 @@ def get(ledger: Ledger, run_id: str, lock: bool = False) -> Run:
     raise UsageError(f"There is no run {run_id} in {ledger.db.name}.")
 
 
-def find(ledger: Ledger, reference: str) -> Run:
-    """The run with this id or this start of one, or the `last`."""
+def find(ledger: Ledger, reference: str) -> list[Run]:
+    """The `last` run, or up to two whose ids start so."""
     if reference == "last":
-        found = select(ledger, "ORDER BY created_at DESC, turn DESC LIMIT 1")
-    else:
-        found = select(ledger, "WHERE id >= ? AND id < ? LIMIT 2", reference, reference + "g")
-        found = [run for run in found if reference and run.id.startswith(reference)]
-    if len(found) > 1:
-        raise UsageError(f"Several runs start with {reference}. Give more of the id.")
-    if not found:
-        raise UsageError(f"There is no run {reference!r} in {ledger.db.name}. See `importer runs`.")
-    return found[0]
+        return recent(ledger, 1)
+    if not reference.isalnum():
+        return []
+    return select(ledger, "WHERE id LIKE ? AND id >= ? LIMIT 2", reference + "%", reference)
 
 
 def recent(ledger: Ledger, limit: int, **equal: str | None) -> list[Run]:

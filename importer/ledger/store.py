@@ -3,12 +3,18 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any, Self
 
 from importer.destinations import Database, adapter, public_url
 from importer.errors import DatabaseError, UnreachableError
 from importer.ledger import migrations
 from importer.settings.config import Config
+
+
+def moment(seconds: float) -> str:
+    """One of the ledger's times, in ISO 8601."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 class Ledger:

@@ -1,16 +1,11 @@
 """Runs as people and programs see them."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from importer.ledger import chunks, holders, owners, runs
 from importer.ledger.runs import Run
-from importer.ledger.store import Ledger
+from importer.ledger.store import Ledger, moment
 from importer.model import Summary
-
-
-def moment(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _standing(ledger: Ledger, run: Run) -> list[str]:

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, field
 from msgspec.structs import replace
 
 from importer.errors import UsageError, nearest
-from importer.settings.values import Duration, Section, checked
+from importer.settings.values import Duration, Rate, Section, Size, checked
 
 SQLITE = "sqlite:///"
 
@@ -42,18 +42,68 @@ class Retries(Section, frozen=True):
         Duration("300s"),
     )
 
+    max_exceptions: Annotated[int, Meta(ge=1)] | None = None
+    retry_until: Duration | None = None
+    fail_on_timeout: bool = False
+
     def pause(self, attempt: int) -> float:
         """Seconds to wait after this attempt, counted from 1."""
         return self.backoff[min(attempt, len(self.backoff)) - 1].amount
 
 
+class Queues(Section, frozen=True):
+    """The routing table."""
+
+    import_: str = field(default="imports", name="import")
+    export: str = "exports"
+    hooks: str = "high"
+
+    def of(self, kind: str) -> str:
+        """The queue for a kind of run, or for a hook."""
+        return {"export": self.export, "hook": self.hooks}.get(kind, self.import_)
+
+    @property
+    def by_priority(self) -> list[str]:
+        return list(dict.fromkeys([self.hooks, self.import_, self.export]))
+
+
+class Worker(Section, frozen=True):
+    max_jobs: Annotated[
+        int, Meta(ge=1, description="Replace a process after this many jobs.", title="N")
+    ] = 1000
+    max_time: Annotated[
+        Duration | None, Meta(description="Drain and exit after this long.", title="TIME")
+    ] = None
+    memory: Annotated[
+        Size, Meta(description="Replace a process that has grown past this.", title="SIZE")
+    ] = Size("512MB")
+
+
+class Keep(Section, frozen=True):
+    runs: Duration = Duration("30d")
+    failed_jobs: Duration = Duration("7d")
+
+
+class Monitor(Section, frozen=True):
+    max_queued: int = 500
+    max_wait: Duration = Duration("5m")
+    max_failures: Rate = Rate("10/h")
+
+
 class Config(Section, frozen=True):
     database: str = SQLITE + "importer.db"
     databases: dict[str, str] = {}  # noqa: RUF012
+    broker: str | None = None
+    pipelines: str = "pipelines"
     ledger_schema: str | None = None
     spool: str = ".importer/spool"
+    timezone: str = "UTC"
+    queues: Queues = Queues()
     timeouts: Timeouts = Timeouts()
     retries: Retries = Retries()
+    worker: Worker = Worker()
+    keep: Keep = Keep()
+    monitor: Monitor = Monitor()
 
     def url(self, database: str | None = None) -> str:
         """The URL of a database given by URL or by name; None means the default one."""
@@ -110,7 +160,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not UTF-8 text.") from None
     if not isinstance(values, dict):
         raise UsageError(f"{path}: expected keys with values, one a line.")
-    return {key: value for key, value in values.items() if value not in ("", "null", "~")}
+    return {
+        key: value
+        for key, value in values.items()
+        if value not in ("", "null", "~") or key in ("quote", "escape", "null")
+    }
 
 
 def load_config(file: str | os.PathLike[str] | None = None) -> Config:
@@ -119,6 +173,8 @@ def load_config(file: str | os.PathLike[str] | None = None) -> Config:
     values = read_yaml(path) if named or path.exists() else {}
     if database := os.environ.get("IMPORTER_DATABASE"):
         values["database"] = anchored(database, Path()) if "://" in database else database
+    if "IMPORTER_BROKER" in os.environ:
+        values["broker"] = os.environ["IMPORTER_BROKER"] or None
     # A named database is expanded when used, so one unset variable does not stop the others.
     named_urls = {"databases": values.pop("databases", {})}
     config = checked(expand(values, str(path)) | named_urls, Config, str(path))
@@ -127,5 +183,6 @@ def load_config(file: str | os.PathLike[str] | None = None) -> Config:
         config,
         database=anchored(config.database, folder) if "://" in config.database else config.database,
         databases={name: anchored(url, folder) for name, url in config.databases.items()},
+        pipelines=anchored(config.pipelines, folder),
         spool=anchored(config.spool, folder),
     )

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
+from importer.settings.hooks import Archive, Hook
 from importer.settings.reading import Reading
-from importer.settings.values import Limit
+from importer.settings.values import Limit, Rate
 
 Names = str | Sequence[str]
 """Column names: a list, or one text with commas between them."""
@@ -53,6 +54,14 @@ class Options(Reading, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=1, le=64)] | None,
         Meta(description="Threads that load a local run.", title="N"),
     ] = None
+    queued: Annotated[
+        bool | None,
+        Meta(description="Use the queue (default once a broker is set).", extra={"off": "--local"}),
+    ] = None
+    detach: Annotated[bool, Meta(description="Queue the run, print its id and return.")] = False
+    rate_limit: Annotated[
+        str | None, Meta(description="Rows written, over all workers.", title="N/s")
+    ] = None
     fail_fast: Annotated[
         bool,
         Meta(description="Stop at the first failed chunk.", extra={"off": "--allow-failures"}),
@@ -83,8 +92,16 @@ class Options(Reading, frozen=True, kw_only=True):
     pad_short_rows: Annotated[
         bool, Meta(description="Let a row with too few cells erase stored values.")
     ] = False
+    missing_source: Literal["fail", "skip"] = "fail"
+    then: tuple[Hook, ...] = ()
+    catch: tuple[Hook, ...] = ()
+    finally_: tuple[Hook, ...] = field(default=(), name="finally")
+    failed: tuple[Hook, ...] = ()
+    cleanup: Literal["keep", "delete"] | Archive = "keep"
 
     def __post_init__(self) -> None:
+        if self.rate_limit is not None and not Rate(self.rate_limit).amount:
+            raise ValueError("rate_limit must be above zero")
         limits = [self.max_deleted, self.max_changed, self.max_rejected, *self.max_jump.values()]
         for limit in limits:
             if limit is not None:

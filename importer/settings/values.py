@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, Self, TypeVar
 
 import msgspec
@@ -26,7 +27,7 @@ class Quantity:
 
     def __init__(self, text: object) -> None:
         self.text = str(text)
-        found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(\S*)\s*", self.text)
+        found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(\D*?)\s*", self.text)
         if not found or found[2].lower() not in self.units:
             raise ValueError(f"Expected a value such as {self.example}, got {self.text!r}")
         self.unit = found[2].lower()
@@ -50,6 +51,24 @@ class Quantity:
 
 class Duration(Quantity):
     units, example = SECONDS, "30s, 5m, 2h or 7d"
+
+
+class Size(Quantity):
+    units = MappingProxyType({"kb": 1 << 10, "mb": 1 << 20, "": 1 << 20, "gb": 1 << 30})
+    example = "512MB"
+
+
+class Rate(Quantity):
+    """So many in a `period`. The `amount` is for one second."""
+
+    units = MappingProxyType(
+        {"": 1, "/s": 1, "/m": 1 / 60, "/min": 1 / 60, "/h": 1 / 3600, "/d": 1 / 86400}
+    )
+    example = "50000/s or 10/h"
+
+    @property
+    def period(self) -> float:
+        return 1 / self.units[self.unit]
 
 
 class Limit(Quantity):

@@ -1,9 +1,12 @@
 """Bringing a run from queued to running, once it is its turn."""
 
+import socket
 from contextlib import suppress
 
-from importer.errors import DisplacedError, TransientError
-from importer.ledger import owners, runs
+from importer import storage
+from importer.errors import DisplacedError, SourceMissingError, TransientError
+from importer.ledger import Ledger, owners, runs
+from importer.ledger.runs import Run, Spec
 from importer.steps.lease import HaltedError, Lease
 from importer.steps.plan import plan_import
 
@@ -19,6 +22,8 @@ def begin(lease: Lease) -> bool:
             if run.status not in ("queued", "planning") or run.halt:
                 return True
             spec = runs.spec(ledger, run.id)
+            if not _source_is_there(ledger, run, spec):
+                return True
             if spec.options.dry_run:
                 runs.change(ledger, run.id, stamp=["started_at"], status="planning")
             elif owners.claim(ledger, run, lease.holder):
@@ -30,6 +35,25 @@ def begin(lease: Lease) -> bool:
         raise
     except Exception as error:
         give_up(lease, error)
+    return True
+
+
+def _source_is_there(ledger: Ledger, run: Run, spec: Spec) -> bool:
+    try:
+        if run.kind == "import" and not spec.files:
+            raise SourceMissingError(f"There is no file {run.source}.")
+        for file in spec.files:
+            storage.check(file)
+    except SourceMissingError as error:
+        if spec.options.missing_source == "skip" and not run.planned:
+            runs.halt(ledger, run.id, "succeeded", error)
+            return False
+        if run.queued and spec.files:
+            raise SourceMissingError(
+                f"{error} The worker on {socket.gethostname()} cannot see it: put it on a disk"
+                " that the workers share or on S3, or use --local."
+            ) from None
+        raise
     return True
 
 

@@ -6,13 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from importer.errors import (
     DisplacedError,
     InputError,
-    SourceChangedError,
-    SourceMissingError,
-    TransientError,
 )
 from importer.ledger import Ledger, Store, chunks, owners, records, runs
 from importer.ledger.chunks import Chunk
 from importer.settings.values import Limit
+from importer.steps import claims
 from importer.steps.deleting import Delete
 from importer.steps.loading import Job, Load
 
@@ -56,28 +54,8 @@ def apply(ledger: Ledger, job: Job, number: int, gate: Gate = nullcontext) -> No
         records.add_rejects(ledger, run.id, number, outcome.rejects)
         records.add_changes(ledger, run.id, number, outcome.changes)
         chunks.complete(ledger, run.id, number, outcome.counts, outcome.refused)
-        if outcome.rejects and not job.atomic and (breach := too_many_rejects(ledger, job)):
+        if outcome.rejects and not job.plan.atomic and (breach := too_many_rejects(ledger, job)):
             runs.halt(ledger, run.id, "failed", breach)
-
-
-def record_failure(
-    store: Store, job: Job, number: int, holder: str, error: Exception, attempt: int
-) -> float | None:
-    """Note a failed attempt. Gives the seconds until the next one, or None if there is none."""
-    run, retries = job.run, job.spec.retries
-    again = isinstance(error, TransientError) and attempt < retries.tries
-    try:
-        with store.session() as ledger, owners.writing(ledger, run):
-            chunks.add_attempt(ledger, run.id, number, holder, error)
-            if not again:
-                chunks.fail(ledger, run.id, number)
-                hopeless = isinstance(error, SourceChangedError | SourceMissingError)
-                if hopeless or job.spec.options.fail_fast:
-                    runs.halt(ledger, run.id, "failed", error)
-    except TransientError:
-        if not again:
-            raise
-    return retries.pause(attempt) if again else None
 
 
 def attempt(
@@ -91,7 +69,7 @@ def attempt(
         except DisplacedError:
             raise
         except Exception as error:
-            return record_failure(store, job, number, holder, error, count)
+            return claims.record_failure(store, job.run, job.spec, number, holder, error, count)
     except DisplacedError:
         pass
     return None

@@ -27,6 +27,8 @@ class Difference:
     """Each chunk's rows that need writing. None where every valid row is simply new."""
     skipped: dict[int, RowCounts] = field(default_factory=lambda: defaultdict(RowCounts))
     """Each chunk's rows that do not."""
+    weights: dict[int, int] = field(default_factory=dict)
+    """How many rows each chunk has to write."""
     updates: int = 0
     live: int = 0
     """The table's rows within the scope, where it was read for deletes."""
@@ -137,13 +139,14 @@ def compare(
                 absent = []
     if absent and deletes:
         result.absent += _split(absent, deletes)
-    result.work = {
-        number: pack(part.sort(AT))
-        for bucket in buckets(todo)
-        for (number,), part in todo.get(bucket)
-        .with_columns(NUMBER)
-        .partition_by("number", as_dict=True, include_key=False)
-        .items()
-    }
+    result.work = {}
+    for bucket in buckets(todo):
+        parts = (
+            todo.get(bucket)
+            .with_columns(NUMBER)
+            .partition_by("number", as_dict=True, include_key=False)
+        )
+        for (number,), part in parts.items():
+            result.work[number], result.weights[number] = pack(part.sort(AT)), part.height
     todo.close()
     return result

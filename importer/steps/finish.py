@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from importer.errors import DisplacedError, ImporterError, TransientError
-from importer.ledger import Ledger, chunks, owners, records, runs
+from importer.ledger import Ledger, chunks, jobs, owners, records, runs
 from importer.ledger.runs import Run
 from importer.model import Status
 from importer.steps import chunk
@@ -11,11 +11,10 @@ from importer.steps.begin import give_up
 from importer.steps.deleting import CASCADE, refuse_cascade
 from importer.steps.lease import HaltedError, Lease
 from importer.steps.loading import Job
-from importer.steps.wrapup import wrap_up
 
 
 def finish(lease: Lease) -> None:
-    """End the run if nothing is left to wait for, and do what it then owes."""
+    """End the run if nothing is left to wait for. From then on, `wrap_up` is owed."""
     try:
         with suppress(HaltedError), lease.store.session() as ledger:
             run = runs.get(ledger, lease.run_id)
@@ -30,13 +29,16 @@ def finish(lease: Lease) -> None:
         if run.holder != lease.holder:
             return
         if run.halt or (run.status == "running" and not chunks.pending(ledger, run.id)):
-            _end(ledger, run)
-    wrap_up(lease)
+            try:
+                _end(ledger, run)
+            except TransientError:
+                ledger.db.evict(run.id)  # A frozen worker may be holding the table.
+                _end(ledger, run)
 
 
 def _last_writes(lease: Lease, ledger: Ledger, job: Job) -> None:
     run = job.run
-    if job.atomic:
+    if job.plan.atomic:
         _all_at_once(lease, ledger, job)
     elif (
         not chunks.pending(ledger, run.id) and not chunks.totals(ledger, [run.id])[run.id][1].failed
@@ -75,12 +77,15 @@ def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
 
 def _verdict(ledger: Ledger, run: Run) -> tuple[Status, str | None]:
     rows, parts = chunks.totals(ledger, [run.id])[run.id]
+    if run.halt == "succeeded":  # Its source is missing, and its options say to skip that.
+        run.report.notes.append(f"Skipped: {run.error}")
+        return run.halt, None
     if run.halt and (run.halt != "cancelled" or not run.planned or parts.done < parts.total):
         return run.halt, run.error
     if parts.failed:
         if chunks.pending(ledger, run.id, deletes=True):
             run.report.notes.append(NOT_DELETED)
-        cause = chunks.attempts(ledger, run.id)[-1].error
+        cause = jobs.last_error(ledger, run.id)
         return "partial", f"{parts.failed} of {parts.total} chunks failed. The last said: {cause}"
     if rows.rejected and rows.rejected == run.report.read and run.kind == "import":
         return "failed", "Every row was rejected."
@@ -91,7 +96,7 @@ NOT_DELETED = "Nothing was deleted: a chunk failed."
 
 
 def _end(ledger: Ledger, run: Run) -> None:
-    with ledger.transaction(long=True, tag=f"{run.id} "):
+    with ledger.transaction(long=True, tag=run.id):
         # This waits for the chunks that are writing, and shuts out all that come later.
         owning = owners.owner(ledger, run.target, lock=True) == run.id
         keyless = None

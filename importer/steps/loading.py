@@ -55,10 +55,6 @@ class Job:
         """With no key, all rows within the scope give way to the file's."""
         return self.plan.deletes and not self.plan.key
 
-    @property
-    def atomic(self) -> bool:
-        return self.spec.options.atomic or self.clears
-
     def rows(self, ledger: Ledger) -> Rows:
         return ledger.db.rows(self.plan.table, self.plan.key, self.plan.scope)
 

@@ -9,12 +9,12 @@ from importer import formats, storage
 from importer.columns import match
 from importer.destinations.rows import Rows
 from importer.errors import InputError, UsageError, nearest
-from importer.ledger import Ledger, chunks, owners, records, runs
+from importer.ledger import Ledger, chunks, marks, owners, records, runs
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run, Spec
 from importer.model import Preview, RowCounts
 from importer.settings.options import names
-from importer.settings.values import dump, load
+from importer.settings.values import Rate, dump, load
 from importer.steps import guards
 from importer.steps.deleting import CASCADE, refuse_cascade
 from importer.steps.frames import AT, CHUNK, EARLIER, GROUP, MORE, RANK, all_new, pack, unpack
@@ -29,6 +29,9 @@ UNFORESEEN = "A dry run cannot foresee what the database itself would refuse, as
 def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     """Leaves the run running, held or, if it is dry, planned."""
     options = spec.options
+    if options.rate_limit:  # A chunk is written at full speed, so it holds a second's rows at most.
+        second = max(1, int(Rate(options.rate_limit).amount))
+        options = replace(options, chunk_rows=min(options.chunk_rows, second))
     spool = storage.Spool(f"{spec.spool}/read/{lease.holder[-8:]}")
     layout = formats.prepare(spec.files, options, spool)
     earlier = chunks.select(ledger, run.id) if run.planned else []
@@ -44,12 +47,11 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     for file in spec.files:
         storage.check(file)
     plan, rows, report = found.plan, surveyor.rows, run.report
-    report.key, report.columns, report.read = (
-        list(plan.key),
-        [c.name for c in plan.columns],
-        found.read,
+    report.key, report.read = list(plan.key), found.read
+    deletes = _may_delete(run, spec, found, rows)
+    found.plan = plan = replace(
+        plan, deletes=deletes, atomic=options.atomic or (deletes and not plan.key)
     )
-    found.plan = plan = replace(plan, deletes=_may_delete(run, spec, found, rows))
     job = Job(run, spec, plan)
     todo = _chunks(ledger, job, found, earlier)
     done = sum((chunk.counts for chunk in earlier if chunk.state == "done"), RowCounts())
@@ -65,6 +67,8 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     with owners.writing(ledger, run, long=True):
         chunks.replace_undone(ledger, run.id, [c for c in todo if c.number not in finished])
         owners.overtake(ledger, run)
+        if run.pipeline and not layout.mended:
+            marks.put(ledger, "columns", _feed(run), dump([c.name for c in plan.columns]))
         report.preview, report.rejects = None, []
         runs.change(
             ledger, run.id, status="running", planned=1, plan=plan, report=report, progress=0
@@ -75,18 +79,18 @@ def _check_drift(ledger: Ledger, run: Run, spec: Spec, plan: Plan) -> None:
     """A supplier's rename must not freeze a column's values unnoticed."""
     if not run.pipeline or spec.options.evolve or not plan.layout or plan.layout.mended:
         return
-    where = "WHERE pipeline = ? AND target = ? AND planned = 1 AND kind = 'import'"
-    for last in runs.select(
-        ledger, f"{where} ORDER BY created_at DESC LIMIT 1", run.pipeline, run.target
-    ):
-        for name in last.report.columns:
-            if name in plan.table.names and name not in (*plan.loaded, *plan.stamps):
-                spare = [header for header in plan.layout.header if not match(header, plan.loaded)]
-                raise InputError(
-                    f"The file lacks the column {name}, which the last file of {run.pipeline} had."
-                    f"{nearest(name, spare)} Map it with --rename OLD={name}, or accept that it"
-                    " has gone with one run under --evolve."
-                )
+    for name in load(marks.get(ledger, "columns", _feed(run)) or "[]", list[str]):
+        if name in plan.table.names and name not in (*plan.loaded, *plan.stamps):
+            spare = [header for header in plan.layout.header if not match(header, plan.loaded)]
+            raise InputError(
+                f"The file lacks the column {name}, which the last file of {run.pipeline} had."
+                f"{nearest(name, spare)} Map it with --rename OLD={name}, or accept that it"
+                " has gone with one run under --evolve."
+            )
+
+
+def _feed(run: Run) -> str:
+    return f"{run.pipeline} {run.target}"
 
 
 def _may_delete(run: Run, spec: Spec, found: Findings, rows: Rows) -> bool:
@@ -123,14 +127,21 @@ def _chunks(ledger: Ledger, job: Job, found: Findings, earlier: list[Chunk]) -> 
     """The source's chunks, in order; then repairs; then deletes."""
     difference = found.difference
     finished = {chunk.number: chunk for chunk in earlier if chunk.state == "done"}
+    failed = {
+        chunk.number: chunk.state for chunk in earlier if chunk.state not in ("done", "pending")
+    }
     loads, more = [], []
     for number, (place, faults) in enumerate(zip(found.chunks, found.faults, strict=True)):
         chunk = Chunk(number=number, coordinates=dump(place), counts=difference.skipped[number])
+        chunk.weight = sum(span.rows for span in place.spans)
         if difference.work is not None:
+            chunk.weight = difference.weights.get(number, 0)
             chunk.work = difference.work.get(number) or (
                 pack(all_new(number, 0)) if faults else None
             )
             chunk.state = "pending" if chunk.work else "done"
+        if number in failed and chunk.state == "pending":
+            chunk.state = failed[number]
         if number in finished:
             if job.plan.key and (work := _repair(ledger, job, chunk, place)):
                 more.append(

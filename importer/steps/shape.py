@@ -43,6 +43,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     salt: str = ""
     deletes: bool = False
     """The mode asks for deletes, and the file is whole enough to be trusted with them."""
+    atomic: bool = False
     ordered: bool = False
     """Rows can affect each other, so all are applied in file order, one chunk at a time."""
 

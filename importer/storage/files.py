@@ -98,6 +98,26 @@ def creating(place: str) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def remove(file: Pinned) -> bool:
+    """Delete the file, unless another version has taken its place."""
+    path = Path(file.uri)
+    aside = path.with_name(f".{secrets.token_hex(8)}.removing")
+    try:
+        check(file)
+        path.rename(aside)
+    except (SourceChangedError, SourceMissingError, FileNotFoundError):
+        return False
+    if same := pin(aside).version == file.version:
+        aside.unlink()
+    elif not path.exists():  # A new one arrived between the check and the move.
+        aside.rename(path)
+    return same
+
+
+def exists(place: str) -> bool:
+    return Path(place).exists()
+
+
 class Spool:
     """One run's folder for seekable copies of sources that cannot seek."""
 

@@ -7,6 +7,7 @@ function (`*` for every call, `=2` for those whose third argument is 2), before 
     pause    it makes the file `paused`, and waits until `go` exists
     freeze   it makes the file `paused`, and stops the process group with SIGSTOP
     flaky    it raises a transient error
+    twice    it runs once more
     broken   it raises a permanent error
 
 With `-once` after it, the fault happens once over all the processes that share a folder.
@@ -50,7 +51,10 @@ def install(entry):
 
     def faulty(*args, **options):
         if when in ("*", str(next(calls))) or (when[0] == "=" and f"={args[2]}" == when):
-            strike(fault)
+            if fault == "twice":
+                real(*args, **options)
+            else:
+                strike(fault)
         return real(*args, **options)
 
     setattr(owner, name, faulty)

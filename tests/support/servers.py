@@ -125,3 +125,23 @@ class Postgres(Server):
 
     def url(self, name="postgres", user="owner"):
         return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+
+class Redis(Server):
+    stop_signal = signal.SIGKILL
+
+    def command(self):
+        return [
+            program("redis-server"),
+            "--port",
+            str(self.port),
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--requirepass",
+            PASSWORD,
+        ]
+
+    def url(self):
+        return f"redis://:{PASSWORD}@127.0.0.1:{self.port}/3"

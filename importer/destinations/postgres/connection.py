@@ -18,6 +18,7 @@ from importer.errors import (
     DatabaseError,
     ImporterError,
     RefusedError,
+    TimedOutError,
     TransientError,
     UnreachableError,
     UsageError,
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 # Prefixes of SQLSTATE codes.
 ROW_FAULTS = ("22", "23", "44", "54000", "P0001")
-TRANSIENT = ("40", "55P03", "57014", "53200")
+TRANSIENT = ("40", "55P03", "53200")
 UNREACHABLE = ("08", "57P", "53300", "25P03", "25006")
 
 # Values print one way whatever the server's settings; deferred constraints speak at once, while
@@ -111,6 +112,8 @@ class Connection(Database):
             return UnreachableError(f"Lost the connection to {self.name}: {message}.")
         if code.startswith(ROW_FAULTS):
             return RefusedError(without_value(message), error.diag.column_name)
+        if code == "57014":
+            return TimedOutError(f"{self.name}: {message}.")
         kind = TransientError if code.startswith(TRANSIENT) else DatabaseError
         return kind(f"{self.name}: {message}.")
 
@@ -131,6 +134,7 @@ class Connection(Database):
         self.execute(
             f"BEGIN ISOLATION LEVEL READ COMMITTED; {SESSION}; SET LOCAL lock_timeout = {limit};"
             f"SET LOCAL statement_timeout = {0 if long else limit};"
+            f"SET LOCAL idle_in_transaction_session_timeout = {0 if long else 5 * limit};"
             f"SET LOCAL application_name = {quoted(f'importer {tag}'.strip())}"
         )
 

@@ -88,6 +88,12 @@ class Connection(Database):
         except sqlite3.Error as error:
             raise self.sort(error) from error
 
+    def script(self, sql: str) -> None:
+        try:
+            self.driver.executescript(sql)
+        except sqlite3.Error as error:
+            raise self.sort(error) from error
+
     def marks(self, sql: str) -> str:
         return sql
 

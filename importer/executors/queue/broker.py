@@ -1,0 +1,134 @@
+"""What workers and commands share in Redis beside the queues. All of it may be lost unharmed."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+from msgspec import Struct
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from importer.destinations import public_url
+from importer.errors import UnreachableError, UsageError
+from importer.settings.config import Config
+from importer.settings.values import dump, load
+
+PREFIX = "importer:"
+CONNECT_SECONDS = 3
+WORKER_SECONDS = 10
+"""A worker that has not been heard of for this long counts as dead."""
+
+
+class WorkerState(Struct):
+    name: str
+    version: str
+    queues: list[str]
+    processes: int
+    busy: int
+    seen: float = 0
+
+
+class QueueState(Struct):
+    name: str
+    length: int
+    wait: float
+    """Seconds that its oldest job has waited."""
+    paused: bool
+    workers: int
+
+
+class Broker:
+    def __init__(self, config: Config) -> None:
+        if not config.broker:
+            raise UsageError(
+                "This needs a broker. Set `broker` in config.yaml, or IMPORTER_BROKER."
+            )
+        self.config, self.url, self.name = config, config.broker, public_url(config.broker)
+        seconds = config.timeouts.io.amount
+        try:
+            if not self.url.startswith(("redis://", "rediss://")) or "@" in urlsplit(self.url).path:
+                raise ValueError
+            self._redis: Any = redis.Redis.from_url(
+                self.url,
+                socket_timeout=min(seconds, WORKER_SECONDS),
+                socket_connect_timeout=min(seconds, CONNECT_SECONDS),
+                retry=Retry(NoBackoff(), 0),
+                decode_responses=True,
+            )
+        except ValueError:
+            raise UsageError(
+                f"The broker {self.name} is not a URL such as redis://localhost:6379/3."
+            ) from None
+
+    @contextmanager
+    def redis(self) -> Iterator[Any]:
+        try:
+            yield self._redis
+        except redis.RedisError as error:
+            raise UnreachableError(f"Cannot use the broker {self.name}: {error}") from None
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def get(self, key: str) -> str | None:
+        with self.redis() as client:
+            found: str | None = client.get(PREFIX + key)
+            return found
+
+    def put(
+        self, key: str, value: str = "1", seconds: float | None = None, new: bool = False
+    ) -> bool:
+        """With `new`, only if the key is not there yet."""
+        with self.redis() as client:
+            return bool(client.set(PREFIX + key, value, px=seconds and int(seconds * 1000), nx=new))
+
+    def drop(self, key: str) -> None:
+        with self.redis() as client:
+            client.delete(PREFIX + key)
+
+    def length(self, queue: str) -> int:
+        with self.redis() as client:
+            return int(client.llen(queue))
+
+    def announce(self, worker: WorkerState) -> None:
+        with self.redis() as client:
+            worker.seen = client.time()[0]
+            client.hset(PREFIX + "workers", worker.name, dump(worker))
+
+    def retire(self, name: str) -> None:
+        with self.redis() as client:
+            client.hdel(PREFIX + "workers", name)
+
+    def workers(self, queue: str | None = None) -> list[WorkerState]:
+        with self.redis() as client:
+            now, found = client.time()[0], client.hvals(PREFIX + "workers")
+        live = []
+        for worker in (load(text, WorkerState) for text in found):
+            if now - worker.seen > WORKER_SECONDS:
+                self.retire(worker.name)
+            elif queue is None or queue in worker.queues:
+                live.append(worker)
+        return sorted(live, key=lambda worker: worker.name)
+
+    def paused(self) -> set[str]:
+        with self.redis() as client:
+            return set(client.smembers(PREFIX + "paused"))
+
+    def pause(self, queues: list[str], paused: bool) -> None:
+        with self.redis() as client:
+            (client.sadd if paused else client.srem)(PREFIX + "paused", *queues)
+
+    def queues(self) -> list[QueueState]:
+        workers, paused, states = self.workers(), self.paused(), []
+        for name in self.config.queues.by_priority:
+            with self.redis() as client:
+                oldest = client.lindex(name, -1)
+            sent = json.loads(oldest).get("headers", {}).get("sent") if oldest else None
+            wait = round(max(0, time.time() - sent), 1) if sent else 0
+            serving = sum(name in worker.queues for worker in workers)
+            states.append(QueueState(name, self.length(name), wait, name in paused, serving))
+        return states

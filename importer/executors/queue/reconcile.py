@@ -1,0 +1,47 @@
+"""Sending again what the broker has lost. Every worker does this, so no person has to."""
+
+import logging
+
+from importer.errors import ImporterError
+from importer.executors.queue.sending import Sender
+from importer.ledger import Ledger, holders, runs
+from importer.ledger.runs import IS_ACTIVE, Run
+from importer.ledger.stores import Stores
+
+log = logging.getLogger("importer")
+
+
+def interval(stores: Stores) -> float:
+    return min(3.0, stores.config.timeouts.io.amount / 3)
+
+
+def _reconcile(ledger: Ledger, run: Run, sender: Sender, seconds: float) -> None:
+    if holders.held(run):
+        return
+    if (
+        run.queued
+        and run.active
+        and run.lease_until - run.now < 2 * seconds + ledger.db.timeout / 4
+    ):
+        holders.keep_alive(ledger, run, ledger.db.timeout)
+    broker = sender.broker
+    # A copy of a message does no harm, but a long queue must not be filled with copies.
+    if broker.get(f"sent:{run.id}") and broker.length(sender.queue(run)):
+        return
+    # Whatever was on its way at the first look has arrived by the second.
+    if broker.put(f"look:{run.id}", seconds=seconds * 0.9, new=True) and not broker.put(
+        f"seen:{run.id}", seconds=seconds * 2.5, new=True
+    ):
+        sender.whatever_is_due(ledger, run)
+
+
+def reconcile(stores: Stores, sender: Sender) -> None:
+    for store in stores.known():
+        try:
+            if store.exists():
+                with store.session() as ledger:
+                    active = runs.select(ledger, f"WHERE {IS_ACTIVE} AND queued = 1 ORDER BY turn")
+                    for run in active + runs.select(ledger, "WHERE owed = 1 AND queued = 1"):
+                        _reconcile(ledger, run, sender, interval(stores))
+        except ImporterError as error:
+            log.warning("Cannot reconcile. %s", error)

@@ -1,0 +1,31 @@
+"""Small facts that outlive runs, each under a kind and a name."""
+
+import hashlib
+
+from importer.ledger.store import Ledger
+
+NAME_LENGTH = 180
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= NAME_LENGTH else hashlib.sha256(name.encode()).hexdigest()
+
+
+def get(ledger: Ledger, kind: str, name: str, lock: bool = False) -> str | None:
+    """With `lock`, a missing mark is made empty, and stays locked until the transaction ends."""
+    if lock:
+        ledger.execute("INSERT INTO {marks} VALUES (?, ?, '', {now}) {keep}", kind, _short(name))
+    sql = f"SELECT value FROM {{marks}} WHERE kind = ? AND name = ? {'{lock}' if lock else ''}"
+    return ledger.value(sql, kind, _short(name)) or None
+
+
+def put(ledger: Ledger, kind: str, name: str, value: str) -> None:
+    with ledger.transaction():
+        get(ledger, kind, name, lock=True)
+        sql = "UPDATE {marks} SET value = ?, set_at = {now} WHERE kind = ? AND name = ?"
+        ledger.execute(sql, value, kind, _short(name))
+
+
+def ages(ledger: Ledger, kind: str) -> dict[str, float]:
+    """The seconds since each mark of a kind was set."""
+    return dict(ledger.query("SELECT name, {now} - set_at FROM {marks} WHERE kind = ?", kind))

@@ -1,0 +1,41 @@
+"""Deleting old runs, and forgetting old failed jobs."""
+
+from importer.ledger import chunks, holders, owners, runs
+from importer.ledger.runs import Run
+from importer.ledger.store import Ledger
+from importer.storage import Spool
+
+PARTS = ("chunks", "attempts", "rejects", "changes")
+
+
+def _unfinished(ledger: Ledger, run: Run) -> bool:
+    """Whether someone may still want it. An append's record is what stops rows going in twice."""
+    if run.active or run.owed or run.status in ("held", "partial"):
+        return True
+    return run.mode == "append" and chunks.unfinished(ledger, run.id)
+
+
+def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
+    pruned = 0
+    for old in runs.select(ledger, "WHERE coalesce(ended_at, created_at) < {now} - ?", seconds):
+        with ledger.transaction(long=True):
+            if not unfinished and _unfinished(ledger, old):
+                continue
+            if old.active:
+                if holders.alive(old):
+                    continue
+                owners.release(ledger, old)
+            current = runs.select(ledger, "WHERE id = ? {lock}", old.id)
+            if not current or current[0].status != old.status or holders.held(current[0]):
+                continue
+            spool = runs.spec(ledger, old.id).spool
+            for part in PARTS:
+                ledger.execute(f"DELETE FROM {{{part}}} WHERE run_id = ?", old.id)
+            pruned += ledger.execute("DELETE FROM {runs} WHERE id = ?", old.id)
+        Spool(spool).remove()
+    return pruned
+
+
+def forget_jobs(ledger: Ledger, seconds: float) -> int:
+    sql = "UPDATE {chunks} SET state = 'forgotten' WHERE state = 'failed' AND due_at < {now} - ?"
+    return ledger.execute(sql, seconds)

@@ -1,0 +1,93 @@
+"""pipelines/NAME.yaml: the options of a load, with its source and when it runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from importer.errors import UsageError, nearest
+from importer.settings.config import Config, anchored, expand, read_yaml
+from importer.settings.options import Options
+from importer.settings.values import checked
+
+EVENTS = ("then", "catch", "finally", "failed")
+SUFFIXES = (".yaml", ".yml")
+
+
+class Pipeline(Options, frozen=True, kw_only=True):
+    name: str
+    source: str
+    database: str | None = None
+
+    @property
+    def options(self) -> Options:
+        values = asdict(self)
+        return Options(**{name: values[name] for name in Options.__struct_fields__})
+
+
+def files(config: Config) -> dict[str, Path]:
+    found = sorted(Path(config.pipelines).glob("*.y*ml"))
+    return {path.stem: path for path in found if path.suffix in SUFFIXES and path.name[0] != "."}
+
+
+def locate(config: Config, name: str) -> Path | None:
+    """The pipeline that a name or a path stands for. A data file of that name comes first."""
+    path = Path(name)
+    if path.is_file():
+        return path if path.suffix in SUFFIXES else None
+    return files(config).get(name)
+
+
+def with_hooks_at(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The options, with their hooks and their archive tied to a folder."""
+    placed = dict(values)
+    if "finally_" in placed:
+        placed["finally"] = placed.pop("finally_")
+    for event in (event for event in EVENTS if event in placed):
+        hooks = placed[event] if isinstance(placed[event], list | tuple) else [placed[event]]
+        here = {"folder": anchored(".", folder)}
+        placed[event] = [hook | here if isinstance(hook, dict) else hook for hook in hooks]
+    cleanup = placed.get("cleanup")
+    if isinstance(cleanup, dict) and isinstance(cleanup.get("archive"), str):
+        placed["cleanup"] = cleanup | {"archive": anchored(cleanup["archive"], folder)}
+    return placed
+
+
+def read(path: Path, flags: Mapping[str, Any] | None = None) -> Pipeline:
+    origin, folder = str(path), path.parent
+    values = {
+        key: value if key in EVENTS else expand(value, origin)
+        for key, value in read_yaml(path).items()
+    }
+    if isinstance(values.get("null"), str):
+        values["null"] = [values["null"]]
+    for key, opposite in (("local", "queued"), ("allow_failures", "fail_fast")):
+        if key in values:
+            values[opposite] = not checked(values.pop(key), bool, f"{origin}: {key}")
+    for key in ("source", "rejects", "database"):
+        if isinstance(values.get(key), str) and (key != "database" or "://" in values[key]):
+            values[key] = anchored(values[key], folder)
+    for key, value in (flags or {}).items():
+        both = isinstance(value, dict) and isinstance(values.get(key), dict)
+        values[key] = values[key] | value if both else value
+    return checked(with_hooks_at(values, folder) | {"name": path.stem}, Pipeline, origin)
+
+
+def named(config: Config, name: str, flags: Mapping[str, Any] | None = None) -> Pipeline:
+    if path := locate(config, name):
+        return read(path, flags)
+    raise UsageError(
+        f"There is no pipeline {name!r} in {config.pipelines}.{nearest(name, files(config))}"
+    )
+
+
+def read_all(config: Config) -> tuple[list[Pipeline], dict[str, str]]:
+    """The sound pipelines, and what is wrong with each of the others."""
+    sound, broken = [], {}
+    for name, path in files(config).items():
+        try:
+            sound.append(read(path))
+        except UsageError as error:
+            broken[name] = str(error)
+    return sound, broken

@@ -1,0 +1,181 @@
+"""Named pipelines, their hooks and cleanup, failed jobs and pruning, with no broker."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+
+from tests.support.servers import PASSWORD
+
+
+@pytest.fixture
+def pipeline(file):
+    file("retries: {tries: 2, backoff: [10ms]}", name="config.yaml")
+    file("sku,qty", "a,1", "b,2", "c,3")
+
+    def write(**keys):
+        file(json.dumps({"source": "../items.csv", **keys}), name="pipelines/feed.yaml")
+
+    return write
+
+
+def note(event):
+    return [{"command": ["sh", "-c", f"echo {event} >> ../events"]}]
+
+
+def events():
+    return Path("events").read_text().split()
+
+
+ALL = {event: note(event) for event in ("then", "catch", "finally", "failed")}
+
+
+@pytest.fixture
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.calls.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.answers.pop(0) if server.answers else 204)
+            self.end_headers()
+
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.calls, server.answers = [], []
+    server.url = f"http://127.0.0.1:{server.server_port}/{PASSWORD}"
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_each_kind_of_hook_gets_the_summary(db, cli, file, pipeline, webhook):
+    file("def done(summary): open('python', 'w').write(summary.run)", name="pipelines/calls.py")
+    hooks = [
+        {"sql": "UPDATE items SET qty = 0 WHERE sku LIKE 'a%'"},
+        {"webhook": "${ALERT}"},
+        {"command": ["sh", "-c", "cat > ../command; echo noise"]},
+        {"python": "calls:done"},
+    ]
+    pipeline(then=hooks)
+    cli.env["ALERT"], webhook.answers = webhook.url, [503]
+    run = cli("run", "feed", "--json").summary["run"]
+    assert [call["run"] for call in webhook.calls] == [run, run]
+    assert json.loads(Path("command").read_text())["rows"]["inserted"] == 3
+    assert Path("python").read_text() == run
+    assert db.count("items", "qty = 0") == 1
+    assert PASSWORD not in str(
+        db.rows("_importer_runs") + db.rows("_importer_chunks") + db.rows("_importer_attempts")
+    )
+
+
+def test_events_follow_the_outcome(cli, pipeline):
+    pipeline(**ALL, chunk_rows=1, workers=1, cleanup="delete")
+    cli(
+        "run",
+        "feed",
+        faults="importer.steps.chunk:apply:=0:broken importer.steps.chunk:apply:=2:broken",
+        code=1,
+    )
+    assert events() == ["failed", "failed", "catch", "finally"]
+    assert "2 jobs: a scripted broken fault" in cli("failed", "list").out
+    first, second = (job["id"] for job in cli("failed", "list", "--json").json)
+    assert cli("failed", "retry", first, "--json", code=1).rows["unloaded"] == 1
+    assert Path("items.csv").exists()
+    cli("failed", "forget", second)
+    assert cli("failed", "list", "--json").json == []
+    assert cli("resume", "last", "--json").rows == {"read": 3, "inserted": 3}
+    assert events()[-2:] == ["then", "finally"]
+    assert not Path("items.csv").exists()
+
+
+def test_a_later_process_pays_the_hooks_of_one_that_died(cli, pipeline):
+    pipeline(**ALL)
+    cli("run", "feed", faults="importer.steps.hooks:call:2:kill", code=-9)
+    assert events() == ["then"]
+    cli("run", "items.csv", "--table", "other")
+    assert events() == ["then", "finally"]
+
+
+def test_a_failed_hook_is_a_failed_job_and_stops_no_other(cli, pipeline):
+    pipeline(**ALL | {"then": [{"command": ["test", "-e", "../ready"]}]})
+    assert "then hook (command test) failed" in cli("run", "feed").out
+    Path("ready").touch()
+    assert (
+        cli("failed", "retry", "--queue", "high", "--json")
+        .summary["notes"][-1]
+        .startswith("Created")
+    )
+    assert events() == ["finally"]
+
+
+def test_a_missing_source_fails_or_is_skipped(cli, pipeline):
+    pipeline(**ALL, source="gone.csv")
+    assert "There is no file" in cli("run", "feed", code=1).err
+    pipeline(**ALL, source="gone.csv", missing_source="skip")
+    assert "Skipped" in cli("run", "feed").out
+    assert events() == ["catch", "finally", "finally"]
+
+
+def test_cleanup_keeps_old_archives_and_a_file_that_came_again(cli, file, pipeline):
+    pipeline(cleanup={"archive": "../done"})
+    for qty in (5, 6):
+        file("sku,qty", f"a,{qty}")
+        cli("run", "feed")
+    assert sorted(path.read_text() for path in Path("done").iterdir()) == [
+        "sku,qty\na,5\n",
+        "sku,qty\na,6\n",
+    ]
+    file("sku,qty", "a,7")
+    pipeline(cleanup="delete", then=[{"command": ["sh", "-c", "echo again > ../items.csv"]}])
+    cli("run", "feed")
+    assert Path("items.csv").read_text() == "again\n"
+
+
+def test_a_column_that_the_last_file_had_must_not_vanish(cli, file, pipeline):
+    pipeline()
+    cli("run", "feed")
+    file("sku,qnty", "a,9")
+    assert "Did you mean 'qnty'" in cli("run", "feed", code=1).err
+    assert cli("run", "feed", "--rename", "qnty=qty", "--json").rows["updated"] == 1
+    file("sku", "a")
+    cli("run", "feed", "--evolve")
+    cli("run", "feed")
+
+
+def test_mistakes_are_named_before_any_work(cli, pipeline):
+    pipeline(chunk_row=5)
+    assert (
+        "feed.yaml: unknown key 'chunk_row'. Did you mean 'chunk_rows'?"
+        in cli("run", "feed", code=2).err
+    )
+    pipeline(then=[{"webhok": "x"}])
+    assert "Did you mean 'webhook'" in cli("run", "feed", code=2).err
+    pipeline(then=[{"webhook": f"https://me:{PASSWORD}@127.0.0.1/"}])
+    assert "${NAME}" in cli("run", "feed", code=2).err
+    assert "Did you mean 'feed'" in cli("run", "fed", code=1).err
+    assert not Path("importer.db").exists()
+
+
+def test_a_flag_beats_the_pipeline_and_runs_are_found_in_named_databases(cli, file, pipeline):
+    file("databases: {shop: 'sqlite:///shop.db', other: '${UNSET}'}", name="config.yaml")
+    pipeline(database="shop", table="one")
+    assert cli("run", "feed", "--table", "two", "--json").summary["table"] == "two"
+    assert cli("status", "--json").summary["database"].endswith("shop.db")
+    assert len(cli("runs", "--pipeline", "feed", "--json").json) == 1
+
+
+def test_prune_spares_unfinished_runs(cli, pipeline, sqlite):
+    cli("run", "items.csv")
+    cli(
+        "run", "items.csv", "--table", "other", faults="importer.steps.chunk:apply:1:broken", code=1
+    )
+    assert cli("prune", "--json").json == [{"runs": 0, "failed_jobs": 0}]
+    assert cli("prune", "--older-than", "0s", "--json").json == [{"runs": 1, "failed_jobs": 1}]
+    cli("prune", "--older-than", "0s", "--unfinished")
+    assert [sqlite.count(f"_importer_{name}") for name in ("runs", "chunks", "changes")] == [
+        0,
+        0,
+        0,
+    ]
+    assert sqlite.count("items") == 3

@@ -1,0 +1,142 @@
+"""The queue on a good day."""
+
+import base64
+import json
+from pathlib import Path
+
+from importer import Client
+from importer.executors.queue import payload
+from importer.executors.queue.tasks import Tasks
+from tests.support.command import ROOT
+from tests.support.fleet import ROWS
+from tests.support.servers import PASSWORD, free_port, wait_for
+
+
+def bodies(fleet, queue="imports"):
+    return [base64.b64decode(json.loads(raw)["body"]) for raw in fleet.redis.lrange(queue, 0, -1)]
+
+
+def test_a_queued_run_looks_like_a_local_one(fleet):
+    worker = fleet.worker("--autoscale", "2,1", "--max-jobs", 3)
+    done = fleet.cli("run", "items", "--json")
+    assert fleet.finals()[0]["run"] == done.summary["run"]
+    assert fleet.is_whole(done.summary["run"])
+    lines = [json.loads(line) for line in worker.err.splitlines()]
+    assert {
+        line["chunk"]
+        for line in lines
+        if line.get("run") == done.summary["run"] and "chunk" in line
+    } == set(range(5))
+    assert len({line["pid"] for line in lines if "job" in line}) > 1
+    assert fleet.cli("run", "items.csv", "--local", "--json").rows["unchanged"] == 20
+
+
+def test_with_no_worker_runs_wait_in_order_and_the_same_one_joins(fleet, file):
+    waiting = fleet.cli("run", "items", "--detach", "--json")
+    assert "No worker" in waiting.err
+    assert waiting.summary["status"] == "queued"
+    assert fleet.submit() == waiting.summary["run"]
+    later = [
+        fleet.submit(file("sku,qty", f"k00,{n}", name=f"{n}.csv"), "--table", "items")
+        for n in (7, 8)
+    ]
+    assert fleet.cli("queue", "status", "--json").json[0]["queues"][1]["length"] == 3
+    fleet.worker("--concurrency", 2)
+    assert [fleet.ended(run).rows["updated"] for run in later] == [1, 1]
+    assert fleet.db.rows("items") == [("k00", 8), *ROWS[1:]]
+
+
+def test_messages_are_small_and_high_goes_first(fleet, file):
+    many = file("sku", *(f"secret-row-{n}" for n in range(1000)), name="ü" * 100 + "/many.csv")
+    fleet.configure(timeouts={})
+    fleet.cli("queue", "pause", "high")
+    worker = fleet.worker(faults="importer.steps.chunk:apply:=9:pause")
+    small = fleet.submit()
+    wait_for(lambda: fleet.redis.llen("high"))
+    fleet.submit(many, "--chunk-rows", 1)
+    worker.paused()
+    queued = bodies(fleet)
+    assert len(queued) >= 990
+    assert max(map(len, queued)) < 1024
+    assert not any(word in body for body in queued for word in (PASSWORD.encode(), b"secret-row"))
+    assert not fleet.finals()
+    fleet.cli("queue", "resume")
+    worker.go()
+    wait_for(fleet.finals)
+    assert fleet.redis.llen("imports") > 800
+    assert fleet.finals()[0]["run"] == small
+
+
+def test_rows_that_interact_load_in_file_order(fleet, file):
+    fleet.db.sql("CREATE TABLE tree (id int PRIMARY KEY, parent int REFERENCES tree)")
+    source = file("id,parent", "0,", *(f"{n},{n - 1}" for n in range(1, 12)), name="tree.csv")
+    fleet.worker("--concurrency", 2)
+    assert fleet.cli("run", source, "--chunk-rows", 2, "--json").rows["inserted"] == 12
+
+
+def test_the_rate_limit_holds_over_all_workers(fleet):
+    fleet.configure(retries={"tries": 1})
+    fleet.db.sql("CREATE TABLE items (sku text PRIMARY KEY, qty int, at timestamptz DEFAULT now())")
+    fleet.pipeline(rate_limit="8/s")
+    fleet.worker("--concurrency", 3)
+    assert fleet.ended(fleet.submit()).rows["inserted"] == 20
+    assert fleet.db.sql("SELECT max(at) - min(at) > '1.7 s' FROM items") == [(True,)]
+
+
+def test_a_file_or_a_database_that_workers_cannot_see(fleet, sqlite):
+    run = fleet.submit()
+    Path("items.csv").rename("moved.csv")
+    fleet.worker()
+    assert "cannot see it" in fleet.ended(run, code=1).summary["error"]
+    elsewhere = fleet.cli.start("run", "moved.csv", "--db", sqlite.url)
+    wait_for(lambda: "in its settings" in elsewhere.err)
+    assert "moved" not in sqlite.tables()
+
+
+def test_an_unreachable_broker_records_nothing(cli, file):
+    cli.env["IMPORTER_BROKER"] = f"redis://:{PASSWORD}@127.0.0.1:{free_port()}/0"
+    assert "Cannot use the broker" in cli("run", file("sku", "a"), code=1).err
+    assert "Cannot use the broker" in cli("worker", code=1).err
+    assert not Path("importer.db").exists()
+
+
+def test_the_ladder_is_checked_at_start_up(fleet):
+    fleet.configure(timeouts={"job": "200s"})
+    assert "io < job < retry_after < shutdown" in fleet.cli("worker", code=2).err
+
+
+def test_a_worker_leaves_after_its_time(fleet):
+    assert "it has run for 1s" in fleet.cli("worker", "--max-time", "1s", "--concurrency", 1).err
+    assert fleet.cli("queue", "status", "--json").json[0]["workers"] == []
+
+
+def test_a_newer_payload_is_put_back(fleet):
+    run = fleet.submit()
+    message = json.loads(fleet.redis.rpop("imports"))
+    body = json.loads(base64.b64decode(message["body"]))
+    body[0][0] = {"version": 99, "run": run, "shape": "unknown"}
+    fleet.redis.lpush(
+        "imports",
+        json.dumps(message | {"body": base64.b64encode(json.dumps(body).encode()).decode()}),
+    )
+    worker = fleet.worker()
+    wait_for(lambda: worker.err.count("newer version") >= 2)
+    worker.process.terminate()
+    worker.ends()
+    assert any(b'"shape"' in body for body in bodies(fleet))
+    assert fleet.db.count("_importer_attempts") == 0
+
+
+def test_frozen_payloads_of_every_version_run_to_their_result(fleet):
+    frozen = sorted((ROOT / "tests/frozen").glob("payload-*.json"))
+    assert len(frozen) == payload.VERSION
+    for path in frozen:
+        fleet.db.sql("DROP TABLE IF EXISTS items")
+        run = fleet.submit()
+        with Client() as client:
+            store = client.stores.get()
+            tasks = Tasks(client.stores, client.sender)
+            for name, message in json.loads(path.read_text().replace("RUN", run)):
+                read = payload.read(message)
+                getattr(tasks, name.removeprefix("importer."))(store, read)
+        assert fleet.is_whole(run)
