@@ -56,7 +56,11 @@ class Cells:
         values = odd.replace_strict(distinct, read(distinct), return_dtype=pl.String)
         if len(odd) == len(usual):
             return values
-        return usual.clone().scatter((~self.matches(pattern)).arg_true(), values)
+        matches = self.matches(pattern).fill_null(True)
+        if not values.count():
+            return keep(usual, matches)
+        places = (~matches).cum_sum().clip(1) - 1
+        return usual.zip_with(matches, values.gather(places))
 
 
 def keep(text: pl.Series, where: pl.Series) -> pl.Series:

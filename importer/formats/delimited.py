@@ -1,6 +1,5 @@
 """CSV and its kin: cut a file into spans between records, and read a span back."""
 
-import re
 import zlib
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -8,20 +7,14 @@ from typing import BinaryIO
 import polars as pl
 
 from importer.errors import InputError
-from importer.formats import limits
+from importer.formats import closing, limits
 from importer.formats.batch import Batch
 from importer.formats.grammar import Grammar, count_lines, split_lines, whole_lines
 from importer.formats.layout import Layout, Part, Span
 from importer.formats.records import to_batch
 from importer.storage import open_pinned
 
-_REMARK = re.compile(r" .* |^\W{3,}$")  # A sentence, or a rule.
-_CLOSING_ROWS = 6  # How far from the end a total may stand.
-_TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt(summe)?|итого|合計|合计)"
-    r"\s*(\(.*\)|:.*)?",
-    re.IGNORECASE,
-)
+_ODD_SHARE = 50  # A span lists its irregular records if they are at most one in this many.
 
 
 def scan(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, Batch, int]]:
@@ -33,11 +26,11 @@ def scan(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, B
         for data, records, final in _blocks(stream, part):
             held += data
             waiting = pl.concat([waiting, records]) if waiting.height else records
-            closing = _count_closing(waiting.tail(_CLOSING_ROWS), part) if final else 0
+            below = closing.count(waiting.tail(closing.ROWS), part) if final else 0
             while waiting.height:
                 start = waiting["start"][0]
                 # The last rows wait until it is known whether they close the file.
-                ready = waiting.height > chunk_rows + _CLOSING_ROWS
+                ready = waiting.height > chunk_rows + closing.ROWS
                 if not (final or ready or held_at + len(held) - start > 1.25 * limits.CHUNK_BYTES):
                     break
                 ends = waiting["end"].head(chunk_rows)
@@ -45,10 +38,13 @@ def scan(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, B
                 chunk, waiting = waiting.head(rows), waiting.slice(rows)
                 stop, line = ends[rows - 1], chunk["line"][0]
                 data = bytes(memoryview(held)[start - held_at : stop - held_at])
-                plain = chunk["plain"].all() and _one_line_each(chunk)
-                closes = min(rows, max(0, closing - waiting.height))
+                odd = _odd_lines(chunk)
+                plain = odd is not None
+                closes = min(rows, max(0, below - waiting.height))
                 checksum = zlib.crc32(data)
-                span = Span(number, first_row, rows, line, start, stop, checksum, plain, closes)
+                span = Span(
+                    number, first_row, rows, line, start, stop, checksum, plain, closes, odd or ()
+                )
                 yield span, to_batch(layout, span, data, None if plain else chunk), len(data)
                 first_row += rows
             done = waiting["start"][0] - held_at if waiting.height else len(held)
@@ -68,9 +64,15 @@ def read(layout: Layout, span: Span) -> Batch:
     return to_batch(layout, span, data, _without_blanks(records))
 
 
-def _one_line_each(records: pl.DataFrame) -> bool:
-    lines = records["line"][-1] - records["line"][0] + 1
-    return bool(lines == records.height) and not records["tall"][-1]
+def _odd_lines(records: pl.DataFrame) -> tuple[tuple[int, int, int], ...] | None:
+    """Where the irregular records lie, if they are few and each line is a record."""
+    if records["line"][-1] - records["line"][0] + 1 != records.height or records["tall"][-1]:
+        return None
+    rows = (~records["plain"]).arg_true()
+    if len(rows) > records.height // _ODD_SHARE or records["unclosed"].any():
+        return None
+    starts, ends = (records[edge][rows] - records["start"][0] for edge in ("start", "end"))
+    return tuple(zip(rows.to_list(), starts.to_list(), ends.to_list(), strict=True))
 
 
 def _split(data: bytes, part: Part, at: int, line: int, *, final: bool) -> tuple[pl.DataFrame, int]:
@@ -128,26 +130,3 @@ def _check_recovery(records: pl.DataFrame, part: Part) -> None:
             f"{part.name}, line {partial['above'][0]}: a quote never closes, and it is unclear "
             "where the next row starts. Mend that line, or see --quote and --escape."
         )
-
-
-def _count_closing(last: pl.DataFrame, part: Part) -> int:
-    """How many of a file's last records are a total, or sentences below the table."""
-    if part.format == "jsonl" or len(part.order) < 2 or last.is_empty():
-        return 0
-    if (last["text"].str.len_bytes() > limits.RECORD_CELLS).any():
-        return 0
-    first = min(part.order)
-    rows = [cells[first:] for cells in Grammar(part.dialect).cells(last).to_list()]
-    apart = (last["start"] > last["end"].shift()).fill_null(False).to_list()
-    closing = 0
-    for count, (cells, gap) in enumerate(zip(rows[::-1], apart[::-1], strict=True), 1):
-        label, *others = [cell.strip() for cell in cells if cell] or [""]
-        sparse = len(others) + 1 < len(part.order)
-        figures = not any(character.isalpha() for character in "".join(others))
-        if _TOTAL.fullmatch(label) and (sparse or figures):
-            closing = count
-        elif others or not cells or not cells[0]:
-            break
-        elif (gap and " " in label) or (len(cells) == 1 and _REMARK.search(label)):
-            closing = count
-    return closing

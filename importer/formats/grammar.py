@@ -181,19 +181,25 @@ class Grammar:
         delimiter, quote = self.dialect.delimiter, self.dialect.quote
         text, cell = pl.col("text"), pl.element()
         trimmed = cell.str.strip_suffix(delimiter).str.strip_chars(self.spaces)
-        value: pl.Expr = pl.when(cell != "").then(cell)
+        filled: pl.Expr = pl.when(cell != "").then(cell)
+        value, quoted = filled, pl.lit(False)
         if quote:
             inner = cell.str.strip_prefix(quote).str.strip_suffix(quote)
             if self.dialect.escape:
                 inner = inner.str.replace_all(self._escaped, "${1}${2}")
             else:
                 inner = inner.str.replace_all(quote * 2, quote, literal=True)
-            value = pl.when(cell.str.starts_with(quote)).then(inner).otherwise(value)
-        split = self._terminated(pl.when(~pl.col("malformed")).then(text))
-        cut = pl.when("malformed").then(text).str.strip_chars_end("\r\n").str.split(delimiter)
+            value = pl.when(cell.str.starts_with(quote)).then(inner).otherwise(filled)
+            quoted = text.str.contains(quote, literal=True)
+
+        def cut(rows: pl.Expr) -> pl.Expr:
+            return pl.when(rows).then(text).str.strip_chars_end("\r\n").str.split(delimiter)
+
+        split = self._terminated(pl.when(quoted & ~pl.col("malformed")).then(text))
         cells = pl.coalesce(
+            cut(~quoted).list.eval(cell.str.strip_chars(self.spaces)).list.eval(filled),
             split.str.extract_all(self._cell).list.eval(trimmed).list.eval(value),
-            cut.list.eval(pl.when(cell != "").then(cell)),
+            cut(pl.col("malformed")).list.eval(filled),
         )
         # In slices, for the same reason that large blocks are not split by polars.
         slices = list(records.iter_slices(10_000)) or [records]

@@ -12,6 +12,7 @@ from importer.settings.reading import Reading
 
 SAMPLE_ROWS = 200
 _TITLE_ROWS = 40
+_YEAR = re.compile(r"(19|20)\d\d")
 _FIGURE = re.compile(r"\W{0,3}\d[\d\W]*(T[\d\W]+Z?)?")
 
 
@@ -77,11 +78,15 @@ def _is_title(row: Row, below: Sequence[Row], usual: int) -> bool:
     """Whether a row could stand above the header of a table that is `usual` cells wide."""
     if row.extent < usual or not row.filled or (len(row.filled) == 1 and usual > 2):
         return True
+    if len(row.filled) == 2 and row.filled[0].endswith(":") and not row.filled[1].endswith(":"):
+        return True
     if not below or below[0].figures:
         return False
     details = below[0].line > row.line + 1 and row.figures > 0
     groups = len(set(row.filled)) <= usual * 2 // 3 and len(set(below[0].filled)) >= usual
-    return details or row.filled[0].startswith("# ") or (groups and _have_figures(below[1:]))
+    comment = row.filled[0].startswith("# ")  # So may a header, as numpy writes it.
+    remark = comment and bool(re.search(r"[\d:]|( [^,]*){3}", ",".join(row.filled)))
+    return details or remark or ((groups or comment) and _have_figures(below[1:]))
 
 
 def _have_figures(rows: Sequence[Row]) -> bool:
@@ -93,7 +98,8 @@ def _follows_titles(titles: Sequence[Row], row: Row, below: Sequence[Row]) -> bo
     apart = row.line > titles[-1].line + 1
     if row.figures:  # Years or sizes can be headings, but more often this row is data.
         prose = all(" " in "".join(title.filled) for title in titles)
-        return lone and row.figures < len(row.filled) and (prose or apart)
+        years = row.figures == sum(bool(_YEAR.fullmatch(cell)) for cell in row.filled) > 1
+        return lone and row.figures < len(row.filled) and (prose or apart or years)
     detail = any(re.search(r"[\d:#]", "".join(title.filled)) for title in titles)
     return lone or apart or detail or _have_figures(below)
 

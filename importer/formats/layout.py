@@ -79,9 +79,11 @@ class Span(Struct, frozen=True, omit_defaults=True):
     """The end of the range, in bytes or, for Parquet, in row groups."""
     checksum: int
     plain: bool = False
-    """Each line is one regular record, so the bytes need no splitting."""
+    """Each line is one record, and all but the `odd` are regular, so it needs no splitting."""
     closing: int = 0
     """How many of its last rows are the file's closing total and notes."""
+    odd: tuple[tuple[int, int, int], ...] = ()
+    """The row and the range of bytes, both within a plain span, of each irregular record."""
 
     def verify(self, checksum: int, part: Part) -> None:
         if checksum != self.checksum:

@@ -12,13 +12,15 @@ _MALFORMED = "has text after a closing quote; see --quote and --escape"
 _SURPLUS = "has more cells than the header"
 _CUT_OFF = "is short and has no line end: the file may have been cut off"
 
+_Table = tuple[pl.DataFrame, pl.DataFrame | None]  # Cells, and their flaws.
+
 
 def to_batch(layout: Layout, span: Span, data: bytes, records: pl.DataFrame | None) -> Batch:
     """The rows of a span. A plain span needs only its bytes; any other, its records."""
     part = layout.parts[span.part]
     flaws = doubt = None
     if records is None:
-        cells = _read_plain(with_feeds(data), part)
+        cells, flaws = _read_lines(data, span, part)
         lines = line_numbers(span.first_line, span.rows)
     else:
         (cells, flaws), lines = _read_records(records, part), records["line"]
@@ -57,7 +59,19 @@ def _read_plain(data: bytes, part: Part) -> pl.DataFrame:
     return cells.slice(1)
 
 
-def _read_records(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+def _read_lines(data: bytes, span: Span, part: Part) -> _Table:
+    if not span.odd:
+        return _read_plain(with_feeds(data), part), None
+    rows, starts, stops = zip(*span.odd, strict=True)
+    view = memoryview(data)
+    regular = b"".join(view[a:b] for a, b in zip((0, *stops), (*starts, len(data)), strict=True))
+    lines = pl.Series([data[start:stop].decode() for _, start, stop in span.odd])
+    others = _read_irregular(Grammar(part.dialect).records(lines, 0, final=True), part)
+    plain = pl.repeat(True, span.rows, eager=True).scatter(rows, False)
+    return _merge(plain, _read_plain(with_feeds(regular), part), *others)
+
+
+def _read_records(records: pl.DataFrame, part: Part) -> _Table:
     plain = records["plain"]
     if not plain.any():
         return _read_irregular(records, part)
@@ -67,7 +81,13 @@ def _read_records(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.D
     cells = _read_plain(text.str.join("").cast(pl.Binary).item(), part)
     if plain.all():
         return cells, None
-    others, flaws = _read_irregular(records.filter(~plain), part)
+    return _merge(plain, cells, *_read_irregular(records.filter(~plain), part))
+
+
+def _merge(
+    plain: pl.Series, cells: pl.DataFrame, others: pl.DataFrame, flaws: pl.DataFrame | None
+) -> _Table:
+    """The regular rows and the others, back in the file's order."""
     odd = (~plain).arg_true()
     places = pl.int_range(len(odd), dtype=pl.Int64, eager=True)
     rows = (plain.cum_sum().cast(pl.Int64) - 1).scatter(odd, places + cells.height)
@@ -77,7 +97,7 @@ def _read_records(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.D
     return cells, flaws
 
 
-def _read_irregular(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl.DataFrame | None]:
+def _read_irregular(records: pl.DataFrame, part: Part) -> _Table:
     grammar, text, cells = Grammar(part.dialect), pl.col("text"), pl.col("cells")
     records = records.with_columns(grammar.cells(records))
     table = records.select(
@@ -96,7 +116,7 @@ def _read_irregular(records: pl.DataFrame, part: Part) -> tuple[pl.DataFrame, pl
         .when(overfull & text.str.contains('\\"', literal=True) & (not part.dialect.escape))
         .then(pl.lit(f"{_SURPLUS}; if a backslash guards its quotes, see --escape"))
         .when(overfull)
-        .then(pl.lit(_SURPLUS))
+        .then(pl.lit(_SURPLUS if part.width > 1 else f"{_SURPLUS}; see --delimiter"))
         .when(short & ~text.str.ends_with("\n") & ~text.str.ends_with("\r"))
         .then(pl.lit(_CUT_OFF))
     )

@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 from decimal import Decimal
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import Any, BinaryIO
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from importer.formats.layout import Layout, Part
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned
 
-_HELD_BYTES = 256 * limits.MB  # All but the sheets is held in memory.
+_FAR_ROW = re.compile(rb'row r="\d{%d}' % (len(str(limits.SHEET_ROWS)) + 1))
 _NO_RESULT = re.compile(
     rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
@@ -64,8 +64,7 @@ def _rows(
         _check_size(archive, size, name)
         with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-        sheet = _choose(book.worksheets, name, reading, notes)
-        _check_formulas(archive, sheet._worksheet_path, name)
+        sheet = _choose(book.worksheets, archive, name, reading, notes)
         sheet.reset_dimensions()  # Some writers state a wrong size.
         for line, cells in enumerate(sheet.iter_rows(), 1):
             texts = [_text(cell, reading.decimal or ".") for cell in cells]
@@ -82,27 +81,47 @@ def _rows(
 
 def _check_size(archive: zipfile.ZipFile, size: int, name: str) -> None:
     limits.check_unpacked(sum(member.file_size for member in archive.infolist()), size, name)
-    for member in archive.infolist():
-        if member.file_size > _HELD_BYTES and "/worksheets/" not in member.filename:
+    held = {
+        "sharedStrings": (limits.SHARED_TEXT_BYTES, "shared text"),
+        r"styles|theme|workbook|docProps/|Content_Types|\.rels$": (
+            limits.STYLE_BYTES,
+            "styles and names",
+        ),
+    }
+    for member, (pattern, (most, what)) in product(archive.infolist(), held.items()):
+        if member.file_size > most and re.search(pattern, member.filename):
             raise InputError(
-                f"{name} is past the limit of {_HELD_BYTES // limits.MB} MB on a workbook's "
-                "decompressed text. Save it as CSV."
+                f"{name} is past the limit of {most // limits.MB} MB on a workbook's {what}, "
+                "decompressed. Save it as CSV."
             )
 
 
-def _choose(sheets: list[Any], name: str, reading: Reading, notes: list[str]) -> Any:
+def _choose(
+    sheets: list[Any], archive: zipfile.ZipFile, name: str, reading: Reading, notes: list[str]
+) -> Any:
     titles = [sheet.title for sheet in sheets]
-    if reading.sheet is not None:
-        for sheet in sheets:
-            if sheet.title.casefold() == reading.sheet.casefold():
-                return sheet
+    if reading.sheet is None:
+        candidates = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets[:1]
+    else:
+        candidates = [s for s in sheets if s.title.casefold() == reading.sheet.casefold()]
+        if not candidates:
+            raise InputError(
+                f"{name} has no sheet {reading.sheet!r} for --sheet, only "
+                f"{', '.join(map(repr, titles))}.{nearest(reading.sheet, titles)}"
+            )
+    unsaved = {}
+    for chosen in candidates:
+        unsaved[chosen.title] = _inspect(archive, chosen._worksheet_path, name)
+        if _holds_table(chosen):
+            break
+    else:
+        chosen = candidates[0]
+    if cell := unsaved[chosen.title]:  # It would read as an empty cell.
         raise InputError(
-            f"{name} has no sheet {reading.sheet!r} for --sheet, only "
-            f"{', '.join(map(repr, titles))}.{nearest(reading.sheet, titles)}"
+            f"{name}: the formula in {cell} has no saved result. "
+            "Open the workbook in a spreadsheet and save it again."
         )
-    visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
-    chosen = next(filter(_holds_table, visible), (visible or sheets)[0])
-    if len(sheets) > 1:
+    if len(sheets) > 1 and reading.sheet is None:
         others = ", ".join(repr(title) for title in titles if title != chosen.title)
         notes.append(f"Read the sheet {chosen.title!r}, not {others}; --sheet names another.")
     return chosen
@@ -116,20 +135,22 @@ def _holds_table(sheet: Any) -> bool:
     return max(filled, default=0) > 1 or sum(filled) > 10
 
 
-def _check_formulas(archive: zipfile.ZipFile, path: str, name: str) -> None:
-    """Refuse a formula with no saved result, which would read as an empty cell."""
+def _inspect(archive: zipfile.ZipFile, path: str, name: str) -> str | None:
+    """Refuse a sheet past the limits, and find its first formula that has no saved result."""
+    unsaved, rest, rows = None, b"", 0
     with archive.open(path) as member:
-        rest = b""
         while block := member.read(limits.BLOCK_BYTES):
             rest += block
-            if b"<f" in rest and (found := _NO_RESULT.search(rest)):
-                raise InputError(
-                    f"{name}: the formula in {found[1].decode()} has no saved result. "
-                    "Open the workbook in a spreadsheet and save it again."
-                )
-            rest = rest[max(0, rest.rfind(b"row ")) :]
-            if len(rest) > limits.RECORD_BYTES:
-                raise limits.record_too_large(name, 1)
+            if not unsaved and b"<f" in rest and (found := _NO_RESULT.search(rest)):
+                unsaved = found[1].decode()
+            rows += block.count(b"row>")
+            if rows > limits.SHEET_ROWS or _FAR_ROW.search(rest):
+                raise InputError(f"{name} is past the limit of {limits.SHEET_ROWS:,} rows a sheet.")
+            rest = rest[max(rest.rfind(b"row>"), rest.rfind(b"row ")) + 1 :]
+            cells = rest.count(b"<c ") + rest.count(b"<c>") + rest.count(b"<c/")
+            if len(rest) > limits.RECORD_BYTES or cells > limits.RECORD_CELLS:
+                raise limits.record_too_large(name, rows + 1)
+    return unsaved
 
 
 def _figure(value: float) -> str:

@@ -7,7 +7,7 @@ import pytest
 
 from importer import formats, storage
 from importer.errors import InputError
-from importer.formats import limits
+from importer.formats import delimited, limits
 from importer.formats.layout import Dialect, Field, Layout, Part
 
 LINE_END = re.compile(r"\r\n|\n|\r|\Z")
@@ -117,6 +117,7 @@ def check(seed, folder, monkeypatch):
     width = rng.randint(1, 4)
     text = random_text(rng, dialect, width)
     monkeypatch.setattr(limits, "BLOCK_BYTES", rng.choice([5, 23, 1 << 20, 1 << 20]))
+    monkeypatch.setattr(delimited, "_ODD_SHARE", 2)
     wanted = reference(text, dialect, width)
     try:
         rows = split(folder, text, dialect, width, rng.choice([1, 2, 5, 1000]))

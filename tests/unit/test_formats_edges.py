@@ -1,0 +1,119 @@
+"""The top and the bottom of a table, the bulk paths, progress, and a workbook's limits."""
+
+import json
+import random
+import zipfile
+
+import openpyxl
+import polars as pl
+import pytest
+
+from importer import InputError, formats
+from importer.formats import jsonl, limits
+from tests.unit.reading import load, load_text
+
+
+@pytest.mark.parametrize(
+    ("content", "rejected"),
+    [
+        ("name,price\nColgate,3.50\nOral,4.10\nTotal,2.99\n", []),
+        ("name,price\nColgate,3.50\nOral,4.10\nTotal,7.60\n", [4]),
+        ("name,price\nSale,3.50\nRefund,-3\nTotal,0.50\n", [4]),
+        ("name,brand,price,note\nA,x,3.50,\nB,y,4,n\nTotal,Colgate,2.99,\n", []),
+        ("name,price,currency\nA,3.50,EUR\nB,4,EUR\nTotal,7.50,EUR\n", [4]),
+        ("name,price,since\nA,1,2026-01-02\nB,2,2026-01-02\nTotal,9,2026-01-02\n", []),
+        ("sku,name,price\nA,x,3\nB,y,4\nTotal,,2\n", [4]),
+        ("name\nApple\nTotal\n", []),
+        ("name,city\nAnn Lee,Rome\nBob van Dam\n", []),
+        ("name,city\nAnn Lee,Rome\n\nSource: the register\n", [4]),
+    ],
+)
+def test_a_last_row_is_data_unless_it_closes_the_table(content, rejected, tmp_path):
+    assert list(load_text(tmp_path, content).rejected) == rejected
+
+
+@pytest.mark.parametrize(
+    ("content", "header"),
+    [
+        ("Sales\ncountry,2024,2025\nDE,1,2\nFR,3,4\n", ("country", "2024", "2025")),
+        ("# code,name\nx,a\ny,b\n", ("# code", "name")),
+        ("# Exported 2026, by Ann\ncode,name\nx,a\ny,b\n", ("code", "name")),
+        ("Exported:,2026-01-02\nBy:,Ann\n\nsku,price\nA,1\nB,2\n", ("sku", "price")),
+        ("Name:,Price:\nA,1\nB,2\n", ("Name:", "Price:")),
+    ],
+)
+def test_the_header_is_told_from_what_stands_above_it(content, header, tmp_path):
+    loaded = load_text(tmp_path, content)
+    assert (loaded.layout.header, len(loaded.rows)) == (header, 2)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_few_irregular_lines_keep_their_places(end, tmp_path):
+    lines = [f"{n},é{n}" for n in range(500)]
+    lines[0], lines[70], lines[71], lines[499] = '0, " a "', "70,a,b", '71,"a"b', "499"
+    loaded = load_text(tmp_path, end.join(["id,name", *lines, ""]), chunk_rows=250)
+    assert (list(loaded.rejected), loaded.short) == ([72, 73], [(501, "name")])
+    middle = [(str(n), f"é{n}") for n in range(1, 499) if n not in (70, 71)]
+    assert loaded.rows == [("0", " a "), *middle, ("499", None)]
+
+
+def test_written_timestamps_are_read_whole(tmp_path):
+    cells = ["25/03/2026 1:05 PM", '"01/04/2026, 13:05:09.50"', "2/4/2026", "2/4/2026 24:61"]
+    loaded = load_text(tmp_path, "\n".join(["at", *cells, ""]), type={"at": "timestamp"})
+    times = ["2026-03-25 13:05:00", "2026-04-01 13:05:09.5", "2026-04-02 00:00:00"]
+    assert (loaded.rows, list(loaded.rejected)) == ([(time,) for time in times], [5])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_simple_json_lines_read_as_parsed_ones_do(seed, tmp_path, monkeypatch):
+    rng = random.Random(seed)
+    texts = ["", "a", "é, ", "x,", "{", "} ", "null", ',"b":', "two\nlines"]
+    values = [*map(json.dumps, texts), "null", "true", "-0", "1.10", "1e3", "[1, 2]", "9" * 30]
+    keys = ["a", "b", rng.choice(["a b", "a.*", ",", "null", "é"])]
+    lines = []
+    for _ in range(200):
+        comma, colon = rng.choice([(",", ":"), (", ", ": ")])
+        some = keys if rng.random() < 0.9 else rng.sample([*keys, "late"], 2)
+        lines.append("{" + comma.join(f'"{k}"{colon}{rng.choice(values)}' for k in some) + "}")
+    lines[150] = lines[150][:-1]
+    options = {"name": "a.jsonl", "decimal": rng.choice([None, ","])}
+    parsed = load_text(tmp_path, "\n".join(lines), **options)
+    monkeypatch.setattr(jsonl, "_SAMPLE", 20)
+    quick = load_text(tmp_path, "\n".join(lines), **options)
+    assert (quick.rows, quick.lines, quick.columns) == (parsed.rows, parsed.lines, parsed.columns)
+    assert list(quick.rejected) == [151]
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, pl.DataFrame.write_parquet])
+def test_the_share_of_the_work_follows_the_rows(write, tmp_path):
+    (tmp_path / "parts").mkdir()
+    for name in "ab":
+        write(pl.DataFrame({"id": range(1000, 2000)}), tmp_path / "parts" / name)
+    layout = load(tmp_path / "parts").layout
+    shares = [formats.share(layout, spans[-1]) for spans, _ in formats.scan(layout, 500)]
+    assert shares == pytest.approx([0.25, 0.5, 0.75, 1], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("member", "addition", "named"),
+    [
+        ("xl/sharedStrings.xml", b" " * 200_000, "shared text"),
+        ("xl/styles.xml", b" " * 200_000, "styles and names"),
+        ("xl/worksheets/sheet1.xml", b'<row r="2000000000"></row>', "rows a sheet"),
+        ("xl/worksheets/sheet1.xml", b'<row r="2">' + b"<c/>" * 30_000, "20,000 cells"),
+    ],
+    ids=["text", "styles", "rows", "cells"],
+)
+def test_a_workbook_past_a_limit_is_refused(member, addition, named, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "SHARED_TEXT_BYTES", 100_000)
+    monkeypatch.setattr(limits, "STYLE_BYTES", 100_000)
+    book = openpyxl.Workbook()
+    book.active.append(["id", "name"])
+    book.save("sound.xlsx")
+    with zipfile.ZipFile("sound.xlsx") as sound, zipfile.ZipFile("large.xlsx", "w") as large:
+        members = {name: sound.read(name) for name in sound.namelist()}
+        top, end, rest = members.get(member, b"").partition(b"</sheetData>")
+        for name, data in (members | {member: top + addition + end + rest}).items():
+            large.writestr(name, data)
+    with pytest.raises(InputError, match=f"past the limit.*{named}"):
+        load(tmp_path / "large.xlsx")
