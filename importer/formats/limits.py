@@ -10,7 +10,6 @@ RECORD_LINES = 1_000_000
 RECORD_CELLS = 20_000  # A spreadsheet may pad each row to its 16,384 columns.
 UNPACKED_BYTES = 1024 * MB  # Any compressed file may grow to this,
 UNPACKED_RATIO = 100  # and a large one to this many times its size.
-SHEET_ROWS = 9_999_999  # Excel's own last row is 1,048,576.
 SHARED_TEXT_BYTES = 128 * MB  # A workbook's text is held in memory,
 STYLE_BYTES = 16 * MB  # and so are its styles and names, at many times their size.
 

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from datetime import datetime, time, timedelta
 from decimal import Decimal
+from functools import cache
 from itertools import chain, islice, product
 from typing import Any, BinaryIO
 
@@ -18,7 +19,6 @@ from importer.formats.layout import Layout, Part
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned
 
-_FAR_ROW = re.compile(rb'row r="\d{%d}' % (len(str(limits.SHEET_ROWS)) + 1))
 _NO_RESULT = re.compile(
     rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
@@ -65,13 +65,14 @@ def _rows(
         with warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
         sheet = _choose(book.worksheets, archive, name, reading, notes)
-        sheet.reset_dimensions()  # Some writers state a wrong size.
-        for line, cells in enumerate(sheet.iter_rows(), 1):
-            texts = [_text(cell, reading.decimal or ".") for cell in cells]
-            while texts and not texts[-1]:
-                texts.pop()
+        for line, cells in _cells(sheet):
+            texts: list[str | None] = []
+            for column, value, shown in cells:
+                if text := _text(value, shown, reading.decimal or "."):
+                    texts += [None] * (column + 1 - len(texts))
+                    texts[column] = text
             if texts and line > (reading.skip_rows or 0):
-                numeric.update(n for n, cell in enumerate(cells) if type(cell.value) is float)
+                numeric.update(column for column, value, _ in cells if type(value) is float)
                 yield Row(line, texts)
     except ImporterError:
         raise
@@ -127,11 +128,28 @@ def _choose(
     return chosen
 
 
+def _cells(sheet: Any) -> Iterator[tuple[int, list[tuple[int, Any, str]]]]:
+    """Each row's number, with the column, value and number format of each cell that is filled."""
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    @cache
+    def shown(style: int) -> str:
+        return str(ReadOnlyCell(sheet, 1, 1, None, style_id=style or 0).number_format)
+
+    book = sheet.parent
+    with sheet._get_source() as source:
+        dates = book.epoch, book._date_formats, book._timedelta_formats
+        parser = WorkSheetParser(source, sheet._shared_strings, True, *dates)
+        for line, cells in parser.parse():
+            parser.row_dimensions.clear()  # `iter_rows` would keep every row's height and style.
+            filled = (cell for cell in cells if cell["value"] is not None)
+            yield line, [(c["column"] - 1, c["value"], shown(c["style_id"])) for c in filled]
+
+
 def _holds_table(sheet: Any) -> bool:
     """Whether it is more than empty, or a cover with a few lines of text."""
-    sheet.reset_dimensions()
-    rows = islice(sheet.iter_rows(values_only=True), header.SAMPLE_ROWS)
-    filled = [sum(value is not None for value in row) for row in rows]
+    filled = [len(cells) for _, cells in islice(_cells(sheet), header.SAMPLE_ROWS)]
     return max(filled, default=0) > 1 or sum(filled) > 10
 
 
@@ -144,8 +162,6 @@ def _inspect(archive: zipfile.ZipFile, path: str, name: str) -> str | None:
             if not unsaved and b"<f" in rest and (found := _NO_RESULT.search(rest)):
                 unsaved = found[1].decode()
             rows += block.count(b"row>")
-            if rows > limits.SHEET_ROWS or _FAR_ROW.search(rest):
-                raise InputError(f"{name} is past the limit of {limits.SHEET_ROWS:,} rows a sheet.")
             rest = rest[max(rest.rfind(b"row>"), rest.rfind(b"row ")) + 1 :]
             cells = rest.count(b"<c ") + rest.count(b"<c>") + rest.count(b"<c/")
             if len(rest) > limits.RECORD_BYTES or cells > limits.RECORD_CELLS:
@@ -155,25 +171,24 @@ def _inspect(archive: zipfile.ZipFile, path: str, name: str) -> str | None:
 
 def _figure(value: float) -> str:
     """A number in full, without the noise of binary arithmetic, as in 0.30000000000000004."""
+    if isinstance(value, int):
+        return str(value)
     shown = f"{value:.15g}"
-    noisy = isinstance(value, float) and shown == f"{value:.12g}"
+    noisy = shown == f"{value:.12g}"
     return format(Decimal(shown if noisy else repr(value)), "f")
 
 
-def _text(cell: Any, mark: str) -> str | None:
-    match value := cell.value:
-        case None:
-            return None
+def _text(value: Any, shown: str, mark: str) -> str | None:
+    match value:
         case str():
             return value.replace("_x000D_", "\r").strip(" ") or None
         case bool():
             return "true" if value else "false"
         case int() | float():
             text = _figure(value)
-            shown = cell.number_format
             padded = set(shown) == {"0"} and text.isdigit()  # A code shown with its zeros.
             return text.zfill(len(shown)) if padded else text.replace(".", mark)
-        case datetime() if value.time() == time() and "h" not in cell.number_format.lower():
+        case datetime() if value.time() == time() and "h" not in shown.lower():
             return value.date().isoformat()
         case timedelta():
             minutes, seconds = divmod(abs(value).total_seconds(), 60)

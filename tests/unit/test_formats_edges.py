@@ -99,10 +99,9 @@ def test_the_share_of_the_work_follows_the_rows(write, tmp_path):
     [
         ("xl/sharedStrings.xml", b" " * 200_000, "shared text"),
         ("xl/styles.xml", b" " * 200_000, "styles and names"),
-        ("xl/worksheets/sheet1.xml", b'<row r="2000000000"></row>', "rows a sheet"),
         ("xl/worksheets/sheet1.xml", b'<row r="2">' + b"<c/>" * 30_000, "20,000 cells"),
     ],
-    ids=["text", "styles", "rows", "cells"],
+    ids=["text", "styles", "cells"],
 )
 def test_a_workbook_past_a_limit_is_refused(member, addition, named, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "SHARED_TEXT_BYTES", 100_000)
