@@ -32,6 +32,7 @@ _NUMBER_REASONS = {
     r"^[0-9][.,][0-9]+E\+[0-9]+$": "has an exponent, so a spreadsheet may have cut its digits",
     r"\p{Sc}.*[0-9]|[0-9].*\p{Sc}": "has a currency sign that the column does not share",
 }
+_DATE_REASONS = {r"^[0-9]{5}(?:[.,][0-9]+)?$": "is a spreadsheet's day number; format it as a date"}
 _ZONE_REASONS = {r":[0-9.]+ ?[+-][0-9:]+$": "names a zone, and the column has none; see --timezone"}
 
 
@@ -98,6 +99,7 @@ def _unreadable(cells: pl.Series, values: pl.Series, column: Column) -> pl.DataF
         bad = text.is_not_null()  # A stored NaN is a value, not a marker.
     reasons = {SHEET_ERROR: "is a spreadsheet error"}
     reasons |= _NUMBER_REASONS if kind in ("integer", "decimal", "float") else {}
+    reasons |= _DATE_REASONS if kind in ("date", "timestamp", "timestamptz") else {}
     reasons |= _ZONE_REASONS if kind == "timestamp" and not column.form.zone else {}
     reason = pl.coalesce(
         *(

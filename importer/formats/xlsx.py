@@ -33,13 +33,14 @@ def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str)
         width = max((len(row.cells) for row in sample), default=0)
         padded = [Row(row.line, [*row.cells, *[None] * (width - len(row.cells))]) for row in sample]
         found = header.interpret(padded, reading, name)
-        above, used = 0, set[int]()
+        above, size, used = 0, 0, set[int]()
         for row in chain(sample[found.rows :], rows):
             cells = ['"' + cell.replace('"', '""') + '"' if cell else "" for cell in row.cells]
             used.update(n for n, cell in enumerate(cells) if cell)
             cells += [""] * (found.cells.stop - len(cells))
             gap, above = "\n" if row.line > above + 1 else "", row.line
-            target.write(f"{gap}{row.line},,{','.join(cells)}\n".encode(errors="replace"))
+            size += target.write(f"{gap}{row.line},,{','.join(cells)}\n".encode(errors="replace"))
+            limits.check_unpacked(size, file.size, name)  # Each use of a shared text counts.
     # A table need not start in column A.
     pairs = zip(found.cells, found.fields, strict=True)
     kept = {cell: field for cell, field in pairs if field.header or cell in used}
@@ -71,6 +72,8 @@ def _rows(
                 if text := _text(value, shown, reading.decimal or "."):
                     texts += [None] * (column + 1 - len(texts))
                     texts[column] = text
+            if sum(map(len, filter(None, texts))) > limits.RECORD_BYTES:
+                raise limits.record_too_large(name, line)
             if texts and line > (reading.skip_rows or 0):
                 numeric.update(column for column, value, _ in cells if type(value) is float)
                 yield Row(line, texts)

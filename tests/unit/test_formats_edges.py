@@ -12,6 +12,8 @@ from importer import InputError, formats
 from importer.formats import jsonl, limits
 from tests.unit.reading import load, load_text
 
+LONG_ROW = b'<row r="2"><c t="str"><v>%s</v></c></row>' % (b"x" * 200_000)
+
 
 @pytest.mark.parametrize(
     ("content", "rejected"),
@@ -64,6 +66,11 @@ def test_written_timestamps_are_read_whole(tmp_path):
     assert (loaded.rows, list(loaded.rejected)) == ([(time,) for time in times], [5])
 
 
+def test_a_day_number_is_named_as_such(tmp_path):
+    loaded = load_text(tmp_path, "day\n46327\n", type={"day": "date"})
+    assert "day number" in loaded.rejected[2]
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_simple_json_lines_read_as_parsed_ones_do(seed, tmp_path, monkeypatch):
     rng = random.Random(seed)
@@ -100,12 +107,14 @@ def test_the_share_of_the_work_follows_the_rows(write, tmp_path):
         ("xl/sharedStrings.xml", b" " * 200_000, "shared text"),
         ("xl/styles.xml", b" " * 200_000, "styles and names"),
         ("xl/worksheets/sheet1.xml", b'<row r="2">' + b"<c/>" * 30_000, "20,000 cells"),
+        ("xl/worksheets/sheet1.xml", LONG_ROW, "cells"),
     ],
-    ids=["text", "styles", "cells"],
+    ids=["text", "styles", "cells", "record"],
 )
 def test_a_workbook_past_a_limit_is_refused(member, addition, named, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "SHARED_TEXT_BYTES", 100_000)
     monkeypatch.setattr(limits, "STYLE_BYTES", 100_000)
+    monkeypatch.setattr(limits, "RECORD_BYTES", 150_000)
     book = openpyxl.Workbook()
     book.active.append(["id", "name"])
     book.save("sound.xlsx")
