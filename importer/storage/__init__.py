@@ -1,5 +1,33 @@
 """Where files live. A source is pinned to one version, and every read checks that version."""
 
-from importer.storage.files import Pinned, Spool, check, creating, exists, find, open_pinned, remove
+from importer.storage.pinned import Pinned
+from importer.storage.places import (
+    Spool,
+    check,
+    copy,
+    creating,
+    exists,
+    find,
+    is_remote,
+    link,
+    open_pinned,
+    pin,
+    remove,
+)
+from importer.storage.timeout import set_timeout
 
-__all__ = ["Pinned", "Spool", "check", "creating", "exists", "find", "open_pinned", "remove"]
+__all__ = [
+    "Pinned",
+    "Spool",
+    "check",
+    "copy",
+    "creating",
+    "exists",
+    "find",
+    "is_remote",
+    "link",
+    "open_pinned",
+    "pin",
+    "remove",
+    "set_timeout",
+]

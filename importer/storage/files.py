@@ -5,59 +5,45 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from msgspec import Struct
-
 from importer.errors import InputError, SourceChangedError, SourceMissingError
+from importer.storage import patterns
+from importer.storage.pinned import Pinned
 
 
-class Pinned(Struct, frozen=True):
-    """One version of one file."""
-
-    uri: str
-    size: int
-    version: str
-
-    @property
-    def name(self) -> str:
-        return self.uri.rpartition("/")[2]
-
-
-def pin(path: Path) -> Pinned:
+def pin(place: str | Path) -> Pinned:
+    path = Path(place)
     try:
         stat = path.stat()
     except FileNotFoundError:
         raise SourceMissingError(f"There is no file {path}.") from None
-    return Pinned(str(path.absolute()), stat.st_size, f"{stat.st_mtime_ns}:{stat.st_ino}")
+    version = f"{stat.st_mtime_ns}:{stat.st_ino}"
+    return Pinned(str(path.absolute()), stat.st_size, version, stat.st_mtime)
 
 
 def find(source: str) -> list[Pinned]:
-    """The files that a path, a folder of parts or a glob names, in name order."""
     path = Path(source)
     if path.is_dir():
-        # Spark and Hive leave markers such as _SUCCESS and .part-0.crc beside the parts.
-        found = [
-            part
-            for part in path.rglob("*")
-            if not any(name.startswith(("_", ".")) for name in part.relative_to(path).parts)
-        ]
+        root = path.absolute()
+        found = [part for part in root.rglob("*") if patterns.names(str(root), str(part))]
     elif path.exists() or not glob.has_magic(source):
         return [pin(path)]
     else:
         found = [Path(name) for name in glob.glob(source, recursive=True)]  # noqa: PTH207
-    if files := [pin(part) for part in sorted(found) if part.is_file()]:
-        return files
-    raise SourceMissingError(f"No file matches {source}.")
+    files = []
+    for part in sorted(found):
+        with suppress(SourceMissingError):  # Another run's cleanup has just taken it.
+            files += [pin(part)] if part.is_file() else []
+    return files
 
 
-def check(file: Pinned) -> None:
-    if pin(Path(file.uri)) != file:
-        raise SourceChangedError(
-            f"{file.uri} changed during the run. Run it again once the file is complete."
-        )
+def check(*files: Pinned) -> None:
+    for file in files:
+        if not pin(file.uri).same(file):
+            raise file.changed()
 
 
 @contextmanager
@@ -118,20 +104,13 @@ def exists(place: str) -> bool:
     return Path(place).exists()
 
 
-class Spool:
-    """One run's folder for seekable copies of sources that cannot seek."""
+@contextmanager
+def scratch(place: str) -> Iterator[BinaryIO]:
+    """A private file that need not outlive a crash."""
+    Path(place).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with Path(place).open("wb") as stream:
+        yield stream
 
-    def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
 
-    @contextmanager
-    def create(self, name: str) -> Iterator[BinaryIO]:
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.folder / name).open("wb") as stream:
-            yield stream
-
-    def pin(self, name: str) -> Pinned:
-        return pin(self.folder / name)
-
-    def remove(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+def remove_folder(folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)

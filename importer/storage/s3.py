@@ -1,0 +1,161 @@
+"""Objects on S3, or on any server that speaks its protocol. An object's version is its ETag."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from os.path import commonprefix
+from typing import Any, BinaryIO, cast
+
+from botocore.exceptions import ClientError
+
+from importer.errors import ImporterError, InputError, SourceChangedError, SourceMissingError
+from importer.storage import patterns
+from importer.storage.aws import asking, client
+from importer.storage.pinned import Pinned
+from importer.storage.ranges import Ranges, Reader
+from importer.storage.upload import Upload
+
+FEW = 20
+"""Up to so many objects are asked after one by one. More are looked for in a listing."""
+LONGEST_LINK = 7 * 86400
+
+
+def _address(place: str) -> dict[str, str]:
+    bucket, _, key = place.removeprefix("s3://").partition("/")
+    return {"Bucket": bucket, "Key": key}
+
+
+def _pinned(uri: str, size: int, about: Any) -> Pinned:
+    # A listing may give fractions of a second, which a HEAD lacks.
+    return Pinned(uri, size, about["ETag"].strip('"'), int(about["LastModified"].timestamp()))
+
+
+def _tag(file: Pinned) -> str:
+    return f'"{file.version}"'
+
+
+def pin(place: str) -> Pinned:
+    with asking(place):
+        about = client("s3").head_object(**_address(place))
+    return _pinned(place, about["ContentLength"], about)
+
+
+def _listing(start: str) -> Iterator[Pinned]:
+    bucket, prefix = _address(start).values()
+    with asking(start, "list"):
+        pages = client("s3").get_paginator("list_objects_v2")
+        for page in pages.paginate(Bucket=bucket, Prefix=prefix):
+            for about in page.get("Contents", ()):
+                yield _pinned(f"s3://{bucket}/{about['Key']}", about["Size"], about)
+
+
+def find(source: str) -> list[Pinned]:
+    start = patterns.fixed_start(source)
+    if start == source:
+        if _address(source)["Key"] and not source.endswith("/"):
+            with suppress(SourceMissingError):
+                return [pin(source)]
+        start = source.rstrip("/") + "/"
+    found = []
+    for file in _listing(start):
+        if patterns.names(source, file.uri):
+            if file.uri == source:  # Its name only looks like a glob.
+                return [file]
+            found.append(file)
+    return sorted(found, key=lambda file: file.uri.split("/"))
+
+
+def check(*files: Pinned) -> None:
+    listed = {}
+    if len(files) > FEW:
+        uris = {file.uri for file in files}
+        last = max(uris)
+        for found in _listing(commonprefix(list(uris))):  # noqa: RUF071
+            if found.uri > last:
+                break
+            if found.uri in uris:
+                listed[found.uri] = found
+    for file in files:
+        if not (listed.get(file.uri) or pin(file.uri)).same(file):
+            raise file.changed()
+
+
+def _fetch(file: Pinned, start: int, stop: int) -> bytes:
+    with asking(file.uri):
+        answer = client("s3").get_object(
+            **_address(file.uri), Range=f"bytes={start}-{stop - 1}", IfMatch=_tag(file)
+        )
+        with answer["Body"]:
+            if answer["ETag"].strip('"') != file.version:  # The server ignores If-Match.
+                raise file.changed()
+            if answer["ContentLength"] != stop - start:
+                raise InputError(f"Cannot read {file.uri}: the server does not serve byte ranges.")
+            return cast(bytes, answer["Body"].read())
+
+
+_ranges = Ranges(_fetch)
+
+
+@contextmanager
+def open_pinned(file: Pinned) -> Iterator[BinaryIO]:
+    with Reader(file, _ranges) as reader:
+        yield cast(BinaryIO, reader)
+
+
+@contextmanager
+def creating(place: str) -> Iterator[BinaryIO]:
+    upload = Upload(place, _address(place))
+    try:
+        yield cast(BinaryIO, upload)
+        upload.complete()
+    except BaseException:
+        upload.abort()
+        raise
+
+
+scratch = creating
+
+
+def exists(place: str) -> bool:
+    with suppress(SourceMissingError):
+        return bool(pin(place))
+    return False
+
+
+def copy(file: Pinned, place: str) -> None:
+    with asking(file.uri, "copy"):
+        client("s3").copy(
+            _address(file.uri), **_address(place), ExtraArgs={"CopySourceIfMatch": _tag(file)}
+        )
+
+
+def remove(file: Pinned) -> bool:
+    """Naming no VersionId leaves a versioned bucket its history, behind a delete marker."""
+    try:
+        check(file)  # For servers that ignore If-Match on a delete.
+        with asking(file.uri, "delete"):
+            client("s3").delete_object(**_address(file.uri), IfMatch=_tag(file))
+    except (SourceChangedError, SourceMissingError):
+        return False
+    return True
+
+
+def remove_folder(folder: str) -> None:
+    """What cannot be removed now is tried again when the run is pruned."""
+    with suppress(ImporterError), asking(folder, "delete"):
+        for file in list(_listing(folder + "/")):
+            client("s3").delete_object(**_address(file.uri))
+
+
+def link(place: str, seconds: float) -> str:
+    address = _address(place)
+    with asking(place, "sign a link to"):
+        # The signature must name the bucket's own region, which even a refusal tells.
+        try:
+            answer = client("s3").head_bucket(Bucket=address["Bucket"])
+        except ClientError as error:
+            answer = error.response
+        region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+        url: str = client("s3", region).generate_presigned_url(
+            "get_object", address, ExpiresIn=int(min(seconds, LONGEST_LINK))
+        )
+    return url
