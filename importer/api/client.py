@@ -9,9 +9,10 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
+from importer.api.exports import Exports
 from importer.api.follow import POLL, end_halted
+from importer.api.safety import Safety
 from importer.api.sources import Source, among
-from importer.api.steering import Steering
 from importer.api.submit import submit
 from importer.errors import SourceMissingError, UsageError, nearest
 from importer.ledger import holders, runs, summaries
@@ -22,7 +23,7 @@ from importer.settings.pipelines import Pipeline
 from importer.settings.values import checked
 
 
-class Client(Steering):
+class Client(Safety, Exports):
     """`database` is a URL, or a name from the config. `watcher` hears of a run's progress.
 
     A `run` argument is an id, the start of one, or "last". A method that waits for a run raises
@@ -48,6 +49,8 @@ class Client(Steering):
         return self.see_through(store, ticket, options.detach)
 
     def start(self, pipeline: Pipeline) -> Summary:
+        if pipeline.export:
+            return self.export(pipeline.export, pipeline.options, pipeline)
         return self.load(pipeline.source, pipeline.options, pipeline)
 
     def runs(

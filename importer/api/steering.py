@@ -37,7 +37,7 @@ class Steering(Base):
             reopen(ledger, run, holder, turn=turn if force and run.turn else run.turn)
         return Ticket(run.id, holder)
 
-    def _queue_for(self, run: Run, queued: bool | None, detach: bool) -> bool:
+    def queue_for(self, run: Run, queued: bool | None, detach: bool) -> bool:
         """A run goes on where it began, unless told otherwise."""
         return self.use_queue(
             False if queued is None and not (run.queued or detach) else queued, detach
@@ -48,7 +48,7 @@ class Steering(Base):
     ) -> Summary:
         """Finish a stopped, crashed or partial run. `force` lets it follow a newer one."""
         store, found = self.find(run)
-        ticket = self._restart(store, found, self._queue_for(found, queued, detach), force, [None])
+        ticket = self._restart(store, found, self.queue_for(found, queued, detach), force, [None])
         return self.see_through(store, ticket, detach)
 
     def failed(
@@ -82,7 +82,7 @@ class Steering(Base):
                 raise UsageError(
                     f"Run {run.id} is still under way. Retry its jobs once it has ended."
                 )
-            on_queue = self._queue_for(run, queued, detach)
+            on_queue = self.queue_for(run, queued, detach)
             if max(numbers) >= jobs.STEP:
                 tickets.append((store, self._restart(store, run, on_queue, False, numbers)))
                 continue

@@ -1,6 +1,6 @@
 """The `importer` command: parse, call, show."""
 
-from importer.cli import queue, runs
+from importer.cli import exports, queue, runs, safety, triggers
 from importer.cli.root import main
 
-__all__ = ["main", "queue", "runs"]
+__all__ = ["exports", "main", "queue", "runs", "safety", "triggers"]

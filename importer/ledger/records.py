@@ -67,3 +67,28 @@ def add_changes(ledger: Ledger, run_id: str, number: int, pieces: Sequence[Chang
             "INSERT INTO {changes} VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(run_id, number, piece, one.action, one.hasher, one.hashes, one.data),
         )
+
+
+def changed_chunks(ledger: Ledger, run_id: str) -> dict[int, int]:
+    """How many rows each chunk changed."""
+    sql = "SELECT number, sum(length(hashes)) FROM {changes} WHERE run_id = ? GROUP BY number"
+    return {number: int(size) // 4 for number, size in ledger.query(sql, run_id)}
+
+
+def changes(ledger: Ledger, run_id: str, number: int) -> list[tuple[str, bytes]]:
+    """A chunk's actions with their rows, in the order in which they were written."""
+    sql = "SELECT action, data FROM {changes} WHERE run_id = ? AND number = ? ORDER BY piece"
+    return [(action, data) for action, data in ledger.query(sql, run_id, number)]
+
+
+def changes_with(
+    ledger: Ledger, run_id: str, hasher: str, hashed: bytes
+) -> Iterator[tuple[str, bytes]]:
+    """Those of a run's changes that may hold a key."""
+    for number, piece in ledger.query(
+        "SELECT number, piece FROM {changes} WHERE run_id = ?"
+        " AND (hasher <> ? OR {search}(hashes, ?) > 0) ORDER BY number, piece",
+        *(run_id, hasher, hashed),
+    ):
+        sql = "SELECT action, data FROM {changes} WHERE run_id = ? AND number = ? AND piece = ?"
+        yield from ((action, data) for action, data in ledger.query(sql, run_id, number, piece))

@@ -10,6 +10,7 @@ from importer.errors import UsageError, describe
 from importer.ledger.store import Ledger
 from importer.model import ACTIVE, Preview, RejectGroup, Status
 from importer.settings.config import Retries, Timeouts
+from importer.settings.export import Export
 from importer.settings.options import Options
 from importer.settings.values import dump, load
 from importer.storage import Pinned
@@ -26,6 +27,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     timeouts: Timeouts
     retries: Retries
     undoes: str | None = None
+    export: Export | None = None
 
 
 class Report(Struct):

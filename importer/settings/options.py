@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from importer.settings.columns import Rule
 from importer.settings.hooks import Archive, Hook
 from importer.settings.reading import Reading
 from importer.settings.values import Limit, Rate
@@ -92,6 +93,7 @@ class Options(Reading, frozen=True, kw_only=True):
     pad_short_rows: Annotated[
         bool, Meta(description="Let a row with too few cells erase stored values.")
     ] = False
+    columns: dict[str, Rule] = {}  # noqa: RUF012
     missing_source: Literal["fail", "skip"] = "fail"
     then: tuple[Hook, ...] = ()
     catch: tuple[Hook, ...] = ()

@@ -9,6 +9,7 @@ from importer.ledger import Ledger, owners, runs
 from importer.ledger.runs import Run, Spec
 from importer.steps.lease import HaltedError, Lease
 from importer.steps.plan import plan_import
+from importer.steps.undo import plan_undo
 
 
 def begin(lease: Lease) -> bool:
@@ -24,13 +25,18 @@ def begin(lease: Lease) -> bool:
             spec = runs.spec(ledger, run.id)
             if not _source_is_there(ledger, run, spec):
                 return True
-            if spec.options.dry_run:
+            if spec.options.dry_run or run.kind == "export":  # They write no table.
                 runs.change(ledger, run.id, stamp=["started_at"], status="planning")
             elif owners.claim(ledger, run, lease.holder):
                 owners.pay_key(ledger, run)
             else:
                 return False
-            plan_import(lease, ledger, run, spec)
+            if run.kind == "export":
+                from importer.steps.export import export
+
+                export(lease, ledger, run, spec)
+            else:
+                (plan_undo if run.kind == "undo" else plan_import)(lease, ledger, run, spec)
     except (TransientError, DisplacedError):
         raise
     except Exception as error:

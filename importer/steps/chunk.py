@@ -13,17 +13,20 @@ from importer.settings.values import Limit
 from importer.steps import claims
 from importer.steps.deleting import Delete
 from importer.steps.loading import Job, Load
+from importer.steps.reverting import Revert
 
 Gate = Callable[[], AbstractContextManager[object]]
 """Lets an executor hold a chunk back, once it is read, until it may write."""
 
 
-def _prepare(ledger: Ledger, job: Job, chunk: Chunk) -> Load | Delete:
+def _prepare(ledger: Ledger, job: Job, chunk: Chunk) -> Load | Delete | Revert:
     def locate(number: int) -> str:
         other = chunks.get(ledger, job.run.id, number)
         assert other
         return other.coordinates
 
+    if chunk.kind == "undo":
+        return Revert(ledger, job, chunk)
     if chunk.kind == "delete":
         return Delete(job, chunk, job.rows(ledger))
     return Load(job, chunk, job.rows(ledger), locate)

@@ -29,8 +29,7 @@ def _hash(plan: Plan, names: Sequence[str], purpose: str, held: Callable[[str], 
 
 
 def key_hash(plan: Plan) -> pl.Expr:
-    names = [name for name in plan.key if name not in plan.scope] or plan.key
-    high, low = (_hash(plan, names, half, str).cast(pl.UInt128) for half in "hl")
+    high, low = (_hash(plan, plan.key, half, str).cast(pl.UInt128) for half in "hl")
     return (high * pl.lit(1 << 64, pl.UInt128) + low).alias(KEY)
 
 

@@ -116,4 +116,6 @@ def _end(ledger: Ledger, run: Run) -> None:
         report.rejects = records.causes(ledger, run.id)
         status, why = ("failed", keyless) if keyless else _verdict(ledger, current)
         runs.end(ledger, run.id, status, error=why, report=report)
+        if run.kind == "undo" and status == "succeeded":
+            runs.change(ledger, runs.spec(ledger, run.id).undoes or "", status="undone", error=None)
         owners.release(ledger, run)

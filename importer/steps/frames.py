@@ -38,12 +38,12 @@ def differs(table: Table, name: str) -> pl.Expr:
     return comparable(name, type).ne_missing(comparable(old(name), type))
 
 
-def differing(table: Table, frame: pl.DataFrame, names: Sequence[str]) -> list[str]:
-    """The columns in which some row differs from its old value."""
+def differing(table: Table, frame: pl.DataFrame, names: Sequence[str]) -> dict[str, int]:
+    """The columns in which rows differ from their old values, and how many do."""
     if frame.is_empty() or not names:
-        return []
-    flags = frame.select(differs(table, name).any() for name in names)
-    return [name for name, flag in zip(names, flags.row(0), strict=True) if flag]
+        return {}
+    counts = frame.select(differs(table, name).sum() for name in names)
+    return {name: count for name, count in zip(names, counts.row(0), strict=True) if count}
 
 
 def action(name: str) -> pl.Expr:

@@ -9,6 +9,7 @@ import polars as pl
 
 from importer import formats, storage
 from importer.destinations.rows import ADDRESS, INDEX, Rows
+from importer.errors import DatabaseError
 from importer.ledger import Ledger, chunks, runs
 from importer.ledger.chunks import Chunk
 from importer.ledger.records import Changes, Rejects
@@ -110,6 +111,10 @@ class Load:
         coordinates = load(where, Coordinates)
         batch = self.job.read(coordinates)
         read = typed(batch, self.job.plan, self.rows, coordinates.clean)
+        if read.digest != coordinates.faults:
+            raise DatabaseError(
+                "A table that the run looks values up in has changed since its plan."
+            )
         return batch, read, _frame(number, batch, read)
 
     def _earlier(self, refused: pl.DataFrame) -> pl.DataFrame:

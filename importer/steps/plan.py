@@ -68,7 +68,7 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         chunks.replace_undone(ledger, run.id, [c for c in todo if c.number not in finished])
         owners.overtake(ledger, run)
         if run.pipeline and not layout.mended:
-            marks.put(ledger, "columns", _feed(run), dump([c.name for c in plan.columns]))
+            marks.put(ledger, "columns", _feed(run), dump(plan.given))
         report.preview, report.rejects = None, []
         runs.change(
             ledger, run.id, status="running", planned=1, plan=plan, report=report, progress=0
@@ -95,7 +95,7 @@ def _feed(run: Run) -> str:
 
 def _may_delete(run: Run, spec: Spec, found: Findings, rows: Rows) -> bool:
     options, plan, difference = spec.options, found.plan, found.difference
-    if options.mode not in ("sync", "replace"):
+    if options.mode not in ("sync", "replace") or not rows.columns:
         return False
     why = None
     if plan.layout and plan.layout.mended:

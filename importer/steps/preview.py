@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import polars as pl
 
@@ -13,20 +12,14 @@ from importer.ledger.chunks import Chunk
 from importer.model import Breach, Change, Preview, RowCounts
 from importer.schema import Table
 from importer.settings.values import Limit
-from importer.steps.frames import ACTION, GROUP, LINE, MORE, differs, old, unpack
+from importer.steps.frames import ACTION, GROUP, MORE, differing, differs, old, unpack
 from importer.steps.lease import Lease
 from importer.steps.loading import Job, Load, Outcome
+from importer.steps.recording import change
 from importer.steps.shape import Plan, named
 
 SAMPLES = 5
 THREADS = 2
-
-
-def change(plan: Plan, action: Any, row: dict[str, Any], names: Sequence[str]) -> Change:
-    """A row of a frame with old and new values, as one change."""
-    before = {name: row[old(name)] for name in names if old(name) in row and action != "insert"}
-    after = {name: row[name] for name in names if name in row and action != "delete"}
-    return Change(action, {name: row[name] for name in plan.key}, before, after, row.get(LINE))
 
 
 def samples(plan: Plan, action: str, frame: pl.DataFrame, names: Sequence[str]) -> list[Change]:
@@ -90,9 +83,8 @@ class Rehearsal:
             else frame
         )
         updates, inserts = (final.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
-        for name in plan.compared if updates.height else ():
-            if count := updates.select(differs(plan.table, name).sum()).item():
-                preview.columns[name] = preview.columns.get(name, 0) + count
+        for name, count in differing(plan.table, updates, plan.compared).items():
+            preview.columns[name] = preview.columns.get(name, 0) + count
         for name, breach in self.jumps.items():
             jumped = _jumps(updates, name, self.limits[name])
             breach.rows, breach.of = breach.rows + jumped.height, breach.of + updates.height

@@ -1,13 +1,14 @@
 """Turning a chunk's outcome into the ledger's records of rejects and of changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import polars as pl
 
 from importer.columns import comparable
 from importer.formats import Batch, rejected_cells
 from importer.ledger.records import MOST_CAUSES, Changes, Rejects
-from importer.model import RejectGroup
+from importer.model import Change, RejectGroup
 from importer.steps.frames import AT, LINE, PART, old, pack
 from importer.steps.shape import Plan
 
@@ -66,8 +67,15 @@ def hasher() -> str:
     return _raw(probe).hex()
 
 
+def change(plan: Plan, action: Any, row: dict[str, Any], names: Sequence[str]) -> Change:
+    """A row of a frame with old and new values, as one change."""
+    before = {name: row[old(name)] for name in names if old(name) in row and action != "insert"}
+    after = {name: row[name] for name in names if name in row and action != "delete"}
+    return Change(action, {name: row[name] for name in plan.key}, before, after, row.get(LINE))
+
+
 def changes(
-    action: str, frame: pl.DataFrame, plan: Plan, new: Sequence[str], before: Sequence[str]
+    action: str, frame: pl.DataFrame, plan: Plan, new: Sequence[str], before: Iterable[str]
 ) -> list[Changes]:
     """The record of one kind of change: keys, lines, `new` values and those from `before`."""
     if frame.is_empty():

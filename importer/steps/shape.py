@@ -12,6 +12,7 @@ from importer.errors import UsageError, nearest
 from importer.formats import Layout, Span
 from importer.schema import ColumnType, Table, TableColumn
 from importer.settings.options import Options, names
+from importer.steps.rules import Derived, Rules
 
 USUAL_STAMPS = {"created", "updated", "modified", "inserted", "changed"}
 STAMP = ColumnType("timestamptz")
@@ -23,6 +24,8 @@ class Coordinates(Struct, frozen=True):
     spans: tuple[Span, ...]
     clean: tuple[str, ...] = ()
     """Columns whose cells the planner found to need no conversion."""
+    faults: int = 0
+    """A digest of the rows that it found bad, which a look-up could make differ later."""
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -30,6 +33,10 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     layout: Layout | None
     columns: tuple[Column, ...]
+    derived: tuple[Derived, ...] = ()
+    checks: dict[str, str] = {}
+    unloaded: tuple[str, ...] = ()
+    """Columns that only expressions use."""
     table: Table
     """With the columns that the run adds."""
     key: tuple[str, ...]
@@ -50,8 +57,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def loaded(self) -> tuple[str, ...]:
         """The columns that every row has a value for."""
-        given = [column.name for column in self.columns]
-        return tuple(dict.fromkeys(filter(None, [*given, *self.scope, self.soft_delete])))
+        return tuple(dict.fromkeys(filter(None, [*self.given, *self.scope, self.soft_delete])))
+
+    @property
+    def given(self) -> list[str]:
+        """Those of them that come from the file."""
+        return _given(self.columns, self.derived, self.unloaded)
 
     @property
     def stamps(self) -> tuple[str, ...]:
@@ -65,6 +76,13 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def interacts(self) -> bool:
         return bool(self.tangled or self.table.triggers)
+
+
+def _given(
+    columns: Sequence[Column], derived: Sequence[Derived], unloaded: Sequence[str]
+) -> list[str]:
+    names = dict.fromkeys([*(column.name for column in columns), *(one.name for one in derived)])
+    return [name for name in names if name not in unloaded]
 
 
 def named(option: str, wanted: str, known: Iterable[str], headers: Mapping[str, str]) -> str:
@@ -177,12 +195,13 @@ def draft(
     before: Table,
     layout: Layout,
     columns: Sequence[Column],
-    options: Options,
+    rules: Rules,
     key: Sequence[str] = (),
 ) -> Plan:
     """The plan for these columns. A new table has none `before`. `key` is the default key."""
-    table = before if before.columns else None
-    loaded = [column.name for column in columns]
+    table, options = before if before.columns else None, rules.reading
+    derived, unloaded = rules.split(columns)
+    loaded = _given(columns, derived, unloaded)
     headers = {column.header: column.name for column in columns}
     scope = _scope(options, table, loaded)
     touch, created, soft_delete = (
@@ -190,20 +209,21 @@ def draft(
         for option in ("touch", "created", "soft_delete")
     )
     columns = [c for c in columns if c.name not in (touch, created, soft_delete)]
-    loaded = [column.name for column in columns]
+    loaded = _given(columns, derived, unloaded)
     given = [named("key", name, [*loaded, *scope], headers) for name in names(options.key) or key]
     key = _key(db, table, options, list(dict.fromkeys(given)), loaded, list(scope))
     update = [named("update", name, loaded, headers) for name in names(options.update)]
 
     present = {column.name: column for column in table.columns} if table else {}
     for column in columns:
-        if column.widened:
+        if column.widened and column.name in present and column.name not in rules.inputs:
             wider = db.declare(column.name, column.type)
             present[column.name] = replace(
                 present[column.name], type=wider.type, declared=wider.declared
             )
     wanted = {name: ColumnType("text") for name in scope if name not in loaded}
-    wanted |= {column.name: column.type for column in columns}
+    wanted |= {column.name: column.type for column in columns if column.name in loaded}
+    wanted |= {one.name: one.type for one in derived if one.name in loaded}
     wanted |= dict.fromkeys(filter(None, [created, touch, soft_delete]), STAMP)
     for missing in [name for name in wanted if name not in present]:
         present[missing] = db.declare(missing, wanted[missing], missing in key)
@@ -213,6 +233,9 @@ def draft(
     return Plan(
         layout=layout,
         columns=tuple(columns),
+        derived=derived,
+        checks={name: check.sql for name, check in rules.checks.items()},
+        unloaded=unloaded,
         table=whole,
         key=key,
         scope={name: _scope_value(whole.column(name), value) for name, value in scope.items()},

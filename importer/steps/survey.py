@@ -19,6 +19,7 @@ from importer.steps import keys, shape
 from importer.steps.compare import Difference, compare
 from importer.steps.hashes import FileSide, TableSide
 from importer.steps.lease import Lease
+from importer.steps.rules import Rules
 from importer.steps.shape import Coordinates, Plan
 from importer.steps.values import Typed, typed
 
@@ -47,6 +48,7 @@ class Surveyor:
     """Reads the source once in the usual case, and again only where later rows change its mind."""
 
     found: Findings
+    rules: Rules
 
     def __init__(
         self, lease: Lease, ledger: Ledger, options: Options, layout: formats.Layout, name: str
@@ -61,7 +63,7 @@ class Surveyor:
         self.deletes = options.mode in ("sync", "replace") and not layout.mended
 
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
-        plan = shape.draft(self.db, self.before, self.layout, columns, self.options, key)
+        plan = shape.draft(self.db, self.before, self.layout, columns, self.rules, key)
         return replace(plan, salt=self.salt)
 
     def _start(self, plan: Plan, expected: float) -> None:
@@ -91,7 +93,7 @@ class Surveyor:
             self.stored.look_up(self.rows, read)
         if self.deletes and found.unreadable is None:
             found.unreadable = _unreadable(batch, read, plan)
-        found.chunks.append(Coordinates(spans, read.clean))
+        found.chunks.append(Coordinates(spans, read.clean, read.digest))
         found.faults.append(read.faults.height)
         self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
 
@@ -103,10 +105,11 @@ class Surveyor:
     def first(self) -> Findings:
         """Settle the columns, the key and the chunks, and compare."""
         options = self.options
+        self.rules = Rules(self.db, options, self.layout.header, self.table)
         survey = Survey(
             self.layout,
-            options,
-            self.table.columns if self.table else None,
+            self.rules.reading,
+            self.rules.as_read(),
             leave_out=shape.left_out(self.table, options),
         )
         if not survey.names:
@@ -206,4 +209,6 @@ def _unreadable(batch: formats.Batch, read: Typed, plan: Plan) -> int | None:
                 batch.cells.to_series(column.position)[rows].str.contains(r"\S").fill_null(False)
             )
             doubtful |= sound & given & read.values[column.name][rows].is_null()
+    for name in {one.name for one in plan.derived} & set(plan.key):
+        doubtful |= sound & read.values[name][rows].is_null()
     return int(batch.lines[rows.filter(doubtful)[0]]) if doubtful.any() else None

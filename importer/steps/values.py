@@ -1,15 +1,18 @@
 """From a batch of cells to rows that the table can take. The planner and the chunks share this."""
 
+import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
 
-from importer.columns import convert
-from importer.destinations.rows import Rows
+from importer.columns import canonical, convert
+from importer.destinations.rows import INDEX, Rows, numbered
 from importer.errors import RefusedError
 from importer.formats import Batch
 from importer.schema import TableColumn
+from importer.steps.expressions import Expression
+from importer.steps.rules import Derived
 from importer.steps.shape import Plan
 
 REQUIRED = "is empty, and the table requires a value"
@@ -27,6 +30,10 @@ class Typed:
     @property
     def valid(self) -> pl.Series:
         return pl.repeat(True, self.values.height, eager=True).scatter(self.faults["row"], False)
+
+    @property
+    def digest(self) -> int:
+        return zlib.crc32(self.faults["row"].cast(pl.String).str.join(",")[0].encode())
 
     def reject(self, bad: pl.Series, column: str, reason: str | pl.Series) -> None:
         if not bad.any():
@@ -53,18 +60,72 @@ def _parsed(rows: Rows, column: TableColumn, values: pl.Series) -> pl.DataFrame:
     return pl.concat(_parsed(rows, column, part) for part in (values[:half], values[half:]))
 
 
+def _looked_up(rows: Rows, derived: Derived, cells: pl.Series) -> pl.DataFrame:
+    """The database says what matches, so its collation holds."""
+    assert derived.lookup
+    assert derived.other
+    match, take = derived.lookup.match, derived.lookup.take
+    distinct = cells.drop_nulls().unique().to_frame(match)
+    if distinct.is_empty():
+        return pl.DataFrame({"value": cells, "reason": cells})
+    with rows.db.transaction(write=False):
+        found = rows.db.rows(derived.other, [match], {}).fetch(distinct, [take])
+    matches = found.group_by(INDEX).agg(value=pl.col(take).first(), matches=pl.len())
+    known = numbered(distinct.rename({match: "cell"})).join(matches, on=INDEX, how="left")
+    where = f"{derived.other.name}.{match}"
+    reason = (
+        pl.when(pl.col("matches") > 1)
+        .then(pl.lit(f"matches several rows of {where}"))
+        .when(pl.col("matches").is_null() & pl.col("cell").is_not_null())
+        .then(pl.lit(f"matches no row of {where}"))
+    )
+    every = cells.to_frame("cell").join(known, on="cell", how="left", maintain_order="left")
+    return every.select("value", reason=reason)
+
+
+def _derive(result: Typed, plan: Plan, rows: Rows) -> None:
+    types = {column.name: column.type for column in plan.columns}
+    for one in plan.derived:
+        if one.expr:
+            made = Expression(one.expr, one.name).evaluate(result.values, types)
+        else:
+            made = _looked_up(rows, one, result.values[one.name])
+        result.reject(made["reason"].is_not_null(), one.name, made["reason"])
+        column = plan.table.column(one.name) if one.name in plan.given else None
+        values = canonical(made["value"], column.type if column else one.type)
+        misfits = values.is_null() & made["value"].is_not_null()
+        result.reject(
+            misfits,
+            one.name,
+            f"does not fit {column.declared if column else one.type.kind} exactly",
+        )
+        result.values, types[one.name] = (
+            result.values.with_columns(values.alias(one.name)),
+            one.type,
+        )
+    for name, sql in plan.checks.items():
+        made = Expression(sql, name).evaluate(result.values, types)
+        result.reject(made["reason"].is_not_null(), name, made["reason"])
+        result.reject((made["value"] == "false").fill_null(False), name, f"fails the check {sql}")
+    for name in {one.name for one in plan.derived} & set(plan.key):
+        result.reject((result.values[name] == "").fill_null(True), name, "the key is empty")
+    result.values = result.values.drop(plan.unloaded)
+
+
 def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> Typed:
     given = [name for name in plan.key if name not in plan.scope]
     converted = convert(batch, plan.columns, given, clean=clean)
     result = Typed(converted.values, converted.faults, converted.short, converted.clean)
+    _derive(result, plan, rows)
     for name, value in plan.scope.items():
         if name in result.values.columns:
             outside = (result.values[name] != value).fill_null(False)
             result.reject(outside, name, f"is outside the scope {name}={value}")
-        result.values = result.values.with_columns(pl.lit(value).alias(name))
+        own = pl.col(name).fill_null(value) if name in result.values.columns else pl.lit(value)
+        result.values = result.values.with_columns(own.alias(name))
     if plan.soft_delete:
         result.values = result.values.with_columns(pl.lit(None, pl.String).alias(plan.soft_delete))
-    for name in (column.name for column in plan.columns):
+    for name in plan.given:
         column, values = plan.table.column(name), result.values[name]
         # A trigger could fill it, and outside `compared` only a new row needs it.
         if not column.nullable and name in plan.compared and not plan.table.triggers:

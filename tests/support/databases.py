@@ -33,6 +33,9 @@ class Scratch:
             self.sql(f"SELECT {columns} FROM {table}"), key=lambda row: list(map(str, row))
         )
 
+    def quoted(self, name):
+        return f'"{name}"'
+
     def count(self, table, where="1 = 1"):
         return self.sql(f"SELECT count(*) FROM {table} WHERE {where}")[0][0]
 

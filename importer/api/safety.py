@@ -1,0 +1,90 @@
+"""Letting a held run go ahead, taking a run back, and asking why a row is as it is."""
+
+from collections.abc import Sequence
+
+from importer.api.steering import Steering
+from importer.api.submit import Ticket, enter, new_id, reopen
+from importer.errors import ImporterError, UsageError
+from importer.ledger import Ledger, holders, jobs, owners, runs
+from importer.ledger.runs import Report, Run, Spec
+from importer.model import Change, Summary
+from importer.settings.options import Options
+
+
+def _why_not(ledger: Ledger, run: Run) -> str | None:
+    if run.kind != "import":
+        return f"it is an {run.kind}"
+    if run.active:
+        return f"it has not ended; `importer cancel {run.id}` ends it"
+    if run.status == "undone":
+        return "it is undone already"
+    if not run.planned:
+        return "it wrote nothing"
+    if not run.report.key:
+        return "its rows have no key to find them by"
+    return None if runs.spec(ledger, run.id).options.record else "it ran with --no-record"
+
+
+class Safety(Steering):
+    def approve(self, run: str, *, queued: bool | None = None, detach: bool = False) -> Summary:
+        """Let a held run go ahead. It compares afresh, and is held again if a breach has grown."""
+        store, found = self.find(run)
+        holder = None if self.queue_for(found, queued, detach) else holders.new()
+        with store.session() as ledger, ledger.transaction():
+            owners.next_turn(ledger, found.target)
+            found = runs.get(ledger, found.id, lock=True)
+            if found.status == "overtaken":
+                raise ImporterError(f"Run {found.id} can no longer go ahead. {found.error}")
+            if found.status != "held" or not found.report.preview:
+                raise UsageError(f"Run {found.id} is not held: it is {found.status}.")
+            found.report.approved |= {one.guard: one.rows for one in found.report.preview.breaches}
+            jobs.revive(ledger, found.id)
+            reopen(ledger, found, holder, report=found.report)
+        return self.see_through(store, Ticket(found.id, holder), detach)
+
+    def undo(
+        self, run: str, *, dry_run: bool = False, queued: bool | None = None, detach: bool = False
+    ) -> Summary:
+        """Put back what a run changed. Rows that have changed since stay, and count as rejected."""
+        store, found = self.find(run)
+        with store.session() as ledger:
+            # After an undo's dry run or its crash, `last` still means the run to take back.
+            if found.kind == "undo" and found.status != "succeeded":
+                found = runs.get(ledger, runs.spec(ledger, found.id).undoes or "")
+            if why := _why_not(ledger, found):
+                raise ImporterError(f"Run {found.id} cannot be undone: {why}.")
+            run_id, config, on_queue = new_id(), self.config, self.queue_for(found, queued, detach)
+            spec = Spec(
+                options=Options(
+                    dry_run=dry_run, rate_limit=runs.spec(ledger, found.id).options.rate_limit
+                ),
+                spool=f"{config.spool}/{run_id}",
+                timeouts=config.timeouts,
+                retries=config.retries,
+                undoes=found.id,
+            )
+            undoing = Run(
+                id=run_id,
+                kind="undo",
+                target=found.target,
+                table_name=found.table_name,
+                scope=found.scope,
+                mode="undo",
+                source=f"undo of run {found.id}",
+                fingerprint=None if dry_run else f"undo {found.id}",
+                queued=int(on_queue),
+                report=Report(),
+            )
+            ticket = enter(ledger, undoing, spec)
+        return self.see_through(store, ticket, detach)
+
+    def history(self, table: str, key: Sequence[object]) -> list[Change]:
+        """Each recorded change to one row, oldest first. `key` has a value for each key column."""
+        from importer.steps.history import history
+
+        given = [key] if isinstance(key, str) else list(map(str, key))
+        for store in self.stores.with_ledgers():
+            with store.session() as ledger:
+                if (found := history(ledger, table, given)) is not None:
+                    return found
+        raise UsageError(f"No recorded run has loaded {table} by a key.")

@@ -1,0 +1,49 @@
+"""The commands that approve, undo and explain."""
+
+from typing import Any
+
+import click
+
+from importer.cli import text
+from importer.cli.root import Call, command
+from importer.cli.runs import attend, placement
+
+
+@command()
+@click.argument("run")
+@placement
+def approve(call: Call, run: str, **how: Any) -> int:
+    """Let a run that a guard holds go ahead."""
+    return attend(call, lambda client: client.approve(run, **how))
+
+
+@command()
+@click.argument("run")
+@click.option("--dry-run", is_flag=True, help="Show what would change; change nothing.")
+@placement
+def undo(call: Call, run: str, **how: Any) -> int:
+    """Put back what a run changed. Rows that have changed since are kept."""
+    return attend(call, lambda client: client.undo(run, **how))
+
+
+@command()
+@click.argument("table")
+@click.argument("key", nargs=-1, required=True)
+def history(call: Call, table: str, key: tuple[str, ...]) -> None:
+    """Show each recorded change to one row."""
+    changes = call.client().history(table, key)
+    if call.emit(*changes):
+        return
+    for change in changes:
+        line = f", line {change.line}" if change.line else ""
+        click.echo(
+            text.plain(f"{change.at}  {change.action} by run {change.run}\n  {change.file}{line}")
+        )
+        for name in change.new or change.old:
+            values = (side[name] for side in (change.old, change.new) if name in side)
+            shown = " -> ".join(
+                "NULL" if value is None else text.cell(value, 200) for value in values
+            )
+            click.echo(f"    {text.cell(name)}: {shown}")
+    if not changes:
+        click.echo("No recorded run has changed that row.")

@@ -1,0 +1,144 @@
+"""A chunk of an undo: one chunk's recorded changes, taken back where they still stand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, numbered
+from importer.ledger import Ledger, records
+from importer.ledger.chunks import Chunk
+from importer.ledger.records import Rejects
+from importer.model import RowCounts
+from importer.steps import recording
+from importer.steps.apply import any_differs
+from importer.steps.deleting import by_halves, refuse_cascade
+from importer.steps.frames import AT, LINE, PART, REASON, old, pack, unpack
+from importer.steps.loading import Job, Outcome
+
+OPPOSITE = {"insert": "delete", "update": "update", "delete": "insert"}
+COUNTED = {"insert": "inserted", "update": "updated", "delete": "deleted"}
+NO_CASCADE = "Undo could not bring those back, so it leaves the table as it is."
+EDITED = "the row was kept, because it has been changed since the run"
+GONE = "the row has been deleted since the run"
+
+
+@dataclass
+class Step:
+    """Rows with the values to write in `names`, and the table's present ones as their `old`."""
+
+    action: str
+    frame: pl.DataFrame
+    names: list[str]
+
+
+class Revert:
+    def __init__(self, ledger: Ledger, job: Job, chunk: Chunk) -> None:
+        assert job.spec.undoes
+        self.job, self.number, self.plan = job, chunk.number, job.plan
+        self.rows = ledger.db.rows(job.plan.table, job.plan.key, {})
+        found = records.changes(ledger, job.spec.undoes, int(chunk.coordinates))
+        self.records = [(action, unpack(data).reverse()) for action, data in reversed(found)]
+        self.counts = RowCounts()
+        self.kept: list[pl.DataFrame] = []
+
+    def _keep(self, frame: pl.DataFrame, reason: pl.Expr) -> None:
+        line = pl.col(LINE) if LINE in frame.columns else pl.lit(0, pl.Int64)
+        keys = [pl.col(name).alias(str(position)) for position, name in enumerate(self.plan.key)]
+        self.kept.append(
+            frame.with_columns(line.alias("_line"), reason.alias("_reason")).select(
+                "_line", "_reason", *keys
+            )
+        )
+        self.counts.rejected += frame.height
+
+    def _step(self, action: str, record: pl.DataFrame, lock: bool) -> Step:
+        plan, table = self.plan, self.plan.table
+        columns = [column.name for column in table.columns if not column.computed]
+        if action == "insert":  # The columns that the run did not fill were NULL.
+            blank = [
+                c.name for c in table.columns if not (c.has_default or c.generated or c.computed)
+            ]
+            record = record.with_columns(
+                pl.lit(None, pl.String).alias(n) for n in blank if n not in record.columns
+            )
+        wrote = [name for name in columns if name in record.columns and name not in plan.key]
+        before = record.select(pl.col(old(n)).alias(n) for n in columns if old(n) in record.columns)
+        names = wrote if action == "update" else columns
+        now = self.rows.fetch(record, names, lock).rename({name: old(name) for name in names})
+        given = record.select(name for name in (*plan.key, *wrote, LINE) if name in record.columns)
+        frame = numbered(given).join(now, on=INDEX, how="left", maintain_order="left")
+        there = frame[INSIDE].is_not_null()
+        stands = ~there
+        if action != "delete":
+            stands = there & ~frame.with_columns(any_differs(plan, wrote).alias(INSIDE))[INSIDE]
+        frame, back = frame.with_columns(before.get_columns()), ~there
+        if action != "insert":
+            back = (
+                there & ~frame.with_columns(any_differs(plan, before.columns).alias(INSIDE))[INSIDE]
+            )
+        self.counts.unchanged += int(back.sum())
+        reason = pl.when(pl.col(INSIDE).is_null()).then(pl.lit(GONE)).otherwise(pl.lit(EDITED))
+        self._keep(frame.filter(~back & ~stands), reason)
+        return Step(OPPOSITE[action], frame.filter(stands & ~back), before.columns)
+
+    def examine(self, lock: bool = False) -> list[Step]:
+        return [self._step(action, record, lock) for action, record in self.records]
+
+    def count(self, action: str, rows: int) -> None:
+        self.counts += RowCounts(**{COUNTED[action]: rows})
+
+    def rejects(self) -> list[Rejects]:
+        if not self.counts.rejected:
+            return []
+        nothing = pl.lit(None, pl.String)
+        kept = pl.concat(self.kept).with_columns(_column=nothing, _surplus=nothing)
+        cells = [str(position) for position in range(len(self.plan.key))]
+        kept = kept.select(
+            pl.col("_line").alias(AT), "_line", "_column", "_reason", *cells, "_surplus"
+        ).sort(AT)
+        return [
+            Rejects(
+                self.number, recording.causes(kept, pl.concat_str(cells, separator=",")), pack(kept)
+            )
+        ]
+
+    def _writer(self, step: Step) -> Callable[[pl.DataFrame], int]:
+        rows = self.rows
+
+        def insert(frame: pl.DataFrame) -> int:
+            if not rows.table.triggers:
+                return rows.insert(frame.select(step.names))
+            ways = pl.repeat("insert", frame.height, eager=True)
+            return frame.height - len(rows.write_each(frame, ways, step.names, []))
+
+        if step.action == "update":
+            return lambda frame: rows.update(frame, step.names)
+        return insert if step.action == "insert" else rows.delete
+
+    def _record(self, step: Step, frame: pl.DataFrame) -> Sequence[records.Changes]:
+        held = [name for name in self.plan.table.names if old(name) in frame.columns]
+        before = {"insert": [], "update": step.names, "delete": held}[step.action]
+        frame = frame.drop(LINE, PART, ADDRESS, strict=False)
+        return recording.changes(step.action, frame, self.plan, step.names, before)
+
+    def write(self, ledger: Ledger) -> Outcome:
+        steps = [step for step in self.examine(lock=True) if step.frame.height]
+        changes: list[records.Changes] = []
+        for step in (step for step in steps if step.action == "delete"):
+            refuse_cascade(self.rows, step.frame, NO_CASCADE)
+        # One row's return may have to wait for another's, as where they swapped a unique value.
+        while steps:
+            waiting = sum(step.frame.height for step in steps)
+            for step in steps:
+                tried = by_halves(self.rows, step.frame, self._writer(step))
+                done = tried.filter(pl.col(REASON).is_null())
+                changes += self._record(step, done)
+                self.count(step.action, done.height)
+                step.frame = tried.filter(pl.col(REASON).is_not_null())
+            steps = [step for step in steps if step.frame.height]
+            if sum(step.frame.height for step in steps) == waiting:
+                break
+        for step in steps:
+            self._keep(step.frame, pl.col(REASON))
+        return Outcome(self.counts, self.rejects(), changes)
