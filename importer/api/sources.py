@@ -35,7 +35,7 @@ def _is_stream(path: str) -> bool:
     return path == "-" or Path(path).is_fifo() or Path(path).is_char_device()
 
 
-def table_name(source: Source) -> str:
+def table_name(source: Source, pipeline: str | None = None) -> str:
     from importer.columns.names import new_names
 
     if isinstance(source, str | os.PathLike) and not _is_stream(path := os.fspath(source)):
@@ -44,6 +44,8 @@ def table_name(source: Source) -> str:
             r"[^\W_]", stem := stem if Path(path).exists() else re.split(r"[*?\[]", stem)[0]
         ):
             return new_names([stem])[0]
+    if pipeline:
+        return new_names([pipeline])[0]
     raise UsageError("This source has no name to give its table. Name one with --table.")
 
 
@@ -78,12 +80,19 @@ def among(path: str, files: Sequence[Pinned]) -> bool:
     return Path(path).resolve() in (Path(file.uri).resolve() for file in files)
 
 
-def identity(files: Sequence[Pinned], by_content: bool) -> list[str]:
-    """What makes two runs runs of the same file."""
+def identity(files: Sequence[Pinned], by_content: bool, spooled: bool = False) -> list[str]:
+    """What makes two runs runs of the same file.
+
+    An object's ETag stands for its content. That of a spooled copy does not: under KMS
+    encryption, each upload of the same bytes has another.
+    """
     if not by_content:
         return [f"{file.uri} {file.size} {file.version}" for file in files]
     digests = []
     for file in files:
+        if storage.is_remote(file.uri) and not spooled:
+            digests.append(f"{file.size} {file.version}")
+            continue
         with storage.open_pinned(file) as stream:
             digests.append(hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[call-overload]
     return digests

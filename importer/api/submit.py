@@ -2,6 +2,9 @@
 
 import hashlib
 import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +37,20 @@ class Ticket:
     """It was under way already."""
 
 
+Claim = Callable[[Ledger, str], None]
+_claim: ContextVar[Claim] = ContextVar("claim", default=lambda ledger, run_id: None)
+
+
+@contextmanager
+def claiming(claim: Claim) -> Iterator[None]:
+    """Inside, a run of any kind is recorded in one transaction with `claim`, which may raise."""
+    token = _claim.set(claim)
+    try:
+        yield
+    finally:
+        _claim.reset(token)
+
+
 def new_id() -> str:
     return secrets.token_hex(6)
 
@@ -57,23 +74,28 @@ def _pinned(
 
 
 def submit(
-    store: Store, source: sources.Source, options: Options, pipeline: str | None = None
+    store: Store,
+    source: sources.Source,
+    options: Options,
+    pipeline: str | None = None,
+    only: Pinned | None = None,
 ) -> Ticket:
-    """`options.queued` has been settled by now."""
+    """`options.queued` has been settled by now. `only` is one file of the source."""
     config, run_id = store.config, new_id()
-    table = options.table or sources.table_name(source)
+    table = options.table or sources.table_name(source, pipeline)
     if table.rpartition(".")[2].lower().startswith("_importer"):
         raise UsageError("Tables named _importer… are the ledger's own. Choose another --table.")
     folder = f"{config.spool}/{run_id}"
     spool, ticket = Spool(folder), None
     try:
-        files = _pinned(source, options, spool, pipeline)
+        files = [only] if only else _pinned(source, options, spool, pipeline)
         if options.rejects:
             options = replace(options, rejects=anchored(options.rejects, Path()))
             if sources.among(options.rejects or "", files):
                 raise UsageError("--rejects names the source itself, which it would overwrite.")
         # An append must know its file again even when that has been copied or fetched anew.
-        by_content = options.mode == "append" or any(file.uri.startswith(folder) for file in files)
+        spooled = any(file.uri.startswith(folder) for file in files)
+        by_content = options.mode == "append" or spooled
         spec = Spec(
             options=options,
             files=tuple(files),
@@ -81,7 +103,7 @@ def submit(
             timeouts=config.timeouts,
             retries=config.retries,
         )
-        same = fingerprint(sources.identity(files, by_content), options)
+        same = fingerprint(sources.identity(files, by_content, spooled), options)
         store.allow_creation()
         with store.session() as ledger:
             run = Run(
@@ -90,7 +112,7 @@ def submit(
                 table_name=table,
                 scope=dump({name.lower(): str(value) for name, value in options.scope.items()}),
                 mode=options.mode,
-                source=sources.shown(source),
+                source=only.uri if only else sources.shown(source),
                 pipeline=pipeline,
                 fingerprint=same,
                 queued=int(bool(options.queued)),
@@ -110,6 +132,7 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
         if not spec.options.dry_run:
             run.turn = owners.next_turn(ledger, run.target)
         twin = _twin(ledger, run)
+        _claim.get()(ledger, (twin or run).id)
         if twin is None:
             runs.add(ledger, run, spec)
             return Ticket(run.id, run.holder)

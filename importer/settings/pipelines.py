@@ -1,5 +1,6 @@
 """pipelines/NAME.yaml: the options of a load, with its source and when it runs."""
 
+import glob
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,11 @@ from msgspec.structs import asdict
 
 from importer.errors import UsageError, nearest
 from importer.settings.config import Config, anchored, expand, read_yaml
+from importer.settings.export import Export
+from importer.settings.hooks import Archive
 from importer.settings.options import Options
-from importer.settings.values import checked
+from importer.settings.timing import Trigger, check_schedule, zone
+from importer.settings.values import Duration, checked
 
 EVENTS = ("then", "catch", "finally", "failed")
 SUFFIXES = (".yaml", ".yml")
@@ -17,8 +21,45 @@ SUFFIXES = (".yaml", ".yml")
 
 class Pipeline(Options, frozen=True, kw_only=True):
     name: str
-    source: str
+    source: str = ""
+    export: Export | None = None
     database: str | None = None
+    schedule: str | None = None
+    trigger: Trigger | None = None
+    snapshots: bool = False
+    """Each file that the trigger sees is a whole list."""
+    expect_every: Duration | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if bool(self.source) == bool(self.export):
+            raise ValueError("A pipeline has either a source or an export")
+        if self.schedule:
+            check_schedule(self.schedule)
+        if self.trigger:
+            self._check_trigger(self.trigger)
+
+    def _check_trigger(self, trigger: Trigger) -> None:
+        source = self.source
+        if self.export:
+            raise ValueError("trigger: an export has no source to watch")
+        if trigger.sqs and not source.startswith("s3://"):
+            raise ValueError("trigger: sqs needs a source on S3. For a folder, use poll")
+        if self.archive and source.startswith(self.archive.rstrip("/") + "/"):
+            raise ValueError("cleanup: the archive holds the source, so nothing would ever start")
+        if glob.has_magic(source) or source.endswith("/") or Path(source).is_dir():
+            self.check_one_of_many()
+
+    def check_one_of_many(self) -> None:
+        if self.mode in ("sync", "replace") and not self.snapshots:
+            raise ValueError(
+                f"A trigger loads only the file that arrived, so mode {self.mode} would delete the"
+                " other files' rows. If each file is a whole list, say `snapshots: true`"
+            )
+
+    @property
+    def archive(self) -> str | None:
+        return self.cleanup.archive if isinstance(self.cleanup, Archive) else None
 
     @property
     def options(self) -> Options:
@@ -57,7 +98,7 @@ def with_hooks_at(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 def read(path: Path, flags: Mapping[str, Any] | None = None) -> Pipeline:
     origin, folder = str(path), path.parent
     values = {
-        key: value if key in EVENTS else expand(value, origin)
+        key: value if key in (*EVENTS, "trigger") else expand(value, origin)
         for key, value in read_yaml(path).items()
     }
     if isinstance(values.get("null"), str):
@@ -68,10 +109,20 @@ def read(path: Path, flags: Mapping[str, Any] | None = None) -> Pipeline:
     for key in ("source", "rejects", "database"):
         if isinstance(values.get(key), str) and (key != "database" or "://" in values[key]):
             values[key] = anchored(values[key], folder)
+    if isinstance(export := values.get("export"), dict) and isinstance(export.get("to"), str):
+        export["to"] = anchored(export["to"], folder)
+    if flags:  # Someone runs it by hand, perhaps in a mode that its trigger could not have.
+        values.pop("trigger", None)
     for key, value in (flags or {}).items():
         both = isinstance(value, dict) and isinstance(values.get(key), dict)
         values[key] = values[key] | value if both else value
-    return checked(with_hooks_at(values, folder) | {"name": path.stem}, Pipeline, origin)
+    pipeline = checked(with_hooks_at(values, folder) | {"name": path.stem}, Pipeline, origin)
+    if pipeline.schedule and pipeline.timezone:
+        try:
+            zone(pipeline.timezone)
+        except UsageError as error:
+            raise UsageError(f"{origin}: {error}") from None
+    return pipeline
 
 
 def named(config: Config, name: str, flags: Mapping[str, Any] | None = None) -> Pipeline:

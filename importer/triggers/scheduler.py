@@ -1,0 +1,88 @@
+"""Starting each pipeline once in each of its slots."""
+
+import logging
+import time
+
+from msgspec import Struct
+
+from importer.api.client import Client
+from importer.ledger import Ledger, holders, marks
+from importer.settings.pipelines import Pipeline
+from importer.settings.values import dump, load
+from importer.triggers import slots
+from importer.triggers.daemon import REVIEW, Clock, Daemon
+from importer.triggers.starting import DeclinedError, Report, under_way
+
+log = logging.getLogger("importer")
+GRACE = 300
+"""A new or changed schedule has missed nothing, but it does take a slot this many seconds old."""
+DAY = 86400
+
+
+class Served(Struct):
+    """No slot up to this time is owed."""
+
+    schedule: str
+    until: float
+
+
+class Scheduler(Daemon):
+    role, key = "scheduler", "schedule"
+
+    def __init__(self, client: Client, report: Report, clock: Clock = time.time) -> None:
+        super().__init__(client, report, clock)
+        self._asleep: dict[str, tuple[Pipeline, float]] = {}
+        """Until when the ledger need not be asked about each pipeline."""
+
+    def tick(self) -> None:
+        for pipeline in self.pipelines:
+            known, until = self._asleep.get(pipeline.name, (None, 0))
+            if known != pipeline or self.clock() >= until:
+                self.launch_for(pipeline, "run", self._attend, pause=1)
+        self.launch("prune", self._prune, pause=3600)
+
+    def _served(self, ledger: Ledger, pipeline: Pipeline, now: float) -> Served:
+        """Locks the pipeline's mark until the transaction ends."""
+        schedule = f"{pipeline.schedule} {slots.zone(self.config, pipeline)}"
+        stored = marks.get(ledger, "slot", pipeline.name, lock=True)
+        served = load(stored, Served) if stored else Served("", 0)
+        if served.schedule != schedule:
+            served = Served(schedule, max(served.until, now - GRACE))
+            marks.put(ledger, "slot", pipeline.name, dump(served))
+        return served
+
+    def _attend(self, pipeline: Pipeline) -> None:
+        self.starter.resume(pipeline)
+        now = self.clock()
+        with self.starter.store(pipeline).session() as ledger, ledger.transaction():
+            slot = slots.latest(
+                self.config, pipeline, self._served(ledger, pipeline, now).until, now
+            )
+            overlaps = _running(ledger, pipeline)
+        if slot is None:
+            coming = next(slots.after(self.config, pipeline, now), now + REVIEW)
+            self._asleep[pipeline.name] = pipeline, min(coming, now + REVIEW)
+            return
+
+        def claim(ledger: Ledger, run_id: str) -> None:
+            served = self._served(ledger, pipeline, now)
+            if served.until >= slot or _running(ledger, pipeline):
+                raise DeclinedError
+            marks.put(ledger, "slot", pipeline.name, dump(Served(served.schedule, slot)))
+
+        if not (overlaps or self.stop.is_set()) and (run := self.starter.record(pipeline, claim)):
+            self.starter.carry_out(pipeline, *run)
+
+    def _prune(self) -> None:
+        now = self.clock()
+        with self.starter.store().session() as ledger, ledger.transaction():
+            if now - float(marks.get(ledger, "chore", "prune", lock=True) or 0) < DAY:
+                return
+            marks.put(ledger, "chore", "prune", str(now))
+        if any((pruned := self.starter.client.prune()).values()):
+            log.info("Pruned %(runs)s runs and %(failed_jobs)s failed jobs.", pruned)
+
+
+def _running(ledger: Ledger, pipeline: Pipeline) -> bool:
+    """A slot stays owed meanwhile, so the latest one runs when the way is clear."""
+    return any(run.active or holders.held(run) for run in under_way(ledger, pipeline))

@@ -1,0 +1,82 @@
+"""An SQS queue. A message stays on it until all that it asks for is in the ledger."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from importer.errors import InputError
+from importer.storage import aws
+
+LONG_POLL = 10
+HIDDEN = 60
+
+
+@dataclass(eq=False)
+class Message:
+    id: str
+    body: str
+    receipt: str
+    renew_at: float = field(default_factory=lambda: time.monotonic() + LONG_POLL / 2)
+    owed: int = 1
+    """How many parties still have to settle it. The receiver is the first."""
+    needed: bool = False
+    """Someone could not deal with it, so it must come again."""
+
+
+class Queue:
+    def __init__(self, url: str) -> None:
+        self.url, self.name = url, f"the queue {url.rpartition('/')[2]}"
+        region = re.search(r"//sqs\.([a-z0-9-]+)\.amazonaws\.", url)
+        self._region = region[1] if region else None
+        self._held: dict[str, Message] = {}
+        self._lock = threading.Lock()
+
+    def _call(self, operation: str, **arguments: object) -> Any:
+        with aws.asking(self.name, "use"):
+            client = aws.client("sqs", self._region, wait=LONG_POLL)
+            return getattr(client, operation)(QueueUrl=self.url, **arguments)
+
+    def receive(self, patient: bool) -> list[Message]:
+        """The next few messages that are not in hand already; none if the queue stays empty."""
+        wait = LONG_POLL if patient else 1  # With no wait, SQS asks only some of its servers.
+        answer = self._call("receive_message", MaxNumberOfMessages=10, WaitTimeSeconds=wait)
+        return list(self._new(answer.get("Messages", ())))
+
+    def _new(self, received: Any) -> Iterator[Message]:
+        for one in received:
+            message = Message(one["MessageId"], one["Body"], one["ReceiptHandle"])
+            held = self._held.setdefault(message.id, message)
+            held.receipt = message.receipt  # Only the latest receipt can delete it.
+            if held is message:
+                yield message
+
+    def share(self, message: Message) -> None:
+        with self._lock:
+            message.owed += 1
+
+    def settle(self, message: Message, done: bool = True) -> None:
+        """The last party to settle a message deletes it, if all were done with it."""
+        with self._lock:
+            message.owed -= 1
+            message.needed |= not done
+            if message.owed:
+                return
+            del self._held[message.id]
+        if not message.needed:
+            self._call("delete_message", ReceiptHandle=message.receipt)
+
+    def renew(self) -> None:
+        """Keep hidden what waits behind a long run, lest it end in a dead-letter queue."""
+        for message in list(self._held.values()):
+            if message.renew_at < time.monotonic():
+                message.renew_at = time.monotonic() + HIDDEN / 2
+                with suppress(InputError):  # It was deleted meanwhile, or has come round again.
+                    self._call(
+                        "change_message_visibility",
+                        ReceiptHandle=message.receipt,
+                        VisibilityTimeout=HIDDEN,
+                    )

@@ -1,0 +1,214 @@
+"""Starting pipelines for the files that arrive, as a queue reports them or a look finds them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from importer import storage
+from importer.api.client import Client
+from importer.errors import ImporterError, InputError, SourceMissingError, TransientError
+from importer.settings.config import expand
+from importer.settings.pipelines import Pipeline
+from importer.storage import Pinned
+from importer.triggers import arrivals, events
+from importer.triggers.daemon import REVIEW, Clock, Daemon
+from importer.triggers.starting import Report
+
+if TYPE_CHECKING:
+    from importer.triggers.sqs import Message, Queue
+
+log = logging.getLogger("importer")
+SETTLE = 5
+BATCH = 10_000
+"""So many messages are gathered, and put in order, before any is acted on."""
+
+
+@dataclass
+class Delivery:
+    """One pipeline's share in a message."""
+
+    notice: events.Notice
+    queue: Queue
+    message: Message
+    settled: bool = False
+
+    def settle(self, done: bool = True) -> None:
+        if not self.settled:
+            self.settled = True
+            self.queue.settle(self.message, done)
+
+
+class Watcher(Daemon):
+    role, key = "watcher", "trigger"
+
+    def __init__(self, client: Client, report: Report, clock: Clock = time.time) -> None:
+        super().__init__(client, report, clock)
+        self._queues: dict[str, Queue] = {}
+        self._inboxes: dict[str, deque[list[Delivery]]] = defaultdict(deque)
+        self._sighted: dict[str, dict[Pinned, float | None]] = {}
+        """Since when each polled file has been as it is. None once it has been dealt with."""
+
+    def read(self) -> None:
+        super().read()
+        for name in self._inboxes.keys() - {pipeline.name for pipeline in self.pipelines}:
+            for delivery in self._collect(name):
+                delivery.settle(done=False)
+
+    def tick(self) -> None:
+        self._listen(once=False)
+        for pipeline in self.pipelines:
+            assert pipeline.trigger
+            if pipeline.trigger.poll:
+                self.launch_for(pipeline, "run", self._poll, pipeline.trigger.poll.amount)
+            elif self._inboxes[pipeline.name]:
+                self.launch_for(pipeline, "run", self._deliver)
+            else:
+                self.launch_for(pipeline, "run abandoned", self.starter.resume, REVIEW)
+
+    def once(self) -> None:
+        notified = [one for one in self.pipelines if one.trigger and one.trigger.sqs]
+        for pipeline in (one for one in self.pipelines if one not in notified):
+            self.launch_for(pipeline, "run", self._poll_twice)
+        self._listen(once=True)
+        self.wait("receive ")
+        for pipeline in notified:
+            self.launch_for(pipeline, "run", self._deliver)
+
+    def keep_up(self) -> None:
+        super().keep_up()
+        for url, queue in self._queues.items():
+            self.launch(f"renew {url}", queue.renew, pause=2)
+
+    def _url(self, pipeline: Pipeline) -> str | None:
+        assert pipeline.trigger
+        url: str | None = expand(pipeline.trigger.sqs, f"The trigger of {pipeline.name}")
+        return url
+
+    def _listen(self, once: bool) -> None:
+        """Launch one receiver for each queue, however many pipelines share it."""
+        for pipeline in self.pipelines:
+            try:
+                url = self._url(pipeline)
+            except ImporterError:
+                self.launch_for(pipeline, "check", self._url, pause=float("inf"))
+                continue
+            if url:
+                from importer.triggers.sqs import Queue  # boto3 is slow to import.
+
+                queue = self._queues.setdefault(url, Queue(url))
+                self.launch(f"receive {url}", partial(self._receive, queue, once))
+
+    def _receive(self, queue: Queue, once: bool) -> None:
+        """Gather all that is waiting."""
+        gathered: dict[str, list[Delivery]] = defaultdict(list)
+        seen: set[str] = set()
+        try:
+            while not self.stop.is_set() and (once or len(seen) < BATCH):
+                messages = queue.receive(patient=not (seen or once))
+                for message in messages:
+                    self._sort(queue, message, gathered)
+                if not {message.id for message in messages} - seen:
+                    break
+                seen.update(message.id for message in messages)
+        finally:
+            for name, deliveries in gathered.items():
+                self._inboxes[name].append(deliveries)
+
+    def _sort(self, queue: Queue, message: Message, gathered: dict[str, list[Delivery]]) -> None:
+        try:
+            notices = events.parse(message.body)
+        except InputError as error:
+            log.warning("Dropped message %s from %s. %s", message.id, queue.name, error)
+            notices = []
+        for pipeline in self.pipelines:
+            for notice in notices:
+                if arrivals.noticed(self.config, pipeline, notice) and self._on(pipeline, queue):
+                    queue.share(message)
+                    gathered[pipeline.name].append(Delivery(notice, queue, message))
+        wanted = (
+            arrivals.might_want(self.config, name, n) for name in self.broken for n in notices
+        )
+        queue.settle(message, done=not any(wanted))
+
+    def _on(self, pipeline: Pipeline, queue: Queue) -> bool:
+        try:
+            return self._url(pipeline) == queue.url
+        except ImporterError:
+            return False
+
+    def _collect(self, name: str) -> list[Delivery]:
+        inbox = self._inboxes[name]
+        return [delivery for _ in range(len(inbox)) for delivery in inbox.popleft()]
+
+    def _deliver(self, pipeline: Pipeline) -> None:
+        deliveries, found = self._collect(pipeline.name), []
+        try:
+            self.starter.resume(pipeline)
+            for delivery in deliveries:
+                with self._sparing(pipeline):
+                    if file := delivery.notice.pin():
+                        found.append((arrivals.oldest_first(file, delivery.notice.time), delivery))
+                    else:
+                        delivery.settle()
+            for _, delivery in sorted(found, key=lambda pair: pair[0]):
+                with self._sparing(pipeline):
+                    # It may have been replaced or archived while the ones before it loaded.
+                    if file := delivery.notice.pin():
+                        arrivals.take(self.starter, pipeline, file, delivery.settle)
+                    else:
+                        delivery.settle()
+                if self.stop.is_set():
+                    break
+        finally:
+            for delivery in deliveries:
+                delivery.settle(done=False)
+
+    @contextmanager
+    def _sparing(self, pipeline: Pipeline) -> Iterator[None]:
+        """One file's trouble spares the others. An outage stops them all, to keep their order."""
+        try:
+            yield
+        except TransientError:
+            raise
+        except ImporterError as error:
+            self.complain(str(error), pipeline.name)
+
+    def _poll(self, pipeline: Pipeline) -> float:
+        """Load the files that are whole. Gives the seconds that the others need, at most."""
+        assert pipeline.trigger
+        assert pipeline.trigger.poll
+        self.starter.resume(pipeline)
+        settle = pipeline.trigger.settle
+        quiet = settle.amount if settle else min(SETTLE, pipeline.trigger.poll.amount)
+        quiet *= not storage.is_remote(pipeline.source)  # An object appears only when whole.
+        files = []
+        with suppress(SourceMissingError):
+            files = storage.find(pipeline.source)
+        now, before = self.clock(), self._sighted.get(pipeline.name, {})
+        sighted = self._sighted[pipeline.name] = {
+            file: before.get(file, now)
+            for file in files
+            if arrivals.wants(self.config, pipeline, file.uri)
+        }
+        needed = 0.0
+        for file in sorted(sighted, key=arrivals.oldest_first):
+            if (since := sighted[file]) is None or self.stop.is_set():
+                continue
+            if now - since >= quiet:
+                with self._sparing(pipeline):
+                    arrivals.take(self.starter, pipeline, file)
+                    sighted[file] = None
+            elif not arrivals.is_known(self.starter, pipeline, file):
+                needed = quiet
+        return needed
+
+    def _poll_twice(self, pipeline: Pipeline) -> None:
+        if (needed := self._poll(pipeline)) and not self.stop.wait(needed):
+            self._poll(pipeline)
