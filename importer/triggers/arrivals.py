@@ -89,7 +89,8 @@ def _is_news(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
     if not last or last.content != new.content:
         return True
     # The same bytes were sent again. That is news only if the table does not hold them.
-    failed = runs.select(ledger, "WHERE id = ? AND status IN ('failed', 'cancelled')", last.run)
+    where = "WHERE id = ? AND status IN ('failed', 'cancelled', 'overtaken')"
+    failed = runs.select(ledger, where, last.run)
     if failed or (snapshot and snapshot.file.uri != file.uri):
         return True
     marks.put(ledger, "seen", _mark(pipeline, file), dump(replace(last, file=file)))

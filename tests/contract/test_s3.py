@@ -98,13 +98,14 @@ def test_a_read_never_gives_another_version(aws):
     file = storage.pin(aws.put("a.bin", bytes(200_000)))
     with storage.open_pinned(file) as stream:
         assert stream.read(10) == bytes(10)
+        storage.copy(file, aws.url("copy.bin"))
         aws.put("a.bin", b"x" * 200_000)
         with pytest.raises(SourceChangedError):
             stream.read()
     with pytest.raises(SourceChangedError):
         storage.copy(file, aws.url("copy.bin"))
     assert not storage.remove(file)
-    assert aws.keys() == ["a.bin"]
+    assert (aws.keys(), aws.get("copy.bin")) == (["a.bin", "copy.bin"], bytes(200_000))
 
 
 @pytest.mark.parametrize("form", ["csv", "csv.gz", "parquet"])

@@ -6,6 +6,8 @@ import sys
 import boto3
 import pytest
 
+from importer import storage
+from importer.settings.config import Timeouts
 from tests.support.servers import Server
 
 
@@ -88,4 +90,5 @@ def aws(moto_server, isolated, monkeypatch):
         "AWS_SHARED_CREDENTIALS_FILE": "no-aws-credentials",
     }.items():
         monkeypatch.setenv(name, value)
+    storage.set_timeout(Timeouts())  # An earlier test may have shortened it.
     return Aws()
