@@ -1,7 +1,7 @@
 """Load large CSV and Parquet files into a database: exact, crash-safe and fast."""
 
 from importer.api.client import Client
-from importer.api.shortcuts import run
+from importer.api.shortcuts import export, run
 from importer.errors import DatabaseError, ImporterError, InputError, TransientError, UsageError
 from importer.model import Summary
 from importer.settings.options import Options
@@ -17,5 +17,6 @@ __all__ = [
     "TransientError",
     "UsageError",
     "__version__",
+    "export",
     "run",
 ]

@@ -160,6 +160,10 @@ class Summary(Struct):
     preview: Preview | None
     job: FailedJob | None = None
     """For a `failed` hook, the job that failed."""
+    file: str | None = None
+    """Where an export writes. Its rows count as `inserted`, once the file is whole."""
+    link: str | None = None
+    """For an export to S3, a link that expires. Only its caller and its hooks get one."""
 
     @property
     def active(self) -> bool:

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack, overload
 
 from importer.api.client import Client
 from importer.api.sources import Source
 from importer.model import Summary
+from importer.settings.export import Export, Format
 from importer.settings.options import Options
+from importer.settings.values import checked
 
 P = ParamSpec("P")
 
@@ -36,3 +38,35 @@ def run(source: Source, /, *, database: Any = None, config: Any = None, **option
     }
     with Client(database, config) as client:
         return client.run(source, given)
+
+
+Place = str | os.PathLike[str]
+
+
+class ExportArguments(TypedDict, total=False):
+    database: str | None
+    config: Place | None
+    format: Format | None
+    link_expires: str
+    queued: bool | None
+    detach: bool
+
+
+@overload
+def export(table: str, to: Place, **options: Unpack[ExportArguments]) -> Summary: ...
+@overload
+def export(to: Place, /, *, query: str, **options: Unpack[ExportArguments]) -> Summary: ...
+@overload
+def export(*, query: str, to: Place, **options: Unpack[ExportArguments]) -> Summary: ...
+def export(table: Any = None, to: Any = None, **options: Any) -> Summary:
+    """Write a table or a `query` to a path, `s3://…` or `-`. The keywords are the command's flags.
+
+    An export that fails raises an ImporterError, and leaves no file.
+    """
+    if to is None and options.get("query"):
+        table, to = None, table
+    database, config = options.pop("database", None), options.pop("config", None)
+    how = {name: options.pop(name) for name in ("queued", "detach") if name in options}
+    wanted = checked({"table": table, "to": os.fspath(to or ""), **options}, Export, "export")
+    with Client(database, config) as client:
+        return client.export(wanted, checked(how, Options, "export"))

@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
 STAGES = {"queued": "Waiting", "planning": "Planning", "running": "Loading"}
+MEASURED = ("Planning", "Loading", "Exporting")
 LINE_EVERY = 5.0
 
 
 def stage(summary: Summary) -> str:
+    if summary.kind == "export" and summary.status != "queued":
+        return "Exporting"
     last = summary.status == "running" and summary.progress == 1
     return "Finishing" if last else STAGES[summary.status]
 
@@ -36,6 +39,8 @@ class Lines:
                 detail = f"{summary.rows.settled:,} of {summary.rows.read:,} rows"
             elif summary.status == "queued":
                 detail = " ".join(summary.notes[-1:]) or "queued"
+            elif summary.kind == "export":
+                detail = f"{summary.scanned:,} rows"
             say(f"{self.stage} (run {summary.run}): {detail}")
 
 
@@ -62,6 +67,7 @@ class Bars:
                 console=Console(stderr=True),
                 expand=True,
                 transient=True,
+                redirect_stdout=False,  # An export may be writing there.
             )
         )
 
@@ -79,10 +85,10 @@ class Bars:
                     completed=1,
                     rows=f"{summary.rows.read:,} rows" * bool(summary.rows.read),
                 )
-            total = 1 if name in ("Planning", "Loading") else None
+            total = 1 if name in MEASURED else None
             self.tasks[name] = bars.add_task(name, total=total, rows="", speed=""), now, rows
         task, since, first = self.tasks[name]
-        if name in ("Planning", "Loading"):
+        if name in MEASURED:
             speed = f"{(rows - first) / (now - since):,.0f} rows/s" if rows > first else ""
             bars.update(task, completed=summary.progress, rows=f"{rows:,} rows", speed=speed)
 

@@ -66,8 +66,19 @@ def _preview(summary: Summary, preview: Preview) -> Iterator[str]:
         yield table(["action", "key", "line", "column", "old", "new"], change_lines(shown), "    ")
 
 
+def _exported(summary: Summary) -> Iterator[str]:
+    if summary.status == "succeeded":
+        yield _wrapped(f"{counted(summary.rows.read, 'row')} written")
+    elif summary.active:
+        yield _wrapped(f"{counted(summary.scanned, 'row')} so far")
+    if summary.link:
+        yield f"  Link: {summary.link}"
+
+
 def _next_steps(summary: Summary) -> Iterator[str]:
     run = summary.run
+    if summary.file == "-":
+        return
     if summary.rejects and summary.kind == "import":
         yield f"To mend the rejected rows: importer rejects {run} rejects.csv"
     if summary.status == "held":
@@ -90,8 +101,14 @@ def lines(summary: Summary) -> Iterator[str]:
         + f" (run {summary.run}, {summary.seconds:.1f} s)"
     )
     key = f", key {','.join(summary.key)}" if summary.key else ""
-    yield _wrapped(f"{summary.source} -> table {summary.table}{key}, in {summary.database}")
-    if summary.status != "held" and (summary.rows.read or summary.status != "failed"):
+    if summary.file:
+        file = "standard output" if summary.file == "-" else summary.file
+        yield _wrapped(f"{summary.table}, in {summary.source} -> {file}")
+    else:
+        yield _wrapped(f"{summary.source} -> table {summary.table}{key}, in {summary.database}")
+    if summary.file:
+        yield from _exported(summary)
+    elif summary.status != "held" and (summary.rows.read or summary.status != "failed"):
         yield _wrapped(counts(summary.rows))
     if summary.preview:
         yield from _preview(summary, summary.preview)

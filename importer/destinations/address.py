@@ -1,6 +1,7 @@
 """URLs without their secrets."""
 
 import re
+import zlib
 
 
 def public_url(url: str) -> str:
@@ -12,3 +13,10 @@ def public_url(url: str) -> str:
     login, at, place = rest.rpartition("@")
     user = login.partition(":")[0]
     return f"{scheme}://{user}{at if user else ''}{place.partition('?')[0]}"
+
+
+def identity(url: str) -> str:
+    """The public URL, told apart from one with other parameters, such as a host or a schema."""
+    parameters = sorted(re.findall(r"(?i)[?&](?!\w*password=)(\w+=[^&]*)", url.rpartition("@")[2]))
+    mark = f"#{zlib.crc32('&'.join(parameters).encode()):08x}" if parameters else ""
+    return public_url(url) + mark

@@ -11,6 +11,7 @@ from importer.schema import ColumnType, Table, TableColumn
 
 if TYPE_CHECKING:
     from importer.destinations.rows import Rows
+    from importer.destinations.snapshot import Snapshot
 
 Params = Sequence[object]
 
@@ -97,6 +98,14 @@ class Database(ABC):
 
     @abstractmethod
     def rows(self, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows": ...
+
+    @abstractmethod
+    def snapshot(self) -> "Snapshot": ...
+
+    @classmethod
+    def files(cls, url: str) -> list[str]:
+        """The files on this machine that hold the database, which nothing may overwrite."""
+        return []
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'

@@ -122,7 +122,7 @@ class Rows(ABC):
             if not count:
                 return pl.DataFrame(schema=dict.fromkeys(wanted, pl.String))
             found = {
-                name: _split(text, between, null) for name, text in zip(wanted, row, strict=False)
+                name: split(text, between, null) for name, text in zip(wanted, row, strict=False)
             }
             filled = zip(texts, row[len(wanted) :], strict=True)
             if all(len(series) == count for series in found.values()) and all(
@@ -265,7 +265,7 @@ def refused(index: int, error: RefusedError) -> Refusal:
     return index, error.column, str(error)
 
 
-def _split(text: bytes | None, between: str, null: str) -> pl.Series:
+def split(text: bytes | None, between: str, null: str) -> pl.Series:
     try:
         whole = pl.Series([text or b""]).cast(pl.String)
     except pl.exceptions.ComputeError:  # SQLite lets a text column hold any bytes.

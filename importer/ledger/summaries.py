@@ -24,6 +24,9 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
         rows, parts = totals[run.id]
         if run.status == "planned" and run.report.preview:
             rows += run.report.preview.rows
+        export = runs.spec(ledger, run.id).export if run.kind == "export" else None
+        if export:
+            rows.inserted = run.report.read
         rows.read = run.report.read
         rows.unloaded = rows.read - rows.settled
         summaries.append(
@@ -54,6 +57,7 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
                 error=run.error,
                 rejects=run.report.rejects,
                 preview=run.report.preview,
+                file=export.to if export else None,
             )
         )
     return summaries

@@ -22,7 +22,7 @@ from importer.model import Hooked, RowCounts
 from importer.settings.config import Queues
 from importer.settings.hooks import Archive, Hook
 from importer.settings.values import dump, load
-from importer.steps import claims
+from importer.steps import claims, exporting
 from importer.steps.lease import Lease
 
 log = logging.getLogger("importer")
@@ -101,6 +101,10 @@ def _do(store: Store, run: Run, spec: Spec, duty: Duty) -> None:
                 if job.number == duty.job
             )
             summary = replace(summary, job=next(found, None))
+    if spec.export:
+        summary = exporting.with_link(summary, spec.export)
+        if duty.hook.sql:
+            store = exporting.source(store, spec.export)
     hooks.call(duty.hook, summary, store, spec.timeouts)
 
 

@@ -141,6 +141,13 @@ def _type(column: dict[str, Any]) -> ColumnType:
     return PLAIN.get(name, ColumnType("other"))
 
 
+def types(db: Database, found: list[tuple[int, int]]) -> list[ColumnType]:
+    """The types that these pairs of oid and typmod stand for."""
+    sql = "SELECT oid::int8, typname::text FROM pg_type WHERE oid = ANY ($1::text::oid[])"
+    names = dict(db.query(sql, ["{" + ",".join(str(oid) for oid, _ in found) + "}"]))
+    return [_type({"type": names[oid], "typmod": mod, "labels": None}) for oid, mod in found]
+
+
 def _column(column: dict[str, Any]) -> TableColumn:
     type = _type(column)
     return TableColumn(

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,7 @@ from importer.schema import ColumnType, Table, TableColumn
 
 if TYPE_CHECKING:
     from importer.destinations.rows import Rows
+    from importer.destinations.snapshot import Snapshot
 
 # Prefixes of SQLSTATE codes.
 ROW_FAULTS = ("22", "23", "44", "54000", "P0001")
@@ -35,9 +37,9 @@ UNREACHABLE = ("08", "57P", "53300", "25P03", "25006")
 
 # Values print one way whatever the server's settings; deferred constraints speak at once, while
 # the row at fault is known; and a join to staged rows never scans the whole table.
+PRINTING = "SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC; SET LOCAL extra_float_digits = 1"
 SESSION = (
-    "SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC; SET LOCAL extra_float_digits = 1;"
-    "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;"
+    f"{PRINTING}; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;"
     "SET LOCAL work_mem = 32768;"
     "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;"
     "SET CONSTRAINTS ALL IMMEDIATE"
@@ -70,6 +72,8 @@ class Connection(Database):
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         super().__init__(url, timeout, create)
+        self.again = partial(Connection, url, timeout, create)
+        self.read_only = False
         given: dict[str, Any] = {"malformed": "@"}
         with suppress(psycopg.Error):  # Its message could quote the password.
             given = conninfo_to_dict("postgresql://" + url.partition("://")[2])
@@ -108,6 +112,8 @@ class Connection(Database):
     def _sort(self, error: psycopg.Error) -> ImporterError:
         code = error.sqlstate or ""
         message = error.diag.message_primary or str(error).partition("\n")[0]
+        if self.read_only and code == "25006":  # Otherwise it means a failover to a standby.
+            return DatabaseError(f"{self.name}: {message}.")
         if self.driver.closed or code.startswith(UNREACHABLE):
             return UnreachableError(f"Lost the connection to {self.name}: {message}.")
         if code.startswith(ROW_FAULTS):
@@ -119,7 +125,8 @@ class Connection(Database):
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
         with self.sorted_errors():
-            return self.driver.execute(sql.encode(), params or None, binary=True).fetchall()
+            cursor = self.driver.execute(sql.encode(), params or None, binary=True)
+            return cursor.fetchall() if cursor.rownumber is not None else []
 
     def execute(self, sql: str, params: Params = ()) -> int:
         with self.sorted_errors():
@@ -137,6 +144,23 @@ class Connection(Database):
             f"SET LOCAL idle_in_transaction_session_timeout = {0 if long else 5 * limit};"
             f"SET LOCAL application_name = {quoted(f'importer {tag}'.strip())}"
         )
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """A transaction that sees one moment for as long as it takes, and cannot write."""
+        self.read_only = True
+        self.execute(
+            f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {PRINTING}; SET LOCAL jit = off;"
+            "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL cursor_tuple_fraction = 1;"
+            f"SET LOCAL lock_timeout = {math.ceil(self.timeout * 1000)};"
+            "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
+        )
+        try:
+            yield
+        finally:
+            self.read_only = False
+            with suppress(ImporterError):
+                self.execute("ROLLBACK")
 
     def evict(self, tag: str) -> None:
         self.query(
@@ -181,6 +205,15 @@ class Connection(Database):
     def describe(self, name: str) -> Table | None:
         return catalog.describe(self, name)
 
+    def result(self, sql: str) -> list[tuple[str, ColumnType]]:
+        """The names and types of a query's columns. The binary protocol takes one statement."""
+        with self.sorted_errors():
+            found = self.driver.execute(sql.encode(), binary=True).pgresult
+        assert found
+        numbers = range(found.nfields)
+        types = catalog.types(self, [(found.ftype(n), found.fmod(n)) for n in numbers])
+        return [((found.fname(n) or b"").decode(), types[n]) for n in numbers]
+
     def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
         return replace(catalog.declare(name, type), nullable=not key)
 
@@ -202,3 +235,8 @@ class Connection(Database):
         from importer.destinations.postgres.rows import PostgresRows
 
         return PostgresRows(self, table, key, scope)
+
+    def snapshot(self) -> "Snapshot":
+        from importer.destinations.postgres.snapshot import PostgresSnapshot
+
+        return PostgresSnapshot(self)

@@ -26,6 +26,7 @@ from importer.schema import ColumnType, Table, TableColumn
 
 if TYPE_CHECKING:
     from importer.destinations.rows import Rows
+    from importer.destinations.snapshot import Snapshot
 
 ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_INTERRUPT)
@@ -174,3 +175,13 @@ class Connection(Database):
         from importer.destinations.sqlite.rows import SqliteRows
 
         return SqliteRows(self, table, key, scope)
+
+    def snapshot(self) -> "Snapshot":
+        from importer.destinations.sqlite.snapshot import SqliteSnapshot
+
+        return SqliteSnapshot(self)
+
+    @classmethod
+    def files(cls, url: str) -> list[str]:
+        path = Path(url.removeprefix("sqlite:///")).resolve()
+        return [f"{path}{ending}" for ending in ("", "-journal", "-wal", "-shm")]

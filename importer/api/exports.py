@@ -1,0 +1,145 @@
+"""Exports. Their runs are kept in the default database, so the one they read may be read-only."""
+
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from msgspec.structs import replace
+
+from importer.api.base import Base
+from importer.api.submit import Ticket, enter, new_id
+from importer.destinations.address import identity
+from importer.errors import ImporterError, UsageError
+from importer.ledger import Store, holders, runs
+from importer.ledger.runs import Report, Run, Spec
+from importer.model import Summary
+from importer.settings.config import anchored
+from importer.settings.export import STDOUT, STDOUT_NAMES, Export
+from importer.settings.options import Options
+from importer.settings.pipelines import Pipeline
+from importer.steps import exporting
+
+
+class Exports(Base):
+    @cached_property
+    def _homes(self) -> dict[str, Store]:
+        return {}
+
+    def __exit__(self, *error: object) -> None:
+        for home in self._homes.values():
+            home.close()
+        super().__exit__(*error)
+
+    def _home(self, source: Store) -> Store:
+        """The default database, with settings that know the source: its password stays here."""
+        if source.url == self.config.url():
+            return source
+        if source.url not in self._homes:
+            databases = {"(exported)": source.url, **self.config.databases}
+            config = replace(self.config, databases=databases)
+            self._homes[source.url] = Store(config, create=False)
+        return self._homes[source.url]
+
+    def export(
+        self, export: Export, options: Options | None = None, pipeline: Pipeline | None = None
+    ) -> Summary:
+        """Write a table or a query to a file, and wait unless the options say to detach."""
+        options = options or Options()
+        return self.see_through(*self.submit_export(export, options, pipeline), options.detach)
+
+    def submit_export(
+        self, export: Export, options: Options, pipeline: Pipeline | None = None
+    ) -> tuple[Store, Ticket]:
+        """Record the run, for `see_through`."""
+        if options.dry_run:
+            raise UsageError("An export changes no table, so it has no dry run.")
+        named = self.stores.only or export.database or (pipeline.database if pipeline else None)
+        source = self.stores.get(named)
+        home = self._home(source)
+        database = named if named in self.config.databases else identity(source.url)
+        export = replace(
+            export,
+            to=self._place(export.to, options),
+            format=export.format or options.format,
+            database=None if home is source else database,
+        )
+        exporting.check_place(export, source, home)
+        if exporting.is_stream(export):
+            if options.queued or options.detach:
+                raise UsageError("A worker cannot write to this process's output. Name a file.")
+            options = replace(options, queued=False)
+        options = replace(options, queued=self.use_queue(options.queued, options.detach))
+        if not (options.queued or pipeline):  # A mistyped URL is not worth a run and its retries.
+            source.connect().close()
+        config = self.config
+        run = Run(
+            id=(run_id := new_id()),
+            kind="export",
+            target=f"export {pipeline.name if pipeline else run_id}",
+            table_name=export.table or "query",
+            mode=export.chosen_format(),
+            source=source.name,
+            pipeline=pipeline.name if pipeline else None,
+            queued=int(bool(options.queued)),
+            report=Report(),
+        )
+        spec = Spec(
+            options=options,
+            spool=f"{config.spool}/{run_id}",
+            timeouts=config.timeouts,
+            retries=config.retries,
+            export=export,
+        )
+        home.allow_creation()
+        with home.session() as ledger:
+            if pipeline:  # Its exports take turns.
+                return home, enter(ledger, run, spec)
+            run.holder = None if run.queued else holders.new()
+            runs.add(ledger, run, spec)
+        return home, Ticket(run.id, run.holder)
+
+    def _place(self, to: str, options: Options) -> str:
+        if to in STDOUT_NAMES:
+            return STDOUT
+        if "{date}" in to:
+            zone = options.timezone or self.config.timezone
+            try:
+                to = to.replace("{date}", datetime.now(ZoneInfo(zone)).date().isoformat())
+            except (ZoneInfoNotFoundError, ValueError):
+                raise UsageError(f"There is no time zone {zone!r}.") from None
+        return anchored(to, Path()) + "/" * (to.endswith("/") and "://" not in to)
+
+    def see_through(self, store: Store, ticket: Ticket, detach: bool = False) -> Summary:
+        summary = super().see_through(store, ticket, detach)
+        if summary.kind != "export":
+            return summary
+        with store.session() as ledger:
+            export = runs.spec(ledger, summary.run).export
+        return exporting.with_link(summary, export) if export else summary
+
+    def find(self, run: str) -> tuple[Store, Run]:
+        """Narrowed to one database, a client still finds the exports that read it."""
+        found: list[tuple[Store, Run]] = []
+        source = self.stores.get()
+        if self.stores.only:
+            with suppress(ImporterError):  # The default database may be out of reach.
+                found += self._exports_of(source, run)
+        try:
+            found.append(super().find(run))
+        except UsageError:
+            if len(found) != 1:
+                raise
+        return max(found, key=lambda pair: pair[1].created_at)
+
+    def _exports_of(self, source: Store, run: str) -> list[tuple[Store, Run]]:
+        home = self._home(source)
+        if home is source or not home.exists():
+            return []
+        with home.session() as ledger:
+            if run == "last":
+                some = runs.recent(ledger, 1, kind="export", source=source.name)
+            else:
+                some = runs.find(ledger, run)
+        return [(home, one) for one in some if (one.kind, one.source) == ("export", source.name)]

@@ -1,0 +1,46 @@
+"""The export command."""
+
+import sys
+from contextlib import ExitStack, redirect_stdout
+from typing import Any
+
+import click
+
+from importer.api.client import Client
+from importer.cli.flags import flags, given
+from importer.cli.root import Call, command
+from importer.cli.runs import attend
+from importer.errors import UsageError
+from importer.model import Summary
+from importer.settings.export import STDOUT_NAMES, Export, Writing
+from importer.settings.options import Options
+from importer.settings.values import checked
+
+
+@flags(Writing)
+@command()
+@click.argument("names", nargs=-1, metavar="[TABLE] DEST")
+@click.option("--queued/--local", default=None, help="Default: queued, once a broker is set.")
+@click.option("--detach", is_flag=True, help="Queue the export, print its id and return.")
+def export(
+    call: Call, names: tuple[str, ...], queued: bool | None, detach: bool, **values: Any
+) -> int:
+    """Write a table or a query to CSV, Parquet, JSON Lines or xlsx.
+
+    DEST is a path, s3://bucket/key, or - for standard output.
+    """
+    if len(names) != (1 if values["query"] else 2):
+        raise UsageError("Give a table and a destination, or --query SQL and a destination.")
+    places = dict(zip(("to", "table"), reversed(names), strict=False))
+    wanted = checked(given(Writing, values) | places, Export, "export")
+    options = Options(queued=queued, detach=detach)
+
+    def action(client: Client) -> Summary:
+        try:
+            return client.export(wanted, options)
+        finally:
+            if wanted.to in STDOUT_NAMES:  # The summary must not follow the rows.
+                stack.enter_context(redirect_stdout(sys.stderr))
+
+    with ExitStack() as stack:
+        return attend(call, action)

@@ -1,0 +1,121 @@
+"""A snapshot in PostgreSQL: a read-only transaction, which a second connection may share."""
+
+import secrets
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain
+from queue import SimpleQueue
+
+import polars as pl
+
+from importer.destinations import snapshot
+from importer.destinations.postgres.connection import Connection, quoted
+from importer.destinations.rows import Rows, split
+from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
+from importer.errors import UnreachableError
+from importer.schema import Table, TableColumn
+
+AHEAD = 3
+"""Parts that are on their way while one is being written."""
+WIDEST = 800
+"""With more columns than this, `Rows.pull` would pass the limit on a SELECT list."""
+FETCH_ROWS = 50_000
+
+
+class PostgresSnapshot(Snapshot):
+    table: Table
+
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+        self.readers = [db]
+        self.ranges: list[str] | None = None
+
+    @contextmanager
+    def of_table(self, name: str) -> Iterator[Columns]:
+        db, sql = self.db, self.db.resolve(name)
+        found = db.query(
+            "SELECT relkind::text, relhassubclass FROM pg_class WHERE oid = to_regclass($1)", [sql]
+        )
+        if not found:
+            raise snapshot.no_table(name, db.name)
+        ((kind, parent),) = found
+        with db.frozen(), ExitStack() as stack:
+            if kind in "rp":  # A snapshot from before a TRUNCATE would see no rows after it.
+                db.execute(f"LOCK TABLE {sql} IN ACCESS SHARE MODE")
+            columns = self._describe(sql)
+            if kind in "rm" and not parent and len(columns) <= WIDEST:
+                self.ranges = db.rows(Table(name, sql, ()), (), {}).ranges()
+            if self.ranges and len(self.ranges) > 1:
+                ((moment,),) = db.query("SELECT pg_export_snapshot()")
+                with suppress(UnreachableError):  # The role may have only one connection.
+                    other = stack.enter_context(closing(db.again()))
+                    stack.enter_context(other.frozen())
+                    other.execute(f"SET TRANSACTION SNAPSHOT {quoted(moment)}")
+                    self.readers.append(other)
+            yield columns
+
+    @contextmanager
+    def of_query(self, sql: str) -> Iterator[Columns]:
+        with self.db.frozen():
+            with snapshot.preparing_query():
+                columns = self._describe(f"({sql}\n)")
+            yield columns
+
+    def _describe(self, source: str) -> Columns:
+        columns = self.db.result(f"SELECT * FROM {source} t LIMIT 0")
+        # A query may repeat a name, so the columns go by their positions.
+        numbered = tuple(TableColumn(f"c{n}", type) for n, (_, type) in enumerate(columns))
+        self.table = Table(source, source, numbered)
+        return columns
+
+    @property
+    def _source(self) -> str:
+        return f"{self.table.sql} t({', '.join(self.table.names)})"
+
+    def parts(self) -> Parts:
+        return self._fetched() if self.ranges is None else self._scanned(self.ranges)
+
+    def _scanned(self, ranges: list[str]) -> Parts:
+        idle: SimpleQueue[Rows] = SimpleQueue()
+        for db in self.readers:
+            idle.put(db.rows(self.table, (), {}))
+
+        def read(number: int) -> Part:
+            rows = idle.get()
+            try:
+                tail = f"{self._source} WHERE {ranges[number]}"
+                return Part(rows.read(self.table.names, tail, (), {}), (number + 1) / len(ranges))
+            finally:
+                idle.put(rows)
+
+        coming: deque[Future[Part]] = deque()
+        with ThreadPoolExecutor(len(self.readers)) as pool:
+            for number in range(len(ranges)):
+                coming.append(pool.submit(read, number))
+                if len(coming) > AHEAD:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
+
+    def _fetched(self) -> Parts:
+        """Through a cursor, with each row as one text. It cannot go back, so its marks are long."""
+        db, columns = self.db, self.table.columns
+        rows, cursor = db.rows(self.table, (), {}), f"export_{secrets.token_hex(4)}"
+        between, null = (f"\x1f{secrets.token_urlsafe(7)}" for _ in range(2))
+        cells = ", ".join(rows.shown(column, rows.of(column.name)) for column in columns)
+        row = f"textsend(array_to_string(ARRAY[{cells}], {quoted(between)}, {quoted(null)}))"
+        db.query(f"DECLARE {cursor} NO SCROLL CURSOR FOR SELECT {row} FROM {self._source}")
+        count = 16
+        while found := db.query(f"FETCH {count} FROM {cursor}"):
+            text = between.encode().join(chain.from_iterable(found))
+            count = max(1, min(count * 8, FETCH_ROWS, count * PART_BYTES // (len(text) + 1)))
+            values = split(text, between, null)
+            yield Part(
+                pl.DataFrame(
+                    rows.tidy(column, values.gather_every(len(columns), at)).alias(column.name)
+                    for at, column in enumerate(columns)
+                ),
+                0,
+            )

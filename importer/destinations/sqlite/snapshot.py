@@ -1,0 +1,68 @@
+"""A snapshot in SQLite: a copy of the rows, in a temporary file that only this connection sees.
+
+Outside WAL mode a reader shuts out every writer, the ledger among them, and copying is the
+shortest read there is.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from importer.destinations import snapshot
+from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
+from importer.destinations.sqlite import catalog
+from importer.destinations.sqlite.connection import Connection
+from importer.schema import ColumnType, Kind, Table, TableColumn
+
+COPY = "temp._importer_copy"
+HELD: dict[str, Kind] = {
+    "integer": "integer",
+    "real": "float",
+    "integer real": "float",
+    "blob": "binary",
+}
+
+
+class SqliteSnapshot(Snapshot):
+    table: Table
+
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+
+    def of_table(self, name: str) -> AbstractContextManager[Columns]:
+        if not self.db.query("SELECT 1 FROM pragma_table_info(?)", [name.removeprefix("main.")]):
+            raise snapshot.no_table(name, self.db.name)
+        return self.of_query(f"SELECT * FROM {self.db.resolve(name)}")
+
+    @contextmanager
+    def of_query(self, sql: str) -> Iterator[Columns]:
+        db = self.db
+        db.execute("PRAGMA temp_store = FILE")
+        with snapshot.preparing_query():  # A view is one SELECT, and so cannot write.
+            db.execute(f"CREATE TEMP VIEW _importer_query AS {sql}")
+            found = db.query("SELECT name, type FROM pragma_table_info('_importer_query')")
+        names = [f"c{number}" for number in range(len(found))]
+        db.execute(f"CREATE TABLE {COPY} ({', '.join(names)})")
+        count = db.execute(f"INSERT INTO {COPY} SELECT * FROM _importer_query")
+        types = [self._type(name, row[1]) for name, row in zip(names, found, strict=True)]
+        self.table = Table(COPY, COPY, tuple(map(TableColumn, names, types)), estimate=count)
+        yield [(row[0], type) for row, type in zip(found, types, strict=True)]
+
+    def _type(self, name: str, declared: str) -> ColumnType:
+        """An expression has no declared type, so its values tell."""
+        if declared not in ("", "ANY", "BLOB", "NUM"):
+            return catalog.type_of(declared)
+        held = self.db.query(f"SELECT DISTINCT typeof({name}) FROM {COPY} WHERE {name} NOT NULL")
+        if not held:
+            return catalog.type_of(declared)
+        return ColumnType(HELD.get(" ".join(sorted(row[0] for row in held)), "text"))
+
+    def parts(self) -> Parts:
+        ((pages,),), ((page,),) = (
+            self.db.query(f"PRAGMA temp.page_{what}") for what in ("count", "size")
+        )
+        rows, count = self.db.rows(self.table, (), {}), self.table.estimate
+        step = max(1, count * PART_BYTES // (pages * page))
+        for start in range(0, count, step):
+            tail = f"{COPY} t WHERE _rowid_ > ? AND _rowid_ <= ?"
+            frame = rows.read(self.table.names, tail, [start, start + step], {})
+            yield Part(frame, min(1, (start + step) / count))

@@ -1,0 +1,144 @@
+"""The export step: one snapshot, streamed into one file."""
+
+import gzip
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import BinaryIO, cast
+
+import polars as pl
+
+from importer import storage, writers
+from importer.destinations import Database
+from importer.destinations.snapshot import Columns, Snapshot, bare
+from importer.errors import DisplacedError, ImporterError, TransientError, UsageError
+from importer.ledger import Ledger, owners, runs
+from importer.ledger.runs import Report, Run, Spec
+from importer.schema import ColumnType
+from importer.settings.export import STDOUT, Export
+from importer.steps import exporting
+from importer.steps.lease import HaltedError, Lease
+
+POLL = 0.1
+
+
+def export(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
+    assert spec.export
+    stream = exporting.is_stream(spec.export)
+    if spec.export.to == STDOUT and (run.started_at or run.queued):
+        raise UsageError("An export to standard output cannot be resumed. Run it again.")
+    if not _take_turn(lease, ledger, run):
+        return
+    try:
+        report = _write(lease, ledger, spec.export)
+    except TransientError as error:
+        if stream:  # A second attempt would repeat the rows that are out already.
+            raise ImporterError(str(error)) from error
+        raise
+    with ledger.transaction():
+        owners.release(ledger, run)
+        _still_held(lease, runs.get(ledger, run.id, lock=True))
+        runs.end(ledger, run.id, "succeeded", report=report, planned=1, error=None)
+
+
+def _take_turn(lease: Lease, ledger: Ledger, run: Run) -> bool:
+    """Wait for the pipeline's earlier exports. False if a newer one has overtaken this."""
+    if run.turn and owners.must_wait(ledger, run):
+        runs.change(ledger, run.id, status="queued")
+    while run.turn and not owners.claim(ledger, run, lease.holder):
+        if not runs.get(ledger, run.id).active:
+            return False
+        lease.stop.wait(POLL)
+        lease.check()
+    return True
+
+
+def _still_held(lease: Lease, run: Run) -> None:
+    if run.holder != lease.holder:
+        raise DisplacedError(f"Another process has taken run {run.id} over.")
+
+
+def _write(lease: Lease, ledger: Ledger, export: Export) -> Report:
+    source = exporting.source(lease.store, export)
+    exporting.check_place(export, source, lease.store)
+    with closing(source.connect()) as db, _interruptible(lease, db):
+        snapshot = db.snapshot()
+        held = (
+            snapshot.of_query(bare(export.query))
+            if export.query
+            else snapshot.of_table(export.table or "")
+        )
+        with held as columns, _creating(export) as stream:
+            with closing(_Rows(lease, snapshot, columns)) as rows:
+                notes = writers.write(export.chosen_format(), rows, stream)
+            # The heartbeat may be behind, and this is the last moment at which no file appears.
+            current = runs.get(ledger, lease.run_id)
+            _still_held(lease, current)
+            if current.halt:
+                raise HaltedError
+    return Report(read=rows.count, notes=notes)
+
+
+class _Rows(writers.Rows):
+    def __init__(self, lease: Lease, snapshot: Snapshot, columns: Columns) -> None:
+        if not columns:
+            raise UsageError("There are no columns to export.")
+        self.lease, self.snapshot, self.count = lease, snapshot, 0
+        self.types: dict[str, ColumnType] = {}
+        for name, type in columns:
+            free, number = name, 1
+            while free in self.types:
+                free = f"{name}_{(number := number + 1)}"
+            self.types[free] = type
+        self._reading = ExitStack()
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        self.close()
+        self.count = 0
+        for frame, share in self._reading.enter_context(closing(self.snapshot.parts())):
+            self.lease.check()
+            self.count += frame.height
+            self.lease.progress = share, self.count
+            if frame.height:
+                yield frame
+
+    def close(self) -> None:
+        self._reading.close()
+
+
+@contextmanager
+def _creating(export: Export) -> Iterator[BinaryIO]:
+    if export.to == STDOUT:
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        sys.stdout.flush()
+        return
+    with storage.creating(export.to) as stream:
+        if export.gzipped:
+            with gzip.GzipFile("", "wb", 3, stream) as packed:
+                yield cast(BinaryIO, packed)
+        else:
+            yield stream
+
+
+@contextmanager
+def _interruptible(lease: Lease, db: Database) -> Iterator[None]:
+    """Lets a cancel stop a query that has not given a row yet."""
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(POLL):
+            if lease.stop.is_set():
+                db.interrupt()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    except ImporterError:
+        lease.check()
+        raise
+    finally:
+        over.set()
+        watcher.join()

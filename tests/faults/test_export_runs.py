@@ -1,0 +1,47 @@
+"""An export as a run: on workers, to S3, cancelled and killed."""
+
+import json
+from datetime import date
+from pathlib import Path
+from urllib.request import urlopen
+
+from tests.support.aws import aws, moto_server  # noqa: F401
+from tests.support.servers import wait_for
+
+PAUSE = "importer.writers.delimited:_has_padding:1:pause"
+
+
+def test_a_worker_exports_to_s3_and_the_link_is_not_kept(fleet, sqlite, aws):  # noqa: F811
+    sqlite.sql("CREATE TABLE items AS SELECT 7 AS n")
+    fleet.configure(databases={"shop": sqlite.url})
+    export = {"table": "items", "to": aws.url("items-{date}.csv")}
+    fleet.pipeline("out", source="", database="shop", export=export)
+    worker = fleet.worker()
+    summary = fleet.cli("run", "out", "--json").summary
+    assert date.fromisoformat(summary["file"][-14:-4])
+    for link in (summary["link"], fleet.finals()[0]["link"]):
+        with urlopen(link) as answer:
+            assert answer.read() == b"n\n7\n"
+    assert "Signature" not in str(fleet.db.rows("_importer_runs")) + worker.err
+    assert sqlite.tables() == {"items"}
+
+
+def test_a_cancel_stops_a_query_that_gives_no_row(postgres, cli):
+    cli.env["IMPORTER_DATABASE"] = postgres.url
+    running = cli.start("export", "--query", "SELECT pg_sleep(600)", "out.csv")
+    wait_for(lambda: postgres.count("pg_stat_activity", "wait_event = 'PgSleep'"))
+    cli("cancel", "last")
+    running.ends(130)
+    assert not list(Path().glob("*out.csv*"))
+
+
+def test_a_pipelines_exports_take_turns_and_a_killed_one_leaves_no_file(sqlite, cli, file):
+    sqlite.sql("CREATE TABLE items AS SELECT 'a' AS sku")
+    file(json.dumps({"export": {"table": "items", "to": "../out.csv"}}), name="pipelines/out.yaml")
+    first = cli.start("run", "out", faults=PAUSE).paused()
+    second = cli.start("run", "out", "--json")
+    wait_for(lambda: "Waiting for run" in second.err)
+    assert not Path("out.csv").exists()
+    first.process.kill()
+    assert second.ends().rows == {"read": 1, "inserted": 1}
+    assert Path("out.csv").read_text() == "sku\na\n"
