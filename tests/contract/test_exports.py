@@ -43,16 +43,34 @@ def many(db, file, monkeypatch):
     importer.run(file("id,price", *(f"{n},{n}.5" for n in range(2000))))
 
 
+@pytest.mark.parametrize("awkward", [False, True])
 @pytest.mark.parametrize("format", ["csv", "parquet", "jsonl", "xlsx"])
-def test_export_then_import_gives_the_same_table(db, file, format):
-    lines = LINES + BEYOND_XLSX * (format != "xlsx")
+def test_export_then_import_gives_the_same_table(db, file, format, awkward):
+    lines = [line.replace("\r", "") for line in LINES]
+    if awkward:
+        lines = LINES + BEYOND_XLSX * (format != "xlsx")
     assert importer.run(file(COLUMNS, *lines), type=TYPES).rows.inserted == len(lines)
     rows = importer.export("items", f"table.{format}").rows
     assert (rows.read, rows.inserted, rows.unloaded) == (len(lines), len(lines), 0)
     importer.run(f"table.{format}", table="copy", type=TYPES)
-    assert db.rows("copy") == db.rows("items")
+    # SQLite keeps a wide decimal as text, and Parquet gives all of a column's values one scale.
+    copy, original = (
+        [(*row[:4], row[4] and Decimal(row[4]), *row[5:]) for row in db.rows(table)]
+        for table in ("copy", "items")
+    )
+    assert copy == original
     importer.export(f"query.{format}", query="SELECT * FROM items; -- all")
     assert importer.run(f"query.{format}", table="items").rows.unchanged == len(lines)
+
+
+@pytest.mark.parametrize("text", ["", "\x1d", "a\x1f", "\x1e", "\x1f.\x1e.", "a\r", '"a\n', " "])
+def test_text_never_passes_for_a_separator(db, text):
+    db.sql(
+        "CREATE TABLE items (a TEXT, ok BOOLEAN, b TEXT)",
+        f"INSERT INTO items VALUES ('{text}', true, NULL), (NULL, NULL, '{text}')",
+    )
+    importer.export("items", "out.parquet")
+    assert pl.read_parquet("out.parquet").rows() == [(text, True, None), (None, None, text)]
 
 
 def test_a_query_keeps_its_order_and_types(many):
