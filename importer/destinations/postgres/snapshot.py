@@ -22,9 +22,6 @@ AHEAD = 3
 WIDEST = 800
 """With more columns than this, `Rows.pull` would pass the limit on a SELECT list."""
 FETCH_ROWS = 50_000
-ARGUMENTS = 100
-"""The most that one function takes."""
-CELL, LINE, EMPTY = "\x1f", "\x1e", "\x1d"
 
 
 class PostgresSnapshot(Snapshot):
@@ -89,10 +86,7 @@ class PostgresSnapshot(Snapshot):
             rows = idle.get()
             try:
                 tail = f"{self._source} WHERE {ranges[number]}"
-                frame = _lines(rows, tail)
-                if frame is None:
-                    frame = rows.read(self.table.names, tail, (), {})
-                return Part(frame, (number + 1) / len(ranges))
+                return Part(rows.read(self.table.names, tail, (), {}), (number + 1) / len(ranges))
             finally:
                 idle.put(rows)
 
@@ -125,50 +119,3 @@ class PostgresSnapshot(Snapshot):
                 ),
                 0,
             )
-
-
-def _lines(rows: Rows, tail: str) -> pl.DataFrame | None:
-    """The rows, joined into lines by the server, which is half the work of joining each column.
-
-    None where a value holds one of the marks. A filled cell at each end of a line shows that up.
-    """
-    columns, pieces = rows.table.columns, ["'.'"]
-    texts = [column.name for column in columns if column.type.kind in ("text", "other", "binary")]
-    for column in columns:
-        sql = rows.of(column.name)
-        if column.name in texts:
-            sql = rows.shown(column, sql)
-            sql = (
-                f"CASE {sql} COLLATE \"C\" WHEN '' THEN {quoted(EMPTY)}"
-                f" WHEN {quoted(EMPTY)} THEN {quoted(CELL)} ELSE {sql} END"
-            )
-        pieces += [quoted(CELL), sql]
-    pieces.append(quoted(f"{CELL}."))
-    line = " || ".join(
-        f"concat({', '.join(pieces[at : at + ARGUMENTS])})"
-        for at in range(0, len(pieces), ARGUMENTS)
-    )
-    ((count, data),) = rows.db.query(
-        f"SELECT count(*), textsend(string_agg({line}, {quoted(LINE)})) FROM {tail}"
-    )
-    if not count or b"\r" in data:  # polars would drop it from a cell's end.
-        return None
-    schema = dict.fromkeys(["first", *rows.table.names, "last"], pl.String)
-    try:
-        frame = pl.read_csv(
-            data, has_header=False, schema=schema, separator=CELL, eol_char=LINE, quote_char=None
-        )
-    except pl.exceptions.PolarsError:
-        return None
-    if frame.height != count:
-        return None
-
-    def value(column: TableColumn) -> pl.Series:
-        text = frame[column.name]
-        if column.type.kind == "boolean":
-            return (text == "t").cast(pl.String)
-        if column.name in texts and (empty := text == EMPTY).any():
-            return text.set(empty.fill_null(False), "")
-        return rows.tidy(column, text).alias(column.name)
-
-    return pl.DataFrame(map(value, columns))
