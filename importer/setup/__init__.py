@@ -1,0 +1,1 @@
+"""Setting importer up: first files, a check of the surroundings, and files for supervisors."""

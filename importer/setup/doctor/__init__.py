@@ -1,0 +1,41 @@
+"""Checks of all that runs depend on. None of them changes anything."""
+
+from importer import storage
+from importer.errors import UsageError
+from importer.settings import pipelines
+from importer.settings.config import Config, load_config
+from importer.settings.timing import zone
+from importer.setup.doctor import broker, databases, loads, places
+from importer.setup.doctor.findings import Finding, Findings, guarded
+
+__all__ = ["Finding", "examine"]
+
+
+def _settings(config: Config) -> Findings:
+    zone(config.timezone)
+    yield Finding("settings", "ok", "Every key is known, and every value fits.")
+
+
+def examine(file: str | None, database: str | None) -> Findings:
+    """With a `database`, all pipelines are checked against that one."""
+    try:
+        config = load_config(file)
+    except UsageError as error:
+        mend = "Correct that, and run this again: every other check needs the settings."
+        yield Finding("settings", "problem", str(error), mend)
+        return
+    storage.set_timeout(config.timeouts)
+    yield from guarded("settings", _settings(config), "Correct `timezone` in the config.")
+    rungs = (
+        f"{name} {getattr(config.timeouts, name)}" for name in config.timeouts.__struct_fields__
+    )
+    yield Finding("timeouts", "ok", " < ".join(rungs))
+    sound, broken = pipelines.read_all(config)
+    for name, problem in broken.items():
+        mend = "Correct the file or set its variable. A pipeline that is not in use can be removed."
+        yield Finding(f"pipeline {name}", "problem", problem, mend)
+    for pipeline in sound:
+        yield from loads.check(pipeline)
+    yield from databases.check(config, database, sound)
+    yield from broker.check(config)
+    yield from places.writable("spool", config.spool, "spool")

@@ -1,0 +1,129 @@
+"""Each database: the connection, the ledger, and the privileges that the pipelines need."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from importer.api import sources
+from importer.destinations import Database
+from importer.errors import DatabaseError, UsageError
+from importer.ledger import Ledger, Store, migrations, privileges
+from importer.settings.config import Config
+from importer.settings.pipelines import Pipeline
+from importer.setup.ddl import role
+from importer.setup.doctor import places
+from importer.setup.doctor.findings import Finding, Findings, guarded
+
+APPLY = "Have the database's owner apply what `importer init --sql` prints, with its GRANT lines."
+
+
+def _no_ledger(ledger: Ledger) -> Finding:
+    db, message = ledger.db, f"{ledger.db.name} has no ledger yet"
+    homeless = ledger.schema and not db.has_schema(ledger.schema)
+    if not homeless and privileges.may_create(db, ledger.words["format"]):
+        return Finding("ledger", "ok", f"{message}. The first run creates it.")
+    if homeless and privileges.may_create(db, db.resolve("_importer_format")):
+        message += f". The first run can create it only if this role may create {ledger.schema}."
+        return Finding("ledger", "warning", message, APPLY)
+    return Finding("ledger", "problem", f"{message}, and this role cannot create one.", APPLY)
+
+
+def _ledger(ledger: Ledger) -> Findings:
+    db, version = ledger.db, ledger.version()
+    if not version:
+        yield _no_ledger(ledger)
+    elif version < len(migrations.MIGRATIONS):
+        message = (
+            f"The ledger in {db.name} is older. The next run upgrades it, if its role owns it."
+        )
+        yield Finding("ledger", "warning", message, APPLY)
+    elif lacks := privileges.lacking_in_ledger(ledger):
+        grants = " ".join(privileges.grant(some, table, role(db)) for table, some in lacks.items())
+        message = f"This role cannot use all of the ledger in {db.name}."
+        yield Finding("ledger", "problem", message, f"As its owner: {grants}")
+    else:
+        yield Finding("ledger", "ok", f"The ledger in {db.name} is up to date and writable.")
+
+
+def _needs(pipeline: Pipeline) -> list[tuple[str, Sequence[str]]]:
+    """Each table that the pipeline names, and the privileges that its runs use on it."""
+    if pipeline.export:
+        return [(pipeline.export.table, ["SELECT"])] if pipeline.export.table else []
+    wanted = ["SELECT", "INSERT"] + ["UPDATE"] * (pipeline.mode != "append")
+    wanted += ["DELETE"] * (pipeline.mode in ("sync", "replace") and not pipeline.soft_delete)
+    table = pipeline.table or sources.table_name(pipeline.source, pipeline.name)
+    lookups = [rule.lookup.table for rule in pipeline.columns.values() if rule.lookup]
+    return [(table, wanted), *((name, ["SELECT"]) for name in lookups)]
+
+
+def _tables(subject: str, db: Database, pipeline: Pipeline) -> Findings:
+    for name, wanted in _needs(pipeline):
+        if table := db.describe(name):
+            own = [c.name for c in table.columns if not (c.generated or c.computed)]
+            if lacks := privileges.lacking(db, table.sql, own or table.names, wanted):
+                mend = f"As its owner: {privileges.grant(lacks, table.sql, role(db))}"
+                yield Finding(subject, "problem", f"Cannot {', '.join(lacks)} in {name}.", mend)
+            else:
+                yield Finding(subject, "ok", f"May {', '.join(wanted)} in {name}.")
+        elif "INSERT" not in wanted:
+            mend = "Load it first, or correct its name."
+            yield Finding(subject, "warning", f"There is no table {name} to read.", mend)
+        elif privileges.may_create(db, db.resolve(name)):
+            yield Finding(subject, "ok", f"The first run creates the table {name}.")
+        else:
+            message = f"This role sees no table {name}, and cannot create it."
+            mend = "Correct `table`, or have the owner create it and grant the role its rows."
+            yield Finding(subject, "problem", message, mend)
+
+
+def _file(path: Path) -> Findings:
+    if not path.parent.is_dir():
+        message = f"There is no folder {path.parent}."
+        yield Finding("database", "problem", message, "Create it, or correct `database`.")
+    elif path.exists() and not os.access(path, os.R_OK | os.W_OK):
+        mend = "Give this user read and write access."
+        yield Finding("database", "problem", f"Cannot write {path}.", mend)
+    else:
+        yield from places.writable("database", str(path.parent), "database")
+
+
+def _database(config: Config, url: str, pipelines: Sequence[Pipeline]) -> Findings:
+    store = Store(config, url, create=False)
+    for file in store.adapter.files(url)[:1]:
+        found = list(_file(Path(file)))
+        yield from found
+        if found[0].level == "problem":
+            return
+    with closing(store.connect()) as db:
+        if not db.files(url):
+            yield Finding("database", "ok", f"{db.name} answers.")
+        try:
+            yield from _ledger(Ledger(db, config.ledger_schema))
+        except DatabaseError as error:
+            yield Finding("ledger", "problem", str(error), f"If a privilege is missing: {APPLY}")
+        for pipeline in pipelines:
+            subject = f"pipeline {pipeline.name}"
+            mend = "Check the table's name, and that the role may use its schema."
+            yield from guarded(subject, _tables(subject, db, pipeline), mend)
+
+
+def check(config: Config, only: str | None, pipelines: Sequence[Pipeline]) -> Findings:
+    users: dict[str | None, list[Pipeline]] = {only: []}
+    users |= {} if only else {name: [] for name in config.databases}
+    for pipeline in pipelines:
+        named = pipeline.database or (pipeline.export.database if pipeline.export else None)
+        users.setdefault(only or named, []).append(pipeline)
+    by_url: dict[str, list[Pipeline]] = defaultdict(list)
+    for name, some in users.items():
+        try:
+            by_url[config.url(name)] += some
+        except UsageError as error:
+            mend = "Correct the name under `databases`, or set its variable."
+            yield Finding(
+                "database", "problem" if some or name == only else "warning", str(error), mend
+            )
+    for url, some in by_url.items():
+        mend = "Check that the server runs, and the URL's host, port, name, role and password."
+        yield from guarded("database", _database(config, url, some), mend)
