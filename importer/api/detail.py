@@ -1,0 +1,84 @@
+"""One run in full: what its summary leaves out, and what can be done with it now."""
+
+from msgspec import Struct
+
+from importer.api.base import Base
+from importer.api.safety import _why_not
+from importer.ledger import Ledger, Store, figures, holders, jobs, records, runs, summaries
+from importer.ledger.runs import Run
+from importer.model import Change, FailedJob, Hooked, Summary
+from importer.settings.values import load
+
+
+class Detail(Struct):
+    summary: Summary
+    chunks: list[str]
+    """The state of each."""
+    changes: list[Change]
+    """A few that it made or, if it is held or a dry run, that it would make."""
+    hooks: list[Hooked]
+    failed: list[FailedJob]
+    actions: list[str]
+    """The methods of a Client that apply to it."""
+
+
+def locate(client: Base, run: str) -> tuple[Store, Run]:
+    """As `find`, but a whole id costs one look at an index."""
+    for store in client.stores.with_ledgers():
+        with store.session() as ledger:
+            if found := runs.select(ledger, "WHERE id = ?", run if run.isalnum() else ""):
+                return store, found[0]
+    return client.find(run)
+
+
+def _actions(ledger: Ledger, run: Run) -> list[str]:
+    died = run.active and not run.queued and not holders.held(run)
+    applies = {
+        "approve": run.status == "held",
+        "resume": died or run.status in ("partial", "failed", "cancelled"),
+        "cancel": run.active or run.status == "held",
+        "undo": not _why_not(ledger, run),
+    }
+    return [action for action, possible in applies.items() if possible]
+
+
+def _changes(ledger: Ledger, run: Run) -> list[Change]:
+    if (preview := run.report.preview) and not run.planned:
+        return [one for breach in preview.breaches for one in breach.examples] or preview.samples
+    pieces = figures.first_changes(ledger, run.id)
+    if not pieces:
+        return []
+    import polars as pl
+
+    from importer.steps.frames import old
+    from importer.steps.preview import SAMPLES, samples
+    from importer.steps.shape import Plan
+
+    plan, found = load(runs.plan(ledger, run.id) or "", Plan), []
+    for action, data in pieces:
+        frame = pl.read_parquet(data, n_rows=SAMPLES)
+        kept = [
+            column.name
+            for column in plan.table.columns
+            if (column.name if action == "insert" else old(column.name)) in frame.columns
+        ]
+        found += samples(plan, action, frame, [name for name in kept if name not in plan.key])
+    return found
+
+
+def detail(client: Base, run: str) -> Detail:
+    from importer.steps.wrapup import hooked
+
+    store, found = locate(client, run)
+    with store.session() as ledger:
+        (summary,) = summaries.summarise(ledger, [found])
+        if found.active:
+            summary.rejects = records.causes(ledger, found.id)
+        return Detail(
+            summary,
+            figures.chunk_states(ledger, found.id),
+            _changes(ledger, found),
+            hooked(ledger, found.id),
+            jobs.failed(ledger, client.config.queues, found.id),
+            _actions(ledger, found),
+        )
