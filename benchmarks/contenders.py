@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -29,6 +29,7 @@ class Load:
     """Few rows change, so a recipe does well to skip the others."""
     columns: Mapping[str, str] = field(default_factory=lambda: PRICES)
     key: tuple[str, ...] = ("sku",)
+    select: str = "* FROM {}"
 
     @property
     def others(self) -> list[str]:
@@ -84,6 +85,22 @@ def sqlite3(place: Place, load: Load) -> Command:
     )
 
 
+def mariadb(place: Place, load: Load) -> Command:
+    kinds = {name: kind.replace("text", "varchar(255)") for name, kind in load.columns.items()}
+    typed = replace(load, columns=kinds)
+    flags = [name for name, kind in kinds.items() if kind == "boolean"]
+    targets = ", ".join(f"@{name}" if name in flags else name for name in kinds)
+    sets = "SET " + ", ".join(f"{name} = @{name} = 'true'" for name in flags) if flags else ""
+    return place.client(
+        f"{typed.create} COLLATE utf8mb4_bin",
+        f"CREATE TEMPORARY TABLE staged ({typed.definitions}) ENGINE = MyISAM COLLATE utf8mb4_bin",
+        f"LOAD DATA LOCAL INFILE '{load.file}' INTO TABLE staged CHARACTER SET utf8mb4 FIELDS"
+        f" TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' IGNORE 1 LINES ({targets}) {sets}",
+        f"INSERT INTO prices SELECT * FROM staged ORDER BY {load.keys} ON DUPLICATE KEY UPDATE "
+        + ", ".join(f"{name} = VALUES({name})" for name in load.others),
+    )
+
+
 def in_duckdb(place: Place, sql: str) -> Command:
     extension = next(
         Path(str(files("duckdb_extension_postgres_scanner"))).rglob("*.duckdb_extension")
@@ -95,12 +112,15 @@ def in_duckdb(place: Place, sql: str) -> Command:
 def duckdb(place: Place, load: Load) -> Command:
     source = f"'{load.file}'"
     if ".csv" in load.file.suffixes:
-        source = f"read_csv({source}, header = true, columns = {dict(load.columns)})"
+        source = (
+            f"read_csv({source}, header = true, ignore_errors = true, columns ="
+            f" {dict(load.columns)})"
+        )
     on = " AND ".join(f"t.{name} = s.{name}" for name in load.key)
     sets = ", ".join(f"{name} = s.{name}" for name in load.others)
     return in_duckdb(
         place,
-        f"{load.create}; MERGE INTO prices t USING (SELECT * FROM {source}) s ON {on}"
+        f"{load.create}; MERGE INTO prices t USING (SELECT {load.select.format(source)}) s ON {on}"
         f" WHEN MATCHED AND ({load.differs('t', 's')}) THEN UPDATE SET {sets}"
         " WHEN NOT MATCHED THEN INSERT",
     )
@@ -134,4 +154,8 @@ def sling(place: Place, load: Load) -> Command:
 
 
 Contender = Callable[[Place, Load], Command]
-PEERS: dict[str, list[Contender]] = {"postgres": [psql, duckdb, dlt, sling], "sqlite": [sqlite3]}
+PEERS: dict[str, list[Contender]] = {
+    "postgres": [psql, duckdb, dlt, sling],
+    "sqlite": [sqlite3],
+    "mariadb": [mariadb],
+}

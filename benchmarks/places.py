@@ -7,12 +7,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import polars as pl
 
 from tests.support import servers
 
 POSTGRES = ("shared_buffers=1GB", "max_wal_size=8GB", "checkpoint_timeout=1h", "autovacuum=off")
+MARIADB = ("innodb-buffer-pool-size=2G", "innodb-log-file-size=2G")
 
 
 class Place(ABC):
@@ -62,6 +64,33 @@ class Postgres(Place):
         self.sql("VACUUM ANALYZE", "CHECKPOINT")
 
 
+class Mariadb(Place):
+    kind = "mariadb"
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def client(self, *statements: str) -> list[str]:
+        parts = urlsplit(self.url)
+        login = [f"--user={parts.username}", f"--password={parts.password}", f"--port={parts.port}"]
+        options = [
+            "--no-defaults",
+            "--host=127.0.0.1",
+            "--local-infile",
+            "--default-character-set=utf8mb4",
+        ]
+        return ["mariadb", *options, *login, "--batch", parts.path[1:], "-e", ";".join(statements)]
+
+    def settle(self) -> None:
+        self.sql("SET GLOBAL innodb_max_dirty_pages_pct = 0")
+        dirty = "SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_pages_dirty'"
+        servers.wait_for(lambda: int(self.sql(dirty).split()[-1]) < 50)
+        self.sql("SET GLOBAL innodb_max_dirty_pages_pct = DEFAULT")
+
+    def read(self, query: str) -> pl.DataFrame:
+        return pl.read_csv(self.sql(query), infer_schema=False, separator="\t", quote_char=None)
+
+
 class Places:
     def __init__(self, kind: str, folder: Path, server: servers.Server | None) -> None:
         self.kind, self.folder, self.server = kind, folder, server
@@ -73,10 +102,11 @@ class Places:
             yield Sqlite(self.folder / f"{name}.db")
             (self.folder / f"{name}.db").unlink(missing_ok=True)
             return
-        admin = Postgres(self.server.url())
+        place, force = (Postgres, " WITH (FORCE)") if self.kind == "postgres" else (Mariadb, "")
+        admin = place(self.server.url())
         admin.sql(f"CREATE DATABASE {name}")
-        yield Postgres(self.server.url(name))
-        admin.sql(f"DROP DATABASE {name} WITH (FORCE)")
+        yield place(self.server.url(name))
+        admin.sql(f"DROP DATABASE {name}{force}")
 
 
 @contextmanager
@@ -84,7 +114,9 @@ def places(kind: str, folder: Path) -> Iterator[Places]:
     if kind == "sqlite":
         yield Places(kind, folder, None)
     else:
-        with servers.Postgres(POSTGRES) as server:
+        with (
+            servers.Postgres(POSTGRES) if kind == "postgres" else servers.Mariadb(MARIADB) as server
+        ):
             yield Places(kind, folder, server)
 
 

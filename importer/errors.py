@@ -50,6 +50,10 @@ class TransientError(ImporterError):
     """A failure that may pass by itself, such as a deadlock or a timeout."""
 
 
+class DeadlockError(TransientError):
+    """The database gave this transaction up so that another could go on."""
+
+
 class TimedOutError(TransientError):
     """A statement or a job took longer than the timeouts allow."""
 

@@ -40,6 +40,8 @@ Kind = Literal[
     "json",
     "other",
 ]
+NUMBER_MARK = "\x02"
+"""Stands before a number that a SQLite column of no type holds, so that undo can store it so."""
 Event = Literal["insert", "update"]
 EVENTS: tuple[Event, ...] = ("insert", "update")
 
@@ -63,6 +65,8 @@ class ColumnType(Struct, frozen=True, omit_defaults=True):
     """Bytes of text or binary."""
     choices: tuple[str, ...] | None = None
     """An enum's labels."""
+    respelt: bool = False
+    """The table may spell a value otherwise, as SQLite allows. Its text is then kept as it is."""
 
 
 class TableColumn(Struct, frozen=True, omit_defaults=True):
@@ -80,13 +84,15 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     """The database respells what it is given (jsonb, arrays), so only it knows canonical text."""
     loose: bool = False
     """The database may hold two different texts equal here, as under a case-blind collation."""
+    restamped: bool = False
+    """The database sets it to the time whenever an update leaves it out."""
 
 
 class Reference(Struct, frozen=True):
-    """A foreign key of another table, through which a delete here changes rows there."""
+    """A foreign key: `columns` on its own side, `targets` on the side that it refers to."""
 
     table: str
-    """That table's name, quoted for SQL."""
+    """The other table's name, quoted for SQL."""
     columns: tuple[str, ...]
     targets: tuple[str, ...]
 
@@ -105,6 +111,14 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """Columns on either end of a foreign key from this table to itself."""
     triggers: tuple[Event, ...] = ()
     cascades: tuple[Reference, ...] = ()
+    """The foreign keys through which a delete here changes rows of their tables."""
+    fragile: tuple[str, ...] = ()
+    """Columns whose update would blank the rows that refer to them."""
+    parents: tuple[Reference, ...] = ()
+    checks: tuple[str, ...] = ()
+    """The SQL of its check constraints."""
+    unfit: str | None = None
+    """Why no run can keep its promises in this table, and how to mend that."""
     addressed: bool = False
     """Rows have a physical address, which finds them faster than the key does."""
     estimate: int = 0

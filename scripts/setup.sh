@@ -33,6 +33,6 @@ environment() {
 }
 
 test_tools() {
-    need postgresql redis-server
+    need postgresql redis-server mariadb-server pgbouncer chromium supervisor systemd openssl
     environment .venv -e '.[all]' --group dev
 }

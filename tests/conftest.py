@@ -7,7 +7,7 @@ from tests.support import databases, servers
 from tests.support.command import Command
 from tests.support.fleet import Fleet
 
-KINDS = ["sqlite", "postgres"]
+KINDS = ["sqlite", "postgres", "mariadb"]
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +31,20 @@ def postgres(postgres_server):
     admin.sql(f"CREATE DATABASE {name}")
     yield databases.Postgresql(postgres_server.url(name))
     admin.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="session")
+def mariadb_server():
+    with servers.Mariadb() as server:
+        yield server
+
+
+@pytest.fixture
+def mariadb(mariadb_server):
+    """Its database stays until the server goes, as a killed run may still hold locks in it."""
+    name = f"test_{secrets.token_hex(4)}"
+    databases.Mysql(mariadb_server.url()).sql(f"CREATE DATABASE {name}")
+    return databases.Mysql(mariadb_server.url(name))
 
 
 @pytest.fixture

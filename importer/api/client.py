@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
+from importer import storage
 from importer.api.exports import Exports
 from importer.api.follow import POLL, end_halted
 from importer.api.safety import Safety
@@ -124,6 +125,11 @@ class Client(Safety, Exports):
         with self.opened(run) as (ledger, found):
             rejects.write(ledger, found.id, stream)
 
-    def is_source(self, run: str, path: str) -> bool:
-        with self.opened(run) as (ledger, found):
-            return among(path, runs.spec(ledger, found.id).files)
+    def save_rejects(self, run: str, path: str) -> None:
+        store, found = self.find(run)
+        store.spare(path)
+        with store.session() as ledger:
+            if among(path, runs.spec(ledger, found.id).files):
+                raise UsageError(f"{path} is the run's own source. Choose another name.")
+        with storage.creating(path) as stream:
+            self.write_rejects(found.id, stream)

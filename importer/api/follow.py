@@ -61,11 +61,11 @@ def end_halted(store: Store, run_id: str) -> None:
 
 
 def _adopt(store: Store, run: Run) -> str | None:
-    """Take over a local run that this process had joined, and whose own process has died."""
+    """Take over a run that this process had joined, and that nothing else carries on."""
     holder = holders.new()
     with store.session() as ledger, ledger.transaction():
         current = runs.get(ledger, run.id, lock=True)
-        if not current.active or holders.held(current):
+        if not current.active or holders.alive(current):
             return None
         reopen(ledger, current, holder)
         if current.halt:
@@ -80,7 +80,9 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
     while True:
         try:
             if interrupted:
-                with store.session() as ledger:
+                if work:
+                    work.lease.cancel()
+                with suppress(TransientError), store.session() as ledger:
                     runs.halt(ledger, ticket.run_id, "cancelled")
                 if not work:
                     end_halted(store, ticket.run_id)
@@ -101,13 +103,15 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
                 if work:
                     continue
                 if not run.active and not (run.owed and (holders.held(run) or _hooks_coming(run))):
-                    return _concluded(summary, run, cause, interrupted)
-                if not run.queued and not holders.held(run) and (holder := _adopt(store, run)):
+                    break
+                orphan = (ticket.local or not run.queued) and not holders.alive(run)
+                if orphan and (holder := _adopt(store, run)):
                     work = Work(store, run.id, holder)
         except KeyboardInterrupt:
             if interrupted:
                 raise
             interrupted = True
+    return _concluded(summary, run, cause, interrupted)
 
 
 def _hooks_coming(run: Run) -> bool:

@@ -24,7 +24,7 @@ class Steering(Base):
                 advice = f" `importer approve {run.id}` lets it go ahead." * (run.status == "held")
                 raise UsageError(f"Run {run.id} is {run.status}, and cannot be resumed.{advice}")
             if run.status == "succeeded" or (run.active and holders.alive(run)):
-                return Ticket(run.id, joined=True)
+                return Ticket(run.id, joined=True, local=not queued)
             if not force and (run.status == "overtaken" or runs.later(ledger, run)):
                 raise ImporterError(
                     f"A newer run has taken {run.table_name} since run {run.id} stopped."

@@ -1,6 +1,7 @@
 """Putting a run in the ledger, or finding that it is there already."""
 
 import hashlib
+import logging
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from importer.api import sources
-from importer.errors import SourceMissingError, UsageError
+from importer.errors import SourceMissingError, TransientError, UsageError
 from importer.ledger import Ledger, Store, chunks, holders, jobs, owners, runs
 from importer.ledger.runs import IS_ACTIVE, Report, Run, Spec
 from importer.settings.config import anchored
@@ -35,6 +36,8 @@ class Ticket:
     holder: str | None = None
     joined: bool = False
     """It was under way already."""
+    local: bool = False
+    """If no worker is left for it, this process takes it over."""
 
 
 Claim = Callable[[Ledger, str], None]
@@ -57,6 +60,8 @@ def new_id() -> str:
 
 def fingerprint(identity: list[str], options: Options) -> str | None:
     what = {name: value for name, value in asdict(options).items() if name not in HOW_NOT_WHAT}
+    if options.mode == "append":  # A wider limit resumes the run that the old one stopped.
+        what = {name: value for name, value in what.items() if not name.startswith("max_")}
     defaults = asdict(Options())
     same = [identity, {name: value for name, value in what.items() if value != defaults[name]}]
     return None if options.dry_run else hashlib.sha256(dump(same).encode()).hexdigest()
@@ -93,6 +98,7 @@ def submit(
             options = replace(options, rejects=anchored(options.rejects, Path()))
             if sources.among(options.rejects or "", files):
                 raise UsageError("--rejects names the source itself, which it would overwrite.")
+            store.spare(options.rejects or "")
         # An append must know its file again even when that has been copied or fetched anew.
         spooled = any(file.uri.startswith(folder) for file in files)
         by_content = options.mode == "append" or spooled
@@ -118,11 +124,22 @@ def submit(
                 queued=int(bool(options.queued)),
                 report=Report(),
             )
-            ticket = enter(ledger, run, spec)
+            ticket = _enter_patiently(ledger, run, spec)
     finally:
         if not ticket or ticket.joined:
             spool.remove()
     return ticket
+
+
+def _enter_patiently(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
+    """Where only one can write at a time, an atomic run may keep the database for long."""
+    while True:
+        try:
+            return enter(ledger, run, spec)
+        except TransientError as error:
+            if not ledger.db.single_writer:
+                raise
+            logging.getLogger("importer").warning("Still waiting. %s", error)
 
 
 def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
@@ -139,7 +156,7 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
         # Taking over from another machine is safe, and saves waiting to see whether it lives.
         near = holders.alive(twin) and (twin.queued or holders.nearby(twin.holder or ""))
         if twin.active and not twin.halt and (near or (twin.queued and run.queued)):
-            return Ticket(twin.id, joined=True)
+            return Ticket(twin.id, joined=True, local=not run.queued)
         abandoned = runs.spec(ledger, twin.id).spool
         jobs.revive(ledger, twin.id)
         reopen(ledger, twin, run.holder, turn=run.turn, spec=spec)
@@ -163,9 +180,7 @@ def _twin(ledger: Ledger, run: Run) -> Run | None:
     )
     newer = [other for other in newer if other.overlaps(twin)]
     if run.mode == "append":
-        unfinished = twin.active or (
-            twin.planned and twin.status != "succeeded" and chunks.unfinished(ledger, twin.id)
-        )
+        unfinished = twin.active or chunks.unfinished(ledger, twin)
         return (
             twin if unfinished and not any(o.mode in ("sync", "replace") for o in newer) else None
         )

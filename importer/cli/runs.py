@@ -8,13 +8,12 @@ from typing import Any, get_args
 
 import click
 
-from importer import storage
 from importer.api.client import Client
 from importer.api.follow import Interrupted
 from importer.cli import progress, report, text
 from importer.cli.flags import flags, given
 from importer.cli.root import Call, command, say
-from importer.errors import ImporterError, UsageError
+from importer.errors import ImporterError
 from importer.model import Status, Summary
 from importer.settings.options import Options
 
@@ -127,10 +126,7 @@ def rejects(call: Call, run: str, file: str | None) -> None:
         summary.rows.rejected or sum(g.count for g in summary.rejects), "rejected row"
     )
     if file and file != "-":
-        if client.is_source(summary.run, file):
-            raise UsageError(f"{file} is the run's own source. Choose another name.")
-        with storage.creating(file) as stream:
-            client.write_rejects(summary.run, stream)
+        client.save_rejects(summary.run, file)
         again = f"importer run {shlex.quote(file)} --table {shlex.quote(summary.table)}"
         say(f"Wrote {total} to {file}. Once they are mended: {again}")
     elif call.json:

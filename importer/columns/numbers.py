@@ -44,7 +44,8 @@ def read_floats(cells: Cells, form: Form, bits: int) -> pl.Series:
         stored = pl.Float32 if form.source.bits == 32 else pl.Float64
         values = cells.text.cast(stored, strict=False).cast(pl.Float64)
     else:
-        text = read_decimals(cells, form)
+        signed = cells.text.str.replace(r"^(-?[1-9][0-9.,]*[eE])([0-9]+)$", "${1}+${2}")
+        text = read_decimals(cells if signed.equals(cells.text) else Cells(signed), form)
         values = text.cast(pl.Float64, strict=False)
         if longest(text) > FLOAT_DIGITS:
             long = text.filter((text.str.len_bytes() > FLOAT_DIGITS) & (values.cast(str) != text))

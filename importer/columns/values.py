@@ -8,7 +8,7 @@ import polars as pl
 from importer.columns import moments, numbers
 from importer.columns.cells import Cells, apply, keep, longest
 from importer.columns.column import Form
-from importer.schema import ColumnType
+from importer.schema import NUMBER_MARK, ColumnType
 
 BOOLEAN = "^(?:true|false)$"
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "on", "1"], "true") | dict.fromkeys(
@@ -22,10 +22,27 @@ _JSON = msgspec.json.Decoder(msgspec.Raw)
 def comparable(name: str, type: ColumnType) -> pl.Expr:
     """A column of canonical text, in a form that is equal where the values are."""
     text = pl.col(name)
+    if type.respelt:
+        return _respelt(text, type)
     if type.kind != "decimal":
         return text
     trimmed = text.str.strip_chars_end("0").str.strip_suffix(".")
     return pl.when(text.str.contains(".", literal=True)).then(trimmed).otherwise(text)
+
+
+def _respelt(text: pl.Expr, type: ColumnType) -> pl.Expr:
+    if type.kind == "uuid":
+        return text.str.to_lowercase().str.replace_all("-", "", literal=True)
+    if type.kind == "text":
+        return text.str.strip_prefix(NUMBER_MARK)
+    bare = text.str.replace("T", " ", literal=True).str.strip_suffix("Z").str.strip_suffix("+00:00")
+    trimmed = bare.str.strip_chars_end("0").str.strip_suffix(".")
+    return (
+        pl.when(bare.str.contains(r"\.\d+$"))
+        .then(trimmed)
+        .otherwise(bare)
+        .str.strip_suffix(" 00:00:00")
+    )
 
 
 def canonical(text: pl.Series, type: ColumnType) -> pl.Series:

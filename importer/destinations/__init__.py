@@ -8,7 +8,13 @@ from importer.errors import UsageError
 
 __all__ = ["Database", "adapter", "public_url"]
 
-ADAPTERS = {"sqlite": "sqlite", "postgresql": "postgres", "postgres": "postgres"}
+ADAPTERS = {
+    "sqlite": "sqlite",
+    "postgresql": "postgres",
+    "postgres": "postgres",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+}
 
 
 def adapter(url: str) -> type[Database]:
@@ -16,7 +22,7 @@ def adapter(url: str) -> type[Database]:
     if scheme not in ADAPTERS:
         raise UsageError(
             f"Cannot load into {public_url(url)}. A database's URL starts with "
-            + " or ".join(f"{name}://" for name in ADAPTERS)
+            + "sqlite://, postgresql:// or mysql://."
         )
     found: type[Database] = import_module(f"{__name__}.{ADAPTERS[scheme]}.connection").Connection
     return found

@@ -20,10 +20,14 @@ class Database(ABC):
     """Every method raises the errors of `importer.errors`, never the driver's."""
 
     words: ClassVar[Mapping[str, str]]
-    """What the ledger's SQL cannot spell one way: `now`, `share`, `lock`, `keep` and types."""
+    """What the ledger's SQL cannot spell one way: `now`, `share`, `lock`, `search` and types."""
     single_writer: ClassVar[bool] = False
     key_size: ClassVar[int | None] = None
     """The most bytes that a key's index can hold."""
+    lacks: ClassVar[tuple[str, ...]] = ()
+    """The floats that it cannot store."""
+    blob_size: int | None = None
+    """The most bytes that one statement can carry."""
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         """`timeout` bounds connecting, waiting for a lock, and each statement of a chunk."""
@@ -69,7 +73,18 @@ class Database(ABC):
 
     @abstractmethod
     def ledger_setup(self, schema: str | None) -> AbstractContextManager[None]:
-        """A transaction that only one process at a time is in, with the schema in place."""
+        """A transaction that only one process at a time is in, to make the ledger."""
+
+    def has_schema(self, schema: str) -> bool:
+        return True
+
+    def ledger_home(self, schema: str | None) -> list[str]:
+        """The statements that make the ledger's schema."""
+        return []
+
+    def unless_there(self, column: str) -> str:
+        """What makes an INSERT do nothing where its key exists."""
+        return "ON CONFLICT DO NOTHING"
 
     def ledger_statement(self, sql: str) -> str:
         """One of the ledger's DDL statements, as this database does it best."""

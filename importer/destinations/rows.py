@@ -7,11 +7,11 @@ database allows in a name.
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import polars as pl
 
 from importer.destinations.database import Database, Params
-from importer.errors import RefusedError
 from importer.schema import Table, TableColumn
 
 ADDRESS = "\0address"
@@ -61,13 +61,16 @@ class Rows(ABC):
     def ranges(self) -> list[str]:
         """Conditions that cut the table into parts of a few megabytes."""
 
-    @abstractmethod
     def place(self, addresses: pl.Series) -> pl.Series:
         """Numbers that sort addresses in the table's physical order."""
+        return addresses.cast(pl.Int64)
 
-    @abstractmethod
     def at(self, addresses: pl.Series) -> tuple[str, Params]:
         """A condition for the rows at these addresses. It may take in some others."""
+        first, last = self.place(addresses).sort()[[0, -1]]
+        if last - first < 2 * len(addresses):
+            return f"{self.address} BETWEEN {first} AND {last}", ()
+        return f"{self.address} IN ({addresses.str.join(',')[0]})", ()
 
     @abstractmethod
     def insert(self, frame: pl.DataFrame) -> int:
@@ -93,11 +96,14 @@ class Rows(ABC):
     def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
         """Values of a type that only the database reads, as it would store them."""
 
-    def screen(self, frame: pl.DataFrame) -> list[Refusal]:
-        """Rows that the table's constraints are sure to refuse, where a query can find them."""
-        return []
+    def catch_up(self) -> str | None:
+        """After ids were given, make sure that generated ones go on above them, or say why not."""
+        return None
 
     # What they share.
+
+    def aggregate(self, sql: str, params: Params) -> tuple[Any, ...]:
+        return self.db.query(sql, params)[0]
 
     def pull(self, wanted: Mapping[str, str], tail: str, params: Params = ()) -> pl.DataFrame:
         """The text expressions' values for `FROM tail`.
@@ -116,9 +122,7 @@ class Rows(ABC):
             parts += [
                 f"count({self.of(name) if self.columns[name].nullable else '*'})" for name in texts
             ]
-            ((count, *row),) = self.db.query(
-                f"SELECT count(*), {', '.join(parts)} FROM {tail}", params
-            )
+            count, *row = self.aggregate(f"SELECT count(*), {', '.join(parts)} FROM {tail}", params)
             if not count:
                 return pl.DataFrame(schema=dict.fromkeys(wanted, pl.String))
             found = {
@@ -156,14 +160,21 @@ class Rows(ABC):
         """SQL for a staged value, of its column's type."""
         return f"s.column{position + 1}"
 
+    def equal(self, name: str, stored: str, given: str) -> str:
+        return f"{stored} = {given}"
+
     def matching(self, names: Sequence[str]) -> str:
         """The condition that `t` has the values that `s` has in its first columns."""
         return " AND ".join(
-            f"{self.address if name == ADDRESS else self.of(name)} = {self.given(name, position)}"
+            self.equal(
+                name, self.address if name == ADDRESS else self.of(name), self.given(name, position)
+            )
             for position, name in enumerate(names)
         )
 
     def inside(self) -> str:
+        if not set(self.scope) <= set(self.columns):  # The run has yet to add the column.
+            return "1 = 0"
         terms = (
             f"{self.of(name)} = {self.literal(self.columns[name], value)}"
             for name, value in self.scope.items()
@@ -259,10 +270,6 @@ class Rows(ABC):
 
 def numbered(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX))
-
-
-def refused(index: int, error: RefusedError) -> Refusal:
-    return index, error.column, str(error)
 
 
 def split(text: bytes | None, between: str, null: str) -> pl.Series:

@@ -17,7 +17,7 @@ from importer.formats import limits, unpack
 from importer.formats.arrow import column_type, to_text
 from importer.formats.batch import Batch, arrange, line_numbers, part_numbers
 from importer.formats.layout import Field, Layout, Part, Span
-from importer.storage import Pinned, Spool, open_pinned
+from importer.storage import Pinned, Spool, is_remote, open_pinned
 
 # A chunk decodes whole row groups, so a file with larger ones than this is copied.
 _GROUP_ROWS = 300_000
@@ -88,6 +88,8 @@ def describe(
         if widest > limits.RECORD_BYTES:
             raise limits.record_too_large(name, 1)
         most = min(_GROUP_ROWS, 2 * limits.CHUNK_CELLS // len(schema))
+        if is_remote(file.uri):  # Each chunk would fetch the whole of its group.
+            most = min(most, _COPY_ROWS)
         if any(g.num_rows > most or g.total_byte_size > _GROUP_BYTES for g in groups):
             rows = min(_COPY_ROWS, most // 2, limits.CHUNK_BYTES // (widest + 1) + 1)
             with spool.create(f"{copy}.parquet") as target:

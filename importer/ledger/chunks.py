@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from importer.errors import DisplacedError
+from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 from importer.model import ChunkCounts, RowCounts
 
@@ -50,8 +51,9 @@ def add(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
         "run_id, number, kind, state, coordinates, weight, work,"
         f" {', '.join(COUNTS)}, attempts, due_at"
     )
-    remaining = iter(chunks)
-    while some := list(islice(remaining, 25)):
+    largest = max((len(c.work or b"") + len(c.coordinates) for c in chunks), default=0)
+    remaining, count = iter(chunks), min(50, (ledger.db.blob_size or 32 << 20) // (largest + 200))
+    while some := list(islice(remaining, count or 1)):
         rows = [
             [
                 run_id,
@@ -138,6 +140,9 @@ def totals(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, tuple[RowCounts,
     return found
 
 
-def unfinished(ledger: Ledger, run_id: str) -> bool:
-    parts = totals(ledger, [run_id])[run_id][1]
-    return parts.done < parts.total
+def unfinished(ledger: Ledger, run: Run) -> bool:
+    """Whether starting an append afresh could put some of its rows in twice."""
+    if not run.planned or run.status == "succeeded":
+        return False
+    rows, parts = totals(ledger, [run.id])[run.id]
+    return parts.done < parts.total or rows.inserted > 0

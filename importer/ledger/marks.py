@@ -14,7 +14,9 @@ def _short(name: str) -> str:
 def get(ledger: Ledger, kind: str, name: str, lock: bool = False) -> str | None:
     """With `lock`, a missing mark is made empty, and stays locked until the transaction ends."""
     if lock:
-        ledger.execute("INSERT INTO {marks} VALUES (?, ?, '', {now}) {keep}", kind, _short(name))
+        ledger.insert_missing(
+            "INSERT INTO {marks} VALUES (?, ?, '', {now})", "kind", kind, _short(name)
+        )
     sql = f"SELECT value FROM {{marks}} WHERE kind = ? AND name = ? {'{lock}' if lock else ''}"
     return ledger.value(sql, kind, _short(name)) or None
 

@@ -56,7 +56,8 @@ FIRST: Migration = (
     # Rows rejected from chunk `number`, as Parquet. Chunk `finder` rejected them.
     """CREATE TABLE IF NOT EXISTS {rejects} (
     run_id {name} NOT NULL, number INTEGER NOT NULL, finder INTEGER NOT NULL,
-    causes {text} NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run_id, number, finder)
+    piece INTEGER NOT NULL, causes {text} NOT NULL, data {blob} NOT NULL,
+    PRIMARY KEY (run_id, number, finder, piece)
 ){options}""",
     # What a chunk inserted, updated or deleted, as Parquet, with a hash of each key.
     """CREATE TABLE IF NOT EXISTS {changes} (

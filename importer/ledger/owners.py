@@ -14,12 +14,16 @@ from importer.ledger import holders, runs
 from importer.ledger.runs import IS_ACTIVE, Run
 from importer.ledger.store import Ledger
 
+DIED = "WorkerLostError"
+
 
 def next_turn(ledger: Ledger, target: str) -> int:
     """Until the transaction ends, nobody else can start or resume a run for this table."""
     while not ledger.execute("UPDATE {turns} SET turn = turn + 1 WHERE target = ?", target):
-        ledger.execute("INSERT INTO {turns} VALUES (?, 0, 0) {keep}", target)
-        ledger.execute("INSERT INTO {owners} (target, epoch) VALUES (?, 0) {keep}", target)
+        ledger.insert_missing("INSERT INTO {turns} VALUES (?, 0, 0)", "target", target)
+        ledger.insert_missing(
+            "INSERT INTO {owners} (target, epoch) VALUES (?, 0)", "target", target
+        )
     return int(ledger.value("SELECT turn FROM {turns} WHERE target = ?", target))
 
 
@@ -66,11 +70,13 @@ def claim(ledger: Ledger, run: Run, holder: str) -> bool:
         if newer := runs.later(ledger, run):
             runs.end(ledger, run.id, "overtaken", error=_overtaken_by(newer[0]))
             return False
+        owning = owner(ledger, run.target)
         for other in others:
-            if other.overlaps(run):
-                runs.end(ledger, other.id, "overtaken", holder=None, error=_overtaken_by(run))
-            else:
-                runs.end(ledger, other.id, "failed", holder=None, error="Its process died.")
+            if not other.queued or other.overlaps(run):
+                died = {"error": "Nothing was left to carry it on.", "error_kind": DIED}
+                runs.end(ledger, other.id, "failed", holder=None, **died)
+            elif other.id == owning:  # Workers will plan it anew.
+                runs.change(ledger, other.id, status="queued")
         sql = "UPDATE {owners} SET run_id = ?, epoch = epoch + 1 WHERE target = ?"
         ledger.execute(sql, run.id, run.target)
         run.epoch = ledger.value("SELECT epoch FROM {owners} WHERE target = ?", run.target)
@@ -84,8 +90,9 @@ def _overtaken_by(run: Run) -> str:
 
 def overtake(ledger: Ledger, run: Run) -> None:
     """End the earlier runs that wait for a person, now that this one has a plan."""
-    where = "WHERE target = ? AND turn < ? AND turn > 0 AND status IN ('held', 'partial')"
-    for other in runs.select(ledger, where, run.target, run.turn):
+    waiting = "status IN ('held', 'partial') OR status = 'failed' AND error_kind = ?"
+    where = f"WHERE target = ? AND turn < ? AND turn > 0 AND ({waiting})"
+    for other in runs.select(ledger, where, run.target, run.turn, DIED):
         if other.overlaps(run):
             owed = other.owed or other.status == "held"
             runs.change(

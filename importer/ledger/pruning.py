@@ -12,7 +12,7 @@ def _unfinished(ledger: Ledger, run: Run) -> bool:
     """Whether someone may still want it. An append's record is what stops rows going in twice."""
     if run.active or run.owed or run.status in ("held", "partial"):
         return True
-    return run.mode == "append" and chunks.unfinished(ledger, run.id)
+    return run.mode == "append" and chunks.unfinished(ledger, run)
 
 
 def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:

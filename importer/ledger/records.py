@@ -28,10 +28,10 @@ class Changes(Struct):
 
 
 def add_rejects(ledger: Ledger, run_id: str, finder: int, found: Sequence[Rejects]) -> None:
-    for one in found:
+    for piece, one in enumerate(found):
         ledger.execute(
-            "INSERT INTO {rejects} VALUES (?, ?, ?, ?, ?)",
-            *(run_id, one.number, finder, dump(one.causes), one.data),
+            "INSERT INTO {rejects} VALUES (?, ?, ?, ?, ?, ?)",
+            *(run_id, one.number, finder, piece, dump(one.causes), one.data),
         )
 
 

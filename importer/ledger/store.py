@@ -4,10 +4,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Self
 
 from importer.destinations import Database, adapter, public_url
-from importer.errors import DatabaseError, UnreachableError
+from importer.errors import DatabaseError, UnreachableError, UsageError
 from importer.ledger import migrations
 from importer.settings.config import Config
 
@@ -40,6 +41,10 @@ class Ledger:
         with self.transaction():
             return self.db.execute(self.sql(template), params)
 
+    def insert_missing(self, template: str, column: str, *params: object) -> None:
+        """Insert a row, unless its key is there. `column` is any one of the key's."""
+        self.execute(f"{template} {self.db.unless_there(column)}", *params)
+
     def version(self) -> int:
         if not self.db.ledger_exists(self.schema):
             return 0
@@ -60,8 +65,19 @@ class Ledger:
         ]
 
     def migrate(self) -> None:
+        try:
+            self._migrate()
+        except DatabaseError as error:
+            raise DatabaseError(
+                f"Cannot set up the ledger. {error} `importer init --sql` prints the statements"
+                " for the database's owner to apply."
+            ) from error
+
+    def _migrate(self) -> None:
         with self.db.ledger_setup(self.schema):
-            for statement in self.statements(self.version()):
+            fresh = self.schema and not self.db.has_schema(self.schema)
+            home = self.db.ledger_home(self.schema) if fresh else []
+            for statement in home + self.statements(self.version()):
                 self.db.execute(statement)
 
 
@@ -99,6 +115,11 @@ class Store:
             raise
         with self._lock:
             self._idle.append(ledger)
+
+    def spare(self, path: str) -> None:
+        """Refuse to write a file over the database."""
+        if str(Path(path).resolve()) in self.adapter.files(self.url):
+            raise UsageError(f"{path} holds the database itself. Choose another name.")
 
     def allow_creation(self) -> None:
         if not self._ready:

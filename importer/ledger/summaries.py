@@ -28,6 +28,8 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
         if export:
             rows.inserted = run.report.read
         rows.read = run.report.read
+        if run.kind == "undo":  # A removed row counts as deleted, which is no part of `read`.
+            rows.read -= rows.deleted
         rows.unloaded = rows.read - rows.settled
         summaries.append(
             Summary(

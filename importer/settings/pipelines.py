@@ -109,7 +109,11 @@ def read(path: Path, flags: Mapping[str, Any] | None = None) -> Pipeline:
     for key in ("source", "rejects", "database"):
         if isinstance(values.get(key), str) and (key != "database" or "://" in values[key]):
             values[key] = anchored(values[key], folder)
-    if isinstance(export := values.get("export"), dict) and isinstance(export.get("to"), str):
+    if (
+        isinstance(export := values.get("export"), dict)
+        and isinstance(export.get("to"), str)
+        and export["to"] != "-"
+    ):
         export["to"] = anchored(export["to"], folder)
     if flags:  # Someone runs it by hand, perhaps in a mode that its trigger could not have.
         values.pop("trigger", None)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import polars as pl
 
 from importer.destinations.rows import ADDRESS, INDEX, INSIDE, Refusal, Rows, numbered
+from importer.destinations.suspects import suspects
 from importer.errors import ImporterError, RefusedError
 from importer.schema import ColumnType
 from importer.steps.fetching import fetch
@@ -170,32 +172,31 @@ class Applier:
             pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in plan.stamps
         )
         # In an ordered run, earlier chunks may have inserted a key since the plan was made.
-        hopeful = GROUP not in frame.columns
-        for trust in [True, False] if hopeful else [False]:
+        for trust in [False] if GROUP in frame.columns else [True, False]:
             examined = self.examine(frame, trust, lock=True)
-            if not trust:
-                examined = self._screened(examined)
             if not self._suits_bulk(examined):
-                if trust:
-                    continue
-                break
-            likely(examined)
-            try:
-                with self.rows.db.savepoint():
-                    self._write_all(examined.filter(~pl.col(SEVERAL)))
-            except (RefusedError, StaleError):
                 continue
-            return self._write_each(examined, pl.col(SEVERAL))
+            likely(examined)
+            alone = examined[SEVERAL]
+            with suppress(RefusedError, StaleError):
+                try:
+                    self._write_all(examined, alone)
+                except RefusedError:
+                    if not (doubtful := self._suspects(examined)).any():
+                        raise
+                    self._write_all(examined, alone := alone | doubtful)
+                return self._write_each(examined, alone)
         return self._write_each(examined, pl.lit(True))
 
-    def _screened(self, frame: pl.DataFrame) -> pl.DataFrame:
-        if self.plan.table.triggers:
-            return frame
-        for way, names in (("insert", self.plan.loaded), ("update", self.plan.compared)):
-            some = frame.filter(pl.col(ACTION) == way, ~pl.col(SEVERAL))
-            if some.height and names:
-                frame = with_refusals(frame, some, self.rows.screen(some.select(names)))
-        return frame
+    def _suspects(self, frame: pl.DataFrame) -> pl.Series:
+        """The rows that look as if the database would refuse them."""
+        plan, found = self.plan, pl.repeat(False, frame.height, eager=True)
+        for way, names in (("insert", plan.loaded), ("update", (*plan.key, *plan.compared))):
+            places = (frame[ACTION] == way).arg_true()
+            if len(places):
+                doubtful = suspects(self.rows, frame[places].select(names), new=way == "insert")
+                found.scatter(places.gather(doubtful), True)
+        return found
 
     def _suits_bulk(self, frame: pl.DataFrame) -> bool:
         """Whether one update and then one insert end as row after row would."""
@@ -216,19 +217,20 @@ class Applier:
             or (updates.height and "update" in table.triggers)
         )
 
-    def _write_all(self, frame: pl.DataFrame) -> None:
-        plan = self.plan
-        updates, inserts = (frame.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
+    def _write_all(self, frame: pl.DataFrame, but: pl.Series) -> None:
+        plan, rows = self.plan, self.rows
+        updates, inserts = (
+            frame.filter((frame[ACTION] == way) & ~but) for way in ("update", "insert")
+        )
         changed = [*differing(plan.table, updates, plan.compared), *filter(None, [plan.touch])]
-        if updates.height and self.rows.update(updates, changed) != updates.height:
-            raise StaleError
-        if (
-            inserts.height
-            and self.rows.insert(inserts.select(*plan.loaded, *plan.stamps)) != inserts.height
-        ):
-            raise StaleError
+        inserts = inserts.select(*plan.loaded, *plan.stamps)
+        with rows.db.savepoint():
+            if updates.height and rows.update(updates, changed) != updates.height:
+                raise StaleError
+            if inserts.height and rows.insert(inserts) != inserts.height:
+                raise StaleError
 
-    def _write_each(self, frame: pl.DataFrame, which: pl.Expr) -> pl.DataFrame:
+    def _write_each(self, frame: pl.DataFrame, which: pl.Expr | pl.Series) -> pl.DataFrame:
         some = frame.filter(WRITTEN & which)
         if some.is_empty():
             return frame

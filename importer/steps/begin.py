@@ -48,8 +48,7 @@ def _source_is_there(ledger: Ledger, run: Run, spec: Spec) -> bool:
     try:
         if run.kind == "import" and not spec.files:
             raise SourceMissingError(f"There is no file {run.source}.")
-        for file in spec.files:
-            storage.check(file)
+        storage.check(*spec.files)
     except SourceMissingError as error:
         if spec.options.missing_source == "skip" and not run.planned:
             runs.halt(ledger, run.id, "succeeded", error)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from importer.errors import (
+    DeadlockError,
     DisplacedError,
     InputError,
 )
@@ -15,6 +16,7 @@ from importer.steps.deleting import Delete
 from importer.steps.loading import Job, Load
 from importer.steps.reverting import Revert
 
+DEADLOCK_TRIES = 5
 Gate = Callable[[], AbstractContextManager[object]]
 """Lets an executor hold a chunk back, once it is read, until it may write."""
 
@@ -49,7 +51,17 @@ def apply(ledger: Ledger, job: Job, number: int, gate: Gate = nullcontext) -> No
     chunk = chunks.get(ledger, run.id, number)
     if not chunk or chunk.state != "pending":
         return
-    work = _prepare(ledger, job, chunk)
+    for tries_left in range(0 if ledger.db.in_transaction else DEADLOCK_TRIES, -1, -1):
+        try:
+            _write(ledger, job, number, _prepare(ledger, job, chunk), gate)
+            return
+        except DeadlockError:  # The other side is through by now, so this needs no backoff.
+            if not tries_left:
+                raise
+
+
+def _write(ledger: Ledger, job: Job, number: int, work: Load | Delete | Revert, gate: Gate) -> None:
+    run = job.run
     with gate(), owners.writing(ledger, run, number):
         if runs.get(ledger, run.id).halt:
             return

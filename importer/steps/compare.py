@@ -10,7 +10,7 @@ from importer.destinations.rows import ADDRESS
 from importer.model import RowCounts
 from importer.steps.digests import KEY, ROW, STORED
 from importer.steps.frames import AT, CHUNK, EARLIER, EXISTS, GROUP, MORE, RANK, pack
-from importer.steps.hashes import LIVE, VALID, FileSide, TableSide
+from importer.steps.hashes import LIVE, TRAIL, VALID, FileSide, TableSide
 from importer.steps.piles import Pile, buckets
 from importer.steps.shape import Plan
 
@@ -82,13 +82,14 @@ def _last_wins(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _all_in_order(rows: pl.DataFrame) -> pl.DataFrame:
     """Every row is applied, except for keys whose last row the table holds already."""
+    steady = pl.col(TRAIL).n_unique() == 1 if TRAIL in rows.columns else pl.lit(True)
     return (
         rows.sort(AT)
         .with_columns(
             pl.when(pl.len() > 1).then(pl.col(AT).first()).over(KEY).alias(GROUP),
             pl.int_range(pl.len(), dtype=pl.UInt32).over(KEY).alias(RANK),
             (pl.col(AT) < pl.col(AT).last().over(KEY)).alias(MORE),
-            pl.col(SAME).last().over(KEY),
+            (pl.col(SAME).last() & steady).over(KEY),
         )
         .with_columns(
             unchanged=pl.col(SAME) & (pl.col(RANK) == 0),

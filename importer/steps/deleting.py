@@ -53,7 +53,7 @@ class Delete:
         frame = frame.filter(INSIDE).drop(INDEX, INSIDE)
         frame = frame.with_columns(pl.col(name).alias(old(name)) for name in names)
         if plan.soft_delete:
-            frame = frame.filter(pl.col(plan.soft_delete).is_null()).with_columns(
+            frame = frame.filter(plan.is_live).with_columns(
                 pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in marks
             )
             frame = by_halves(rows, frame, lambda some: rows.update(some, marks))

@@ -41,8 +41,7 @@ def check_place(export: Export, *stores: Store) -> None:
     if export.to.endswith("/") or (export.to != STDOUT and path.is_dir()):
         raise UsageError(f"{export.to} is a folder. Name the file to write.")
     for store in stores:
-        if str(path.resolve()) in store.adapter.files(store.url):
-            raise UsageError(f"{export.to} holds the database itself. Choose another name.")
+        store.spare(export.to)
 
 
 def with_link(summary: Summary, export: Export) -> Summary:

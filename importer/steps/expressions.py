@@ -43,7 +43,13 @@ def _typed(name: str, type: ColumnType, divides: bool) -> pl.Expr:
 
 
 def _places(type: ColumnType, divides: bool) -> int:
-    own = 0 if type.kind == "integer" else PLACES if type.scale is None else type.scale
+    own = (
+        0
+        if type.kind == "integer"
+        else PLACES
+        if type.scale is None or type.scale > 18
+        else type.scale
+    )
     return max(own, PLACES) if divides else own
 
 

@@ -6,6 +6,7 @@ from importer.errors import DisplacedError, ImporterError, TransientError
 from importer.ledger import Ledger, chunks, jobs, owners, records, runs
 from importer.ledger.runs import Run
 from importer.model import Status
+from importer.settings.values import Limit
 from importer.steps import chunk
 from importer.steps.begin import give_up
 from importer.steps.deleting import CASCADE, refuse_cascade
@@ -25,6 +26,8 @@ def finish(lease: Lease) -> None:
     except Exception as error:
         give_up(lease, error)
     with lease.store.session() as ledger:
+        if lease.cancelled:
+            runs.halt(ledger, lease.run_id, "cancelled")
         run = runs.get(ledger, lease.run_id)
         if run.holder != lease.holder:
             return
@@ -40,12 +43,30 @@ def _last_writes(lease: Lease, ledger: Ledger, job: Job) -> None:
     run = job.run
     if job.plan.atomic:
         _all_at_once(lease, ledger, job)
-    elif (
-        not chunks.pending(ledger, run.id) and not chunks.totals(ledger, [run.id])[run.id][1].failed
-    ):
-        for number in chunks.pending(ledger, run.id, deletes=True):
-            lease.check()
-            chunk.apply(ledger, job, number)
+    elif not chunks.pending(ledger, run.id):
+        _apply(lease, ledger, job, _deletes(ledger, run))
+    if any(job.plan.table.column(name).generated for name in job.plan.loaded):
+        with owners.writing(ledger, run):
+            if (note := job.rows(ledger).catch_up()) and note not in run.report.notes:
+                run.report.notes.append(note)
+                runs.change(ledger, run.id, report=run.report)
+
+
+def _deletes(ledger: Ledger, run: Run) -> list[int]:
+    """None, unless every other chunk has succeeded and some row was good."""
+    numbers = chunks.pending(ledger, run.id, deletes=True)
+    if numbers:
+        rows, parts = chunks.totals(ledger, [run.id])[run.id]
+        if parts.failed or rows.rejected == run.report.read:
+            return []
+    return numbers
+
+
+def _apply(lease: Lease, ledger: Ledger, job: Job, numbers: list[int]) -> None:
+    for count, number in enumerate(numbers):
+        lease.check()
+        chunk.apply(ledger, job, number)
+        lease.progress = count / len(numbers), 0
 
 
 def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
@@ -60,10 +81,8 @@ def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
             if not job.spec.options.cascade:
                 refuse_cascade(job.rows(ledger), None, CASCADE)
             cleared = job.rows(ledger).clear()
-        for count, number in enumerate(numbers):
-            lease.check()
-            chunk.apply(ledger, job, number)
-            lease.progress = count / len(numbers), 0
+        _apply(lease, ledger, job, chunks.pending(ledger, run.id))
+        _apply(lease, ledger, job, _deletes(ledger, run))
         rows = chunks.totals(ledger, [run.id])[run.id][0]
         if breach := chunk.too_many_rejects(ledger, job):
             raise breach
@@ -72,6 +91,12 @@ def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
         if job.clears:
             if not rows.inserted:
                 raise ImporterError("The database refused every row, so nothing was replaced.")
+            limit, lost = job.spec.options.max_deleted, cleared - rows.inserted
+            if lost > max(Limit(limit).of(cleared), run.report.approved.get("max_deleted", 0)):
+                raise ImporterError(
+                    f"The database refused so many rows that the table would shrink by {lost:,} of"
+                    f" {cleared:,}, and max_deleted is {limit}. Nothing was replaced."
+                )
             chunks.add_deleted(ledger, run.id, numbers[0], cleared)
 
 

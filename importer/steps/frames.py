@@ -66,5 +66,13 @@ def pack(frame: pl.DataFrame) -> bytes:
     return data.getvalue()
 
 
+def pieces(frame: pl.DataFrame, most: int | None) -> list[tuple[pl.DataFrame, bytes]]:
+    """The frame, packed in parts of at most so many bytes."""
+    data, half = pack(frame), frame.height // 2
+    if most is None or len(data) + 4 * frame.height <= most or not half:
+        return [(frame, data)]
+    return pieces(frame[:half], most) + pieces(frame[half:], most)
+
+
 def unpack(data: bytes) -> pl.DataFrame:
     return pl.read_parquet(data)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import polars as pl
+from msgspec.structs import replace
 
 from importer.destinations.rows import ADDRESS, INSIDE, Rows
 from importer.ledger import Store
@@ -15,6 +16,8 @@ from importer.steps.piles import Pile, buckets
 from importer.steps.shape import Plan
 from importer.steps.values import Typed
 
+TRAIL = "\0trail"
+"""Equal for the rows of a key where applying only the last ends as applying them all would."""
 VALID, LIVE = "\0valid", "\0live"
 BY_KEY = pl.col(KEY).cast(pl.UInt64, wrap_numerical=True)
 READERS = 2
@@ -24,7 +27,9 @@ class FileSide:
     def __init__(self, compare: bool) -> None:
         self.compare = compare
         schema = {KEY: pl.UInt128(), AT: pl.Int64(), VALID: pl.Boolean()}
-        self.pile = Pile(BY_KEY, pl.Schema(schema | ({ROW: pl.UInt64()} if compare else {})))
+        self.pile = Pile(
+            BY_KEY, pl.Schema(schema | ({ROW: pl.UInt64(), TRAIL: pl.UInt32()} if compare else {}))
+        )
         self.rows = self.keyless = 0
         self.short = False
         self._checked: tuple[Pile, bool] | None = None
@@ -39,7 +44,16 @@ class FileSide:
     def add(self, number: int, typed: Typed, plan: Plan) -> None:
         """A rejected row stays, marked, as its key still counts as present."""
         values = typed.values
-        hashes = [key_hash(plan), *([row_hash(plan)] if self.compare else [])]
+        hashes = [key_hash(plan)]
+        if self.compare:
+            trail = row_hash(replace(plan, compared=tuple(sorted(plan.tangled))))
+            if not typed.short.is_empty():
+                trail ^= (
+                    pl.int_range(pl.len())
+                    .is_in(typed.short["row"].cast(pl.Int64).implode())
+                    .cast(pl.UInt64)
+                )
+            hashes += [row_hash(plan), trail.cast(pl.UInt32, wrap_numerical=True).alias(TRAIL)]
         self.pile.add(
             values.select(*hashes, places(number, values.height), typed.valid.alias(VALID))
         )
@@ -65,8 +79,7 @@ class TableSide:
         plan = self.plan
         absent = {*plan.compared, ADDRESS} - set(frame.columns)
         frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
-        live = pl.col(plan.soft_delete).is_null() if plan.soft_delete else pl.lit(True)
-        self.pile.add(frame.with_columns(key_hash(plan), row_hash(plan), live.alias(LIVE)))
+        self.pile.add(frame.with_columns(key_hash(plan), row_hash(plan), plan.is_live.alias(LIVE)))
 
     def look_up(self, rows: Rows, typed: Typed) -> None:
         keys = typed.values.select(self.plan.key).drop_nulls()
@@ -74,15 +87,18 @@ class TableSide:
             with rows.db.transaction(write=False):
                 self._add(rows.fetch(keys, self.names).filter(INSIDE))
 
-    def start_scan(self, rows: Rows) -> None:
+    def start_scan(self) -> None:
         """Read the table while the caller reads the file."""
         self.whole = True
-        parts = rows.ranges()
-        pool = ThreadPoolExecutor(READERS)
-        self._reading = [
-            pool.submit(self._scan, parts[n::READERS]) for n in range(READERS) if parts[n:]
-        ]
+        pool = ThreadPoolExecutor(1)
+        self._reading = [pool.submit(self._scan_all)]
         pool.shutdown(wait=False)
+
+    def _scan_all(self) -> None:
+        with self.store.session() as ledger:
+            parts = ledger.db.rows(self.table, self.plan.key, self.plan.scope).ranges()
+        with ThreadPoolExecutor(READERS) as pool:
+            list(pool.map(self._scan, [parts[n::READERS] for n in range(READERS) if parts[n:]]))
 
     def _scan(self, parts: Sequence[str]) -> None:
         with self.store.session() as ledger:

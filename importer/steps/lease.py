@@ -29,7 +29,7 @@ class Lease:
         """Set once the run is halted, or has passed to someone else."""
         self.error: Exception | None = None
         """What made this process give the run up."""
-        self._lost = False
+        self.cancelled = self._lost = False
         self._over = threading.Event()
         self._heart = threading.Thread(target=self._beat, daemon=True)
 
@@ -41,6 +41,11 @@ class Lease:
             run = runs.get(ledger, run_id)
             free = not holders.held(run) and holders.take(ledger, run, lease.holder, lease.seconds)
         return lease if free else None
+
+    def cancel(self) -> None:
+        """Stop at once, even while this process's own transaction keeps the ledger from hearing."""
+        self.cancelled = True
+        self.stop.set()
 
     def check(self) -> None:
         """Raise if the step should go no further."""

@@ -61,8 +61,8 @@ class Job:
 
     def read(self, coordinates: Coordinates) -> formats.Batch:
         assert self.plan.layout
-        for part in {span.part for span in coordinates.spans}:
-            storage.check(self.spec.files[part])  # The chunk itself may read a spooled copy.
+        # The chunk itself may read a spooled or a cached copy.
+        storage.check(*(self.spec.files[part] for part in {s.part for s in coordinates.spans}))
         return formats.read(self.plan.layout, coordinates.spans)
 
 
@@ -152,9 +152,14 @@ class Load:
             superseded=tally["superseded"],
             rejected=tally["rejected"] + self.faults.height,
         )
-        if self.chunk.kind == "repair":  # Its rows are counted already.
-            return Outcome(RowCounts())
         bad = self.result.filter(REJECTED)
+        if self.chunk.kind == "repair":  # Its rows are counted already.
+            if bad.height:
+                raise DatabaseError(
+                    f"The row of line {bad[LINE][0]} was changed while the run stood still, and"
+                    f" cannot be put right: {bad[REASON][0]}."
+                )
+            return Outcome(RowCounts())
         groups = bad[GROUP].drop_nulls().to_list() if GROUP in bad.columns else []
         return Outcome(counts, self._rejects(bad), refused=groups)
 
@@ -166,14 +171,15 @@ class Load:
             )
             faults[number] = pl.concat([faults.get(number, found.clear()), found])
         return [
-            recording.rejects(
+            piece
+            for number, found in faults.items()
+            if found.height
+            for piece in recording.rejects(
                 number,
                 self.batch if number == self.number else self._read(number, self.locate(number))[0],
                 found,
                 self.job.plan,
             )
-            for number, found in faults.items()
-            if found.height
         ]
 
     def write(self, ledger: Ledger) -> Outcome:

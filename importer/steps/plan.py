@@ -23,6 +23,7 @@ from importer.steps.loading import Job
 from importer.steps.shape import Coordinates, Plan
 from importer.steps.survey import Findings, Surveyor
 
+WORK_BYTES = 40
 UNFORESEEN = "A dry run cannot foresee what the database itself would refuse, as by a constraint."
 
 
@@ -32,6 +33,8 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     if options.rate_limit:  # A chunk is written at full speed, so it holds a second's rows at most.
         second = max(1, int(Rate(options.rate_limit).amount))
         options = replace(options, chunk_rows=min(options.chunk_rows, second))
+    if most := ledger.db.blob_size:  # A chunk's list of rows to write must fit one statement.
+        options = replace(options, chunk_rows=min(options.chunk_rows, most // WORK_BYTES))
     spool = storage.Spool(f"{spec.spool}/read/{lease.holder[-8:]}")
     layout = formats.prepare(spec.files, options, spool)
     earlier = chunks.select(ledger, run.id) if run.planned else []
@@ -44,8 +47,7 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
             found = surveyor.first()
             _check_drift(ledger, run, spec, found.plan)
             run.report.notes = found.notes
-    for file in spec.files:
-        storage.check(file)
+    storage.check(*spec.files)
     plan, rows, report = found.plan, surveyor.rows, run.report
     report.key, report.read = list(plan.key), found.read
     deletes = _may_delete(run, spec, found, rows)
@@ -204,13 +206,11 @@ def _alter(ledger: Ledger, job: Job, rows: Rows) -> None:
         return
     with owners.writing(ledger, run, long=True):
         if not before.columns:
-            # An append's own rows may repeat a key, so its table has the key from the start.
-            key = plan.key or [
-                match(name, plan.loaded) or name for name in names(job.spec.options.key)
-            ]
+            key = plan.key or [match(n, plan.loaded) or n for n in names(job.spec.options.key)]
             owners.owe_key(ledger, run.target, plan.key)
             db.create(plan.table, key)
-            if key and not plan.key:
+            # The key is built last, unless an append may repeat it or chunks will look rows up.
+            if key and (plan.ordered or not plan.key):
                 db.add_key(run.table_name, key)
             run.report.notes.append(f"Created the table {before.name}.")
         for column in changed if before.columns else ():

@@ -9,7 +9,8 @@ from importer.columns import comparable
 from importer.formats import Batch, rejected_cells
 from importer.ledger.records import MOST_CAUSES, Changes, Rejects
 from importer.model import Change, RejectGroup
-from importer.steps.frames import AT, LINE, PART, old, pack
+from importer.schema import NUMBER_MARK
+from importer.steps.frames import AT, LINE, PART, old, pieces
 from importer.steps.shape import Plan
 
 EXAMPLE_LENGTH = 80
@@ -22,7 +23,7 @@ def causes(rejected: pl.DataFrame, example: pl.Expr) -> list[RejectGroup]:
     return [RejectGroup(*row) for row in groups.head(MOST_CAUSES).iter_rows()]
 
 
-def rejects(number: int, batch: Batch, faults: pl.DataFrame, plan: Plan) -> Rejects:
+def rejects(number: int, batch: Batch, faults: pl.DataFrame, plan: Plan) -> list[Rejects]:
     """`faults` has a `row`, a `column` and a `reason` for each rejected row of the batch."""
     faults = faults.sort("row")
     rows = faults["row"]
@@ -41,8 +42,9 @@ def rejects(number: int, batch: Batch, faults: pl.DataFrame, plan: Plan) -> Reje
         if column.name in blamed and column.position >= 0
     ]
     examples = found.with_columns(cell=pl.coalesce(*cells, pl.lit(None, pl.String)))
-    data = pack(found.hstack(rejected_cells(batch, rows)))
-    return Rejects(number, causes(examples, pl.col("cell")), data)
+    stored = pieces(found.hstack(rejected_cells(batch, rows)), plan.blob_size)
+    groups = causes(examples, pl.col("cell"))
+    return [Rejects(number, [] if n else groups, data) for n, (_, data) in enumerate(stored)]
 
 
 def key_hashes(keys: pl.DataFrame, plan: Plan) -> bytes:
@@ -71,7 +73,12 @@ def change(plan: Plan, action: Any, row: dict[str, Any], names: Sequence[str]) -
     """A row of a frame with old and new values, as one change."""
     before = {name: row[old(name)] for name in names if old(name) in row and action != "insert"}
     after = {name: row[name] for name in names if name in row and action != "delete"}
-    return Change(action, {name: row[name] for name in plan.key}, before, after, row.get(LINE))
+    key = {name: row[name] for name in plan.key}
+    key, before, after = (
+        {name: value and value.removeprefix(NUMBER_MARK) for name, value in side.items()}
+        for side in (key, before, after)
+    )
+    return Change(action, key, before, after, row.get(LINE))
 
 
 def changes(
@@ -82,4 +89,7 @@ def changes(
         return []
     places = [name for name in (LINE, PART) if name in frame.columns]
     kept = frame.select(*dict.fromkeys([*plan.key, *new]), *map(old, before), *places)
-    return [Changes(action, hasher(), key_hashes(frame, plan), pack(kept))]
+    return [
+        Changes(action, hasher(), key_hashes(piece, plan), data)
+        for piece, data in pieces(kept, plan.blob_size)
+    ]

@@ -13,7 +13,7 @@ from importer.model import RowCounts
 from importer.steps import recording
 from importer.steps.apply import any_differs
 from importer.steps.deleting import by_halves, refuse_cascade
-from importer.steps.frames import AT, LINE, PART, REASON, old, pack, unpack
+from importer.steps.frames import AT, LINE, PART, REASON, old, pieces, unpack
 from importer.steps.loading import Job, Outcome
 
 OPPOSITE = {"insert": "delete", "update": "update", "delete": "insert"}
@@ -97,11 +97,9 @@ class Revert:
         kept = kept.select(
             pl.col("_line").alias(AT), "_line", "_column", "_reason", *cells, "_surplus"
         ).sort(AT)
-        return [
-            Rejects(
-                self.number, recording.causes(kept, pl.concat_str(cells, separator=",")), pack(kept)
-            )
-        ]
+        groups = recording.causes(kept, pl.concat_str(cells, separator=","))
+        stored = enumerate(pieces(kept, self.plan.blob_size))
+        return [Rejects(self.number, [] if n else groups, data) for n, (_, data) in stored]
 
     def _writer(self, step: Step) -> Callable[[pl.DataFrame], int]:
         rows = self.rows

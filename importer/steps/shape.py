@@ -48,6 +48,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     created: tuple[str, ...] = ()
     soft_delete: str | None = None
     salt: str = ""
+    blob_size: int | None = None
     deletes: bool = False
     """The mode asks for deletes, and the file is whole enough to be trusted with them."""
     atomic: bool = False
@@ -63,6 +64,20 @@ class Plan(Struct, frozen=True, kw_only=True):
     def given(self) -> list[str]:
         """Those of them that come from the file."""
         return _given(self.columns, self.derived, self.unloaded)
+
+    @property
+    def live_mark(self) -> str | None:
+        """What the soft-delete column holds while a row is there."""
+        boolean = self.soft_delete and self.table.column(self.soft_delete).type.kind == "boolean"
+        return "false" if boolean else None
+
+    @property
+    def is_live(self) -> pl.Expr:
+        if not self.soft_delete:
+            return pl.lit(True)
+        return pl.col(self.soft_delete).is_null() | pl.col(self.soft_delete).eq_missing(
+            self.live_mark
+        )
 
     @property
     def stamps(self) -> tuple[str, ...]:
@@ -229,6 +244,14 @@ def draft(
         present[missing] = db.declare(missing, wanted[missing], missing in key)
     whole = replace(before, columns=tuple(present.values()))
 
+    if before.unfit:
+        raise UsageError(f"Cannot load {before.name}: {before.unfit}")
+    fragile = [name for name in before.fragile if name in (update or loaded) and name not in key]
+    if fragile and key and not options.cascade:
+        raise UsageError(
+            f"A change to {fragile[0]} would blank the rows of another table that refer to it."
+            " Leave it out with --update, or let it with --cascade."
+        )
     required = _stamps_required(table, [*loaded, *scope, touch, created])
     return Plan(
         layout=layout,
@@ -247,6 +270,7 @@ def draft(
         touch=touch,
         created=(*filter(None, [created]), *required),
         soft_delete=soft_delete,
+        blob_size=db.blob_size,
     )
 
 

@@ -80,7 +80,7 @@ class Surveyor:
             side = TableSide(self.lease.store, plan, self.before, self.deletes)
             self.stored = self.stack.enter_context(closing(side))
             if self.deletes or expected * LOOKUP_SHARE >= self.before.estimate:
-                side.start_scan(self.rows)
+                side.start_scan()
 
     def _add(self, spans: tuple[formats.Span, ...], batch: formats.Batch) -> None:
         self.lease.check()

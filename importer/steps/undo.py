@@ -23,16 +23,11 @@ def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
     plan, table = load(runs.plan(ledger, undone) or "", Plan), ledger.db.describe(run.table_name)
     if not table or not set(plan.key) <= set(table.names):
         raise DatabaseError(f"{run.table_name}, or its key, is gone since run {undone}.")
-    # The run does not answer for a column that came later, so that counts as having a default.
-    columns = (
-        replace(c, has_default=c.has_default or c.name not in plan.table.names)
-        for c in table.columns
-    )
     return replace(
         plan,
         layout=Layout(tuple(map(Field, plan.key)), ()),
         columns=(),
-        table=replace(table, columns=tuple(columns)),
+        table=table,
         ordered=True,
         atomic=False,
         deletes=False,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from importer.columns import canonical, convert
+from importer.columns.values import breaches
 from importer.destinations.rows import INDEX, Rows, numbered
 from importer.errors import RefusedError
 from importer.formats import Batch
@@ -124,12 +125,21 @@ def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> 
         own = pl.col(name).fill_null(value) if name in result.values.columns else pl.lit(value)
         result.values = result.values.with_columns(own.alias(name))
     if plan.soft_delete:
-        result.values = result.values.with_columns(pl.lit(None, pl.String).alias(plan.soft_delete))
+        result.values = result.values.with_columns(
+            pl.lit(plan.live_mark, pl.String).alias(plan.soft_delete)
+        )
+    fresh = {column.name for column in plan.columns if column.new}
     for name in plan.given:
         column, values = plan.table.column(name), result.values[name]
         # A trigger could fill it, and outside `compared` only a new row needs it.
         if not column.nullable and name in plan.compared and not plan.table.triggers:
             result.reject(values.is_null(), name, REQUIRED)
+        if name in fresh:  # The reader has not heard of this database's limits.
+            for misfits, reason in breaches(values, column.type):
+                result.reject(misfits, name, reason)
+        if column.type.kind == "float" and rows.db.lacks:
+            lacking = values.is_in(rows.db.lacks).fill_null(False)
+            result.reject(lacking, name, "is a float that this database cannot hold")
         if column.parsed and values.count():
             with rows.db.transaction(write=False):
                 known = _parsed(rows, column, values.drop_nulls().unique())

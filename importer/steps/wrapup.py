@@ -5,7 +5,6 @@ It stays owed in the ledger until some process has done it all, so each part run
 
 import hashlib
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
@@ -81,8 +80,7 @@ def _clean_up(run: Run, spec: Spec) -> None:
                 if storage.exists(place):
                     digest = hashlib.sha256(f"{run.id}{file.uri}".encode()).hexdigest()[:8]
                     place = f"{folder}/{name.stem}.{digest}{name.suffix}"
-                with storage.creating(place) as copy, storage.open_pinned(file) as original:
-                    shutil.copyfileobj(original, copy, 8 << 20)
+                storage.copy(file, place)
             storage.remove(file)
 
 

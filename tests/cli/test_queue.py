@@ -140,3 +140,11 @@ def test_frozen_payloads_of_every_version_run_to_their_result(fleet):
                 read = payload.read(message)
                 getattr(tasks, name.removeprefix("importer."))(store, read)
         assert fleet.is_whole(run)
+
+
+def test_with_no_worker_a_local_run_takes_over_its_twin_and_spares_other_scopes(fleet):
+    other = fleet.submit("items.csv", "--key", "sku", "--scope", "depot=b")
+    twin = fleet.submit("items.csv", "--key", "sku", "--scope", "depot=a")
+    local = fleet.cli("run", "items.csv", "--key", "sku", "--scope", "depot=a", "--local", "--json")
+    assert (local.summary["run"], local.rows["inserted"]) == (twin, 20)
+    assert fleet.cli("status", other, "--json").summary["status"] == "queued"

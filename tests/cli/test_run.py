@@ -77,6 +77,7 @@ def test_runs_are_listed_newest_first(cli, file):
         (["items.csv"], 2, "--mode append"),
         (["items.csv", "--chunk-rows", "0"], 2, "chunk_rows"),
         (["items.csv", "--rejects", "items.csv"], 2, "overwrite"),
+        (["items.csv", "--rejects", "importer.db"], 2, "the database itself"),
         (["items.csv", "--db", "warehouse"], 2, "neither a name"),
         (["items.csv", "--db", "sqlite:///items.csv"], 1, "not a database"),
         (["items.csv", "--db", "sqlite:///no/such/folder.db"], 1, "Cannot open"),

@@ -84,7 +84,9 @@ def test_parquet_makes_room_for_a_late_value(db, many):
     db.sql("INSERT INTO items VALUES (2000, 0.125)")
     assert importer.export("items", "out.parquet").rows.read == 2001
     assert pl.read_parquet("out.parquet")["price"].sort()[0] == Decimal("0.125")
-    db.sql("INSERT INTO items VALUES (2001, 'NaN')")
+    # Parquet's decimals have no NaN, and at most 38 digits.
+    misfit = "1e30" if db.kind == "mariadb" else "'NaN'"
+    db.sql(f"INSERT INTO items VALUES (2001, {misfit})", "INSERT INTO items VALUES (2002, 1e-20)")
     assert "price is written as text" in importer.export("items", "out.parquet").notes[0]
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -29,7 +29,10 @@ def same(wanted, found, db):
         case {"date": day}:
             return found == day
         case {"ts": moment}:
-            return datetime.fromisoformat(str(found)) == datetime.fromisoformat(moment)
+            stored, right = (datetime.fromisoformat(str(one)) for one in (found, moment))
+            if db.kind == "mariadb":  # It has no zones, so moments are kept in UTC.
+                stored = stored.replace(tzinfo=right.tzinfo and UTC)
+            return stored == right
         case {"num": digits} if isinstance(found, str):  # Too many for SQLite's own numbers.
             return db.kind == "sqlite" and Decimal(found) == Decimal(digits)
         case {"num": digits}:

@@ -91,3 +91,12 @@ def test_a_file_too_large_to_compare_in_memory(db, tmp_path, monkeypatch):
         counts, _ = expected.apply(lines)
         assert model.stored(db, "stock") == expected.rows()
         assert asdict(summary.rows) == {name: counts[name] for name in asdict(summary.rows)}
+
+
+def test_earlier_rows_count_even_when_the_last_matches_the_table(db, file):
+    db.sql(
+        f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, ean INTEGER UNIQUE)",
+        "INSERT INTO items VALUES ('a', 1)",
+    )
+    importer.run(file("sku,ean", "a,2", "b,1", "a,1"), key="sku")
+    assert db.rows("items") == [("a", 2), ("b", 1)]

@@ -245,3 +245,39 @@ def test_history_tells_why(db, client, file, stock, monkeypatch):
     monkeypatch.setattr("importer.steps.recording.hasher", lambda: "of another polars")
     monkeypatch.setattr("importer.steps.recording.key_hashes", lambda *_: b"else")
     assert client.history("items", ["k9"]) == changes
+
+
+def test_refused_rows_cannot_empty_a_table(db, file):
+    db.sql(f"CREATE TABLE items (sku {db.exact}, qty INTEGER CHECK (qty > 0))")
+    importer.run(file("sku,qty", *(f"k{n},1" for n in range(5))), mode="append")
+    refused = [f"k{n},-1" for n in range(4)]
+    with pytest.raises(importer.ImporterError, match="shrink by 4 of 5"):
+        importer.run(file("sku,qty", *refused, "k4,2"), mode="replace")
+    db.sql("CREATE UNIQUE INDEX items_sku ON items (sku)")
+    with pytest.raises(importer.ImporterError, match="Every row"):
+        importer.run(file("sku,qty", *refused), mode="sync")
+    assert db.count("items", "qty = 1") == 5
+
+
+def test_undo_keeps_an_edit_in_a_later_column(db, client, file):
+    importer.run(file("sku,qty", "a,1", "b,1"))
+    db.sql("ALTER TABLE items ADD note TEXT", "UPDATE items SET note = 'x' WHERE sku = 'a'")
+    assert client.undo("last").rows.rejected == 1
+    assert db.rows("items") == [("a", 1, "x")]
+
+
+def test_a_boolean_marks_soft_deletes(db, file):
+    db.sql(f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, gone BOOLEAN NOT NULL DEFAULT false)")
+    for skus in ("ab", "a", "a"):
+        importer.run(file("sku", *skus), mode="sync", soft_delete="gone", max_deleted=1)
+    assert db.rows("items") == [("a", False), ("b", True)]
+
+
+def test_a_scope_on_a_new_column(db, file):
+    importer.run(file("sku", "a"))
+    assert (
+        importer.run(
+            file("sku", "b"), scope={"maker": "x"}, evolve=True, dry_run=True
+        ).rows.inserted
+        == 1
+    )

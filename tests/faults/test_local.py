@@ -155,3 +155,30 @@ def test_a_database_restart_is_survived(postgres_server, postgres, cli, file):
     postgres_server.restart()
     assert run.go().ends().rows == {"read": 20, "inserted": 20}
     assert postgres.rows("items") == ROWS
+
+
+def test_an_append_that_died_after_its_last_chunk_is_not_repeated(db, cli):
+    cli(*RUN, "--mode", "append", faults="importer.steps.finish:_end:1:kill", code=-9)
+    cli("run", "newer.csv", "--table", "items", "--mode", "append")
+    cli(*RUN, "--mode", "append", "--max-rejected", 5)
+    assert db.count("items") == 40
+
+
+def test_a_run_that_wrote_nothing_overtakes_nothing(cli):
+    cli(*RUN, faults=f"{THIRD_CHUNK}:kill", code=-9)
+    crashed = cli("status", "--json").summary["run"]
+    cli("run", "items.csv", "--key", "nope", code=2)
+    assert cli("resume", crashed, "--json").rows == {"read": 20, "inserted": 20}
+
+
+def test_ctrl_c_rolls_an_atomic_run_back(db, cli):
+    run = cli.start(
+        *RUN, "--atomic", faults=f"{THIRD_CHUNK}:pause importer.steps.lease:Lease.cancel:1:go"
+    ).paused()
+    run.signal(signal.SIGINT)
+    assert run.ends(130).rows == {"read": 20, "unloaded": 20}
+    assert db.count("items") == 0
+
+
+def test_a_run_that_fails_for_a_passing_reason_ends(cli):
+    assert "flaky" in cli(*RUN, faults="importer.formats:prepare:*:flaky", code=1).err

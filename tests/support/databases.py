@@ -4,8 +4,10 @@ import sqlite3
 from contextlib import closing
 from datetime import date
 from decimal import Decimal
+from urllib.parse import urlsplit
 
 import psycopg
+import pymysql
 
 
 def comparable(value):
@@ -77,3 +79,28 @@ class Postgresql(Scratch):
 
     def tables(self):
         return {name for (name,) in self.sql("SELECT relname FROM pg_stat_user_tables")}
+
+
+class Mysql(Scratch):
+    kind = "mariadb"
+    serial = "BIGINT AUTO_INCREMENT PRIMARY KEY"
+    exact = "VARCHAR(100) COLLATE utf8mb4_bin"
+    blind = "VARCHAR(100) COLLATE utf8mb4_unicode_ci"
+
+    def __init__(self, url):
+        self.url = url
+
+    def connect(self):
+        parts = urlsplit(self.url)
+        return pymysql.connect(
+            host=parts.hostname,
+            port=parts.port,
+            user=parts.username,
+            password=parts.password,
+            database=parts.path[1:],
+            autocommit=True,
+            init_command="SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES'), time_zone = '+00:00'",
+        )
+
+    def tables(self):
+        return {name for (name,) in self.sql("SHOW TABLES")}

@@ -7,6 +7,7 @@ function (`*` for every call, `=2` for those whose third argument is 2), before 
     pause    it makes the file `paused`, and waits until `go` exists
     freeze   it makes the file `paused`, and stops the process group with SIGSTOP
     flaky    it raises a transient error
+    go       it ends a pause
     twice    it runs once more
     broken   it raises a permanent error
 
@@ -53,6 +54,9 @@ def install(entry):
         if when in ("*", str(next(calls))) or (when[0] == "=" and f"={args[2]}" == when):
             if fault == "twice":
                 real(*args, **options)
+            elif fault == "go":
+                real(*args, **options)
+                Path("go").touch()
             else:
                 strike(fault)
         return real(*args, **options)

@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import pymysql
+
 PASSWORD = "s3cret-Passw0rd"
 
 
@@ -145,3 +147,80 @@ class Redis(Server):
 
     def url(self):
         return f"redis://:{PASSWORD}@127.0.0.1:{self.port}/3"
+
+
+class Mariadb(Server):
+    """TEST_MYSQLD names a MySQL server's program to try in its place."""
+
+    stop_signal = signal.SIGKILL
+
+    def __init__(
+        self,
+        settings=(
+            "innodb-flush-log-at-trx-commit=2",
+            "innodb-log-file-size=16M",
+            "innodb-buffer-pool-size=64M",
+        ),
+    ):
+        super().__init__()
+        mysql = os.environ.get("TEST_MYSQLD")
+        self.base = [
+            mysql or program("mariadbd"),
+            "--no-defaults",
+            f"--datadir={self.folder}/data",
+            *(f"--{one}" for one in settings),
+        ]
+        if mysql:
+            self.base += ["--mysqlx=off", "--skip-log-bin"]
+            self.call(*self.base, "--initialize-insecure")
+        else:
+            self.call(program("mariadb-install-db"), *self.base[1:], "--skip-test-db")
+        (self.folder / "init.sql").write_text(
+            f"CREATE USER IF NOT EXISTS owner IDENTIFIED BY '{PASSWORD}';\n"
+            "GRANT ALL ON *.* TO owner WITH GRANT OPTION;\n"
+        )
+
+    def command(self):
+        places = [
+            f"--socket={self.folder}/socket",
+            f"--init-file={self.folder}/init.sql",
+            f"--tmpdir={self.folder}",
+        ]
+        return [
+            *self.base,
+            *places,
+            f"--port={self.port}",
+            "--bind-address=127.0.0.1",
+            "--character-set-server=utf8mb4",
+        ]
+
+    def ready(self):
+        try:
+            pymysql.connect(
+                host="127.0.0.1", port=self.port, user="owner", password=PASSWORD
+            ).close()
+        except pymysql.Error:
+            return False
+        return True
+
+    def url(self, name="mysql", user="owner"):
+        return f"mysql://{user}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+
+class Pgbouncer(Server):
+    """In transaction mode, with few enough server connections that clients must share them."""
+
+    stop_signal = signal.SIGKILL
+
+    def __init__(self, postgres):
+        super().__init__()
+        (self.folder / "users").write_text(f'"owner" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_file = users\npool_mode = transaction\ndefault_pool_size ="
+            " 3\nserver_round_robin = 1\n"
+        )
+
+    def command(self):
+        return [program("pgbouncer"), "pgbouncer.ini"]

@@ -7,6 +7,7 @@ from importer.errors import UsageError
 from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
 
 NAME_BYTES = 63
+INHERITED = "other tables inherit from it, and a run would change their rows too."
 
 # The table that a name stands for: as typed, else whatever its case.
 RESOLVE = """
@@ -64,14 +65,18 @@ SELECT json_build_object(
   'triggers', (SELECT bit_or(tgtype) FROM pg_trigger JOIN family f ON f.oid = tgrelid
     WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 1 = 1),
   'rules', relhasrules,
+  'heirs', relkind = 'r' AND (SELECT count(*) > 1 FROM family),
+  'checks', (SELECT json_agg(pg_get_expr(conbin, conrelid)) FROM pg_constraint
+    WHERE contype = 'c' AND conrelid = c.oid),
   'references', (SELECT json_agg(json_build_object(
-      'table', conrelid::regclass::text, 'self', conrelid = c.oid,
-      'cascades', confdeltype IN ('c', 'n', 'd'),
+      'table', conrelid::regclass::text, 'parent', confrelid::regclass::text,
+      'out', conrelid = c.oid, 'in', confrelid = c.oid,
+      'cascades', confdeltype IN ('c', 'n', 'd'), 'blanks', confupdtype IN ('n', 'd'),
       'columns', (SELECT json_agg(attname ORDER BY array_position(conkey, attnum))
         FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),
       'targets', (SELECT json_agg(attname ORDER BY array_position(confkey, attnum))
         FROM pg_attribute WHERE attrelid = confrelid AND attnum = ANY (confkey))))
-    FROM pg_constraint WHERE contype = 'f' AND confrelid = c.oid AND conparentid = 0))
+    FROM pg_constraint WHERE contype = 'f' AND c.oid IN (confrelid, conrelid) AND conparentid = 0))
 FROM pg_class c WHERE c.oid = to_regclass($1)
 """
 
@@ -184,14 +189,27 @@ def describe(db: Database, name: str) -> Table | None:
             c for index in indexes if not index["plain"] for c in index["columns"] or []
         ),
         self_references=tuple(
-            c for link in references if link["self"] for c in link["columns"] + link["targets"]
+            c
+            for link in references
+            if link["in"] and link["out"]
+            for c in link["columns"] + link["targets"]
         ),
         triggers=tuple(event for event, bit in zip(EVENTS, (4, 16), strict=True) if events & bit),
         cascades=tuple(
             Reference(link["table"], tuple(link["columns"]), tuple(link["targets"]))
             for link in references
-            if link["cascades"]
+            if link["in"] and link["cascades"]
         ),
+        fragile=tuple(
+            c for link in references if link["in"] and link["blanks"] for c in link["targets"]
+        ),
+        parents=tuple(
+            Reference(link["parent"], tuple(link["columns"]), tuple(link["targets"]))
+            for link in references
+            if link["out"]
+        ),
+        checks=tuple(facts["checks"] or ()),
+        unfit=INHERITED if facts["heirs"] else None,
         addressed=not facts["parent"] and facts["kind"] == "r",
         estimate=facts["estimate"] or 0,
     )

@@ -17,6 +17,7 @@ from importer.destinations.database import Database, Params
 from importer.destinations.postgres import catalog
 from importer.errors import (
     DatabaseError,
+    DeadlockError,
     ImporterError,
     RefusedError,
     TimedOutError,
@@ -61,7 +62,7 @@ class Connection(Database):
             "now": "CAST(extract(epoch FROM clock_timestamp()) AS float8)",
             "share": "FOR SHARE",
             "lock": "FOR UPDATE",
-            "keep": "ON CONFLICT DO NOTHING",
+            "search": "pg_catalog.position",
             "name": "text",
             "text": "text",
             "blob": "bytea",
@@ -118,6 +119,8 @@ class Connection(Database):
             return UnreachableError(f"Lost the connection to {self.name}: {message}.")
         if code.startswith(ROW_FAULTS):
             return RefusedError(without_value(message), error.diag.column_name)
+        if code == "40P01":
+            return DeadlockError(f"{self.name}: {message}.")
         if code == "57014":
             return TimedOutError(f"{self.name}: {message}.")
         kind = TransientError if code.startswith(TRANSIENT) else DatabaseError
@@ -183,6 +186,12 @@ class Connection(Database):
         name = f"{self.ledger_prefix(schema)}_importer_format"
         return bool(self.query("SELECT to_regclass($1) IS NOT NULL", [name])[0][0])
 
+    def has_schema(self, schema: str) -> bool:
+        return bool(self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]))
+
+    def ledger_home(self, schema: str | None) -> list[str]:
+        return [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}"] if schema else []
+
     def ledger_statement(self, sql: str) -> str:
         # The blobs are compressed already, and the server would spend its time trying again.
         blobs = [f"ALTER {name} SET STORAGE EXTERNAL" for name in re.findall(r"(\w+) bytea", sql)]
@@ -195,8 +204,6 @@ class Connection(Database):
             self.query("SELECT pg_advisory_xact_lock(hashtext('_importer_format'))::text")
             # Only a new lock on a relation makes this session see what the one before it created.
             self.query("SELECT count(*) FROM pg_namespace")
-            if schema and not self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]):
-                self.execute(f"CREATE SCHEMA {self.quote(schema)}")
             yield
 
     def resolve(self, name: str) -> str:

@@ -11,7 +11,7 @@ import polars as pl
 from importer.destinations.database import Params
 from importer.destinations.postgres.connection import Connection, quoted, without_value
 from importer.destinations.rows import ADDRESS, INDEX, SKIPPED, Refusal, Rows, numbered
-from importer.errors import RefusedError
+from importer.errors import DatabaseError, RefusedError
 from importer.schema import TableColumn
 
 WAY = "\0way"
@@ -148,6 +148,20 @@ class PostgresRows(Rows):
             with cursor.copy(sql.encode()) as copy:
                 copy.write(data.getbuffer())
             return cursor.rowcount
+
+    def catch_up(self) -> str | None:
+        for column in (column for column in self.table.columns if column.generated):
+            sql = "SELECT pg_get_serial_sequence($1, $2)"
+            if sequence := self.db.query(sql, [self.table.sql, column.name])[0][0]:
+                top = f"max({self.db.quote(column.name)})"
+                behind = f"{top} > coalesce(pg_sequence_last_value({quoted(sequence)}), 0)"
+                sql = f"SELECT setval({quoted(sequence)}, {top}) FROM {self.table.sql}"
+                try:
+                    with self.db.savepoint():
+                        self.db.query(f"{sql} HAVING {behind}")
+                except DatabaseError:
+                    return f"This role cannot move {sequence} past the file's ids. Run: {sql};"
+        return None
 
     def deleting(self, source: str, where: str) -> str:
         return f"DELETE FROM {self.table.sql} t USING {source} WHERE {where}"

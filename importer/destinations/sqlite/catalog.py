@@ -4,11 +4,14 @@ import re
 from itertools import groupby
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from importer.destinations.database import Database
 from importer.errors import UsageError
 from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
 
 FLOAT_DIGITS = 15
+TIMES = ("time", "timestamp", "timestamptz")
 
 # A name with TEXT in it makes SQLite keep text as it is given.
 DECLARED: dict[Kind, str] = {
@@ -53,6 +56,7 @@ class ForeignKey(NamedTuple):
     columns: tuple[str, ...]
     targets: tuple[str, ...]
     on_delete: str
+    on_update: str
 
 
 def type_of(declared: str) -> ColumnType:
@@ -69,23 +73,32 @@ def type_of(declared: str) -> ColumnType:
     return ColumnType(kind, length=numbers[0] if kind == "text" and numbers else None)
 
 
+def _as_stored(declared: str) -> ColumnType:
+    """Moments and UUIDs are spelt in many ways, and a column of no type holds anything."""
+    type = type_of(declared)
+    return replace(type, respelt=type.kind in (*TIMES, "uuid") or not declared)
+
+
 def declare(name: str, type: ColumnType) -> TableColumn:
     wide = type.significant is None if type.kind == "decimal" else type.unsigned
     declared = WIDE_DECIMAL if wide else DECLARED[type.kind]
-    return TableColumn(name, type_of(declared), declared)
+    return TableColumn(name, _as_stored(declared), declared)
 
 
 def foreign_keys(db: Database, name: str) -> list[ForeignKey]:
     """Those that start or end at the table."""
     found = db.query(
         'SELECT m.name, f.id, f."table", f."from", coalesce(f."to", (SELECT name FROM'
-        ' pragma_table_info(f."table") WHERE pk = f.seq + 1)), f.on_delete'
+        ' pragma_table_info(f."table") WHERE pk = f.seq + 1)), f.on_delete, f.on_update'
         " FROM sqlite_master m, pragma_foreign_key_list(m.name) f WHERE m.type = 'table'"
         ' AND ? COLLATE NOCASE IN (m.name, f."table") ORDER BY 1, 2, f.seq',
         [name.removeprefix("main.")],
     )
     links = [list(zip(*rows, strict=True)) for _, rows in groupby(found, lambda row: row[:2])]
-    return [ForeignKey(link[0][0], link[2][0], link[3], link[4], link[5][0]) for link in links]
+    return [
+        ForeignKey(link[0][0], link[2][0], link[3], link[4], link[5][0], link[6][0])
+        for link in links
+    ]
 
 
 def collations(db: Database, name: str) -> dict[str, str]:
@@ -150,7 +163,7 @@ def describe(db: Database, given: str) -> Table | None:
         tuple(
             TableColumn(
                 column,
-                type_of(declared),
+                _as_stored(declared),
                 declared,
                 nullable=not required and not pk,
                 has_default=default is not None,
@@ -181,6 +194,9 @@ def describe(db: Database, given: str) -> Table | None:
             Reference(db.quote(link.child), link.columns, link.targets)
             for link in incoming
             if link.on_delete not in ("NO ACTION", "RESTRICT")
+        ),
+        fragile=tuple(
+            c for link in incoming if link.on_update.startswith("SET") for c in link.targets
         ),
         addressed=addressed,
         estimate=db.query(f"SELECT {size.format(sql)} FROM {sql}")[0][0],

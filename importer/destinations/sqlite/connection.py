@@ -43,7 +43,7 @@ class Connection(Database):
             "now": "((julianday('now') - 2440587.5) * 86400)",
             "share": "",
             "lock": "",
-            "keep": "ON CONFLICT DO NOTHING",
+            "search": "instr",
             "name": "TEXT",
             "text": "TEXT",
             "blob": "BLOB",
@@ -51,6 +51,7 @@ class Connection(Database):
         }
     )
     single_writer = True
+    lacks = ("NaN",)
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         super().__init__(url, timeout, create)

@@ -7,7 +7,7 @@ as an Arrow driver brings, would drop the file locks of the application that cal
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -17,18 +17,24 @@ from importer.columns import canonical
 from importer.destinations.database import Params
 from importer.destinations.rows import ADDRESS, INDEX, SKIPPED, Refusal, Rows, numbered
 from importer.destinations.sqlite import catalog
+from importer.destinations.sqlite.catalog import TIMES
 from importer.destinations.sqlite.connection import Connection
 from importer.errors import RefusedError
-from importer.schema import ColumnType, TableColumn
+from importer.schema import NUMBER_MARK, ColumnType, TableColumn
 
 MARKS = 32_000
 """Parameters in one statement. SQLite allows 32,766."""
 PART_CELLS = 500_000
-TIMES = ("time", "timestamp", "timestamptz")
 
 
 def _quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def _number(text: str) -> int | float | str:
+    with suppress(ValueError):
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    return NUMBER_MARK + text
 
 
 def _stored(type: ColumnType, text: pl.Series) -> pl.Series:
@@ -49,9 +55,12 @@ def _stored(type: ColumnType, text: pl.Series) -> pl.Series:
         found = text.str.decode("hex", strict=False)
     elif type.kind in TIMES:
         # Six places, as Python and Rails write them, so that their queries find the rows.
-        return text.str.replace(r"\.(\d{1,5})(\+|$)", ".${1}00000${2}~").str.replace(
+        return text.str.replace(r"\.(\d{0,4}[1-9])(\+|$)", ".${1}00000${2}~").str.replace(
             r"(\.\d{6})0*(\+?)~", "${1}${2}"
         )
+    elif type.respelt and text.str.starts_with(NUMBER_MARK).any():
+        marked = (_number(one[1:]) if one and one[0] == NUMBER_MARK else one for one in text)
+        return pl.Series(list(marked), dtype=pl.Object)
     else:
         return text
     return found if found.null_count() == text.null_count() else text
@@ -93,12 +102,42 @@ class SqliteRows(Rows):
     def given(self, name: str, position: int) -> str:
         return self._collated(name, super().given(name, position))
 
+    def equal(self, name: str, stored: str, given: str) -> str:
+        """A key is found in each usual spelling, and still through its index."""
+        column = self.columns.get(name)
+        if not column or not column.type.respelt or column.loose:
+            return f"{stored} = {given}"
+        if column.type.kind == "text":
+            forms = [f"iif(CAST({given} + 0 AS TEXT) = {given}, {given} + 0, NULL)"]
+        elif column.type.kind == "uuid":
+            forms = [
+                f"{case}(replace({given}, '-', '{dash}'))"
+                for case in ("lower", "upper")
+                for dash in ("-", "")
+            ]
+        else:
+            bare = f"replace({given}, '+00:00', '')"
+            whole = f"iif(instr({bare}, '.'), {bare}, {bare} || '.000000')"
+            short = f"iif(instr({bare}, '.'), rtrim({bare}, '0'), {bare})"
+            milli = f"iif({whole} LIKE '%000', substr({whole}, 1, length({whole}) - 3), NULL)"
+            forms = [
+                f"replace({digits}, ' ', '{mark}') || '{zone}'"
+                for digits in (whole, short, milli)
+                for mark in " T"
+                for zone in ("", "Z", "+00:00")
+            ]
+        return f"{stored} IN ({given}, {', '.join(forms)})"
+
     def locators(self) -> list[str]:
         return [ADDRESS] if self.table.addressed else list(self.key)
 
     def shown(self, column: TableColumn, sql: str) -> str:
         if column.type.kind == "boolean":
             return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE {sql} END"
+        if column.type.kind == "text" and column.type.respelt:
+            return (
+                f"iif(typeof({sql}) IN ('integer', 'real'), '{NUMBER_MARK}' || quote({sql}), {sql})"
+            )
         if column.type.kind == "binary":
             return f"iif({sql} IS NULL, NULL, lower(hex({sql})))"
         if column.type.kind == "float" or column.type.significant:
@@ -126,7 +165,7 @@ class SqliteRows(Rows):
             if kind == "float":
                 return number.cast(pl.Float64, strict=False).cast(pl.String).fill_null(number)
             return number
-        if kind in (*TIMES, "uuid"):
+        if kind in (*TIMES, "uuid") and not column.type.respelt:
             return canonical(text, column.type).fill_null(text)
         return text
 
@@ -154,15 +193,6 @@ class SqliteRows(Rows):
                 start = (self.db.query(sql, [first, step]) or [(2**63,)])[0][0]
             parts.append(f"t._rowid_ BETWEEN {first} AND {start - 1}")
         return parts
-
-    def place(self, addresses: pl.Series) -> pl.Series:
-        return addresses.cast(pl.Int64)
-
-    def at(self, addresses: pl.Series) -> tuple[str, Params]:
-        first, last = self.place(addresses).sort()[[0, -1]]
-        if last - first < 2 * len(addresses):
-            return "t._rowid_ BETWEEN ? AND ?", [first, last]
-        return "t._rowid_ IN (SELECT value FROM json_each(?))", [f"[{addresses.str.join(',')[0]}]"]
 
     def _checked(self) -> AbstractContextManager[None]:
         """Makes foreign keys speak at once and name their columns, even the deferred ones."""
@@ -224,7 +254,9 @@ class SqliteRows(Rows):
         names = list(dict.fromkeys([*self.key, *insert, *update]))
         mark = {name: f"?{position}" for position, name in enumerate(names, 1)}
         sets = ", ".join(f"{self.db.quote(name)} = {mark[name]}" for name in update or self.key)
-        where = " AND ".join(f"{self.db.quote(n)} = {self._collated(n, mark[n])}" for n in self.key)
+        where = " AND ".join(
+            self.equal(n, self.db.quote(n), self._collated(n, mark[n])) for n in self.key
+        )
         # Each statement must mention the last parameter, or it would take fewer of them.
         last = f"(1 OR ?{len(names)})"
         adding = (

@@ -2,7 +2,7 @@
 
 import logging
 
-from importer.errors import ImporterError
+from importer.errors import ImporterError, TransientError, describe
 from importer.executors.queue.sending import Sender
 from importer.ledger import Ledger, holders, runs
 from importer.ledger.runs import IS_ACTIVE, Run
@@ -42,6 +42,13 @@ def reconcile(stores: Stores, sender: Sender) -> None:
                 with store.session() as ledger:
                     active = runs.select(ledger, f"WHERE {IS_ACTIVE} AND queued = 1 ORDER BY turn")
                     for run in active + runs.select(ledger, "WHERE owed = 1 AND queued = 1"):
-                        _reconcile(ledger, run, sender, interval(stores))
+                        try:
+                            _reconcile(ledger, run, sender, interval(stores))
+                        except TransientError:
+                            raise
+                        except Exception as error:  # One run must not hold up the others.
+                            log.error(
+                                "Cannot reconcile. %s", describe(error), extra={"run": run.id}
+                            )
         except ImporterError as error:
             log.warning("Cannot reconcile. %s", error)

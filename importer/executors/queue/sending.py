@@ -69,7 +69,7 @@ class Sender:
         header = []
         for chunk in chunks.select(ledger, run.id):
             if chunk.number in wanted:
-                spans = json.loads(chunk.coordinates or "{}").get("spans")
+                spans = json.loads(chunk.coordinates)["spans"] if spec.files else None
                 place = (
                     (
                         spec.files[spans[0]["part"]].uri,

@@ -1,0 +1,1 @@
+"""MySQL 8 and MariaDB 10.6, and later, through PyMySQL."""

@@ -1,0 +1,242 @@
+"""What MySQL's information schema says about a table."""
+
+import re
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from importer.errors import UsageError
+from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
+
+if TYPE_CHECKING:
+    from importer.destinations.mysql.connection import Connection
+
+KEY_LENGTH = 255
+IN_UTC = "COMMENT 'UTC'"
+"""TIMESTAMP ends in 2038, so a new column of moments is a DATETIME with this mark."""
+EXACT = ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
+"""MariaDB's and MySQL's collations under which only equal texts are equal."""
+BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
+SIZES = {"tiny": (1 << 8) - 1, "": (1 << 16) - 1, "medium": (1 << 24) - 1, "long": (1 << 32) - 1}
+DECLARED: dict[Kind, str] = {
+    "boolean": "tinyint(1)",
+    "integer": "bigint",
+    "decimal": "decimal(65,30)",
+    "float": "double",
+    "date": "date",
+    "time": "time(6)",
+    "timestamp": "datetime(6)",
+    "timestamptz": f"datetime(6) {IN_UTC}",
+    "uuid": "char(36)",
+    "binary": "longblob",
+}
+HERE = "table_schema = %s AND table_name = %s"
+LINKS = """
+SELECT k.table_schema, k.table_name, k.constraint_name, k.referenced_table_schema,
+  k.referenced_table_name, delete_rule, update_rule, k.column_name, k.referenced_column_name
+FROM information_schema.key_column_usage k JOIN information_schema.referential_constraints r
+  ON r.constraint_schema = %s AND r.table_name = k.table_name
+  AND r.constraint_name = k.constraint_name
+WHERE k.table_schema = %s AND k.referenced_table_name IS NOT NULL
+  AND %s IN (k.table_name, k.referenced_table_name) ORDER BY k.ordinal_position
+"""
+
+
+def type_of(declared: str, most: int) -> ColumnType:
+    """`most` is the largest value that a statement can carry."""
+    name, limits = re.findall(r"(?s)^(\w+)(?:\((.*)\))?", declared)[0]
+    numbers = [int(number) for number in re.findall(r"\d+", limits)]
+    unsigned = "unsigned" in declared.rpartition(")")[2]
+    if name == "enum":
+        labels = (
+            re.sub(r"'(')|\\(\\)", r"\1\2", x) for x in re.findall(r"'((?:[^']|'')*)'", limits)
+        )
+        return ColumnType("text", choices=tuple(labels))
+    if declared in ("tinyint(1)", "bit(1)"):
+        return ColumnType("boolean")
+    if name in BITS or name == "bit":
+        return ColumnType(
+            "integer", bits=BITS.get(name) or numbers[0], unsigned=unsigned or name == "bit"
+        )
+    if name in ("decimal", "float", "double") and numbers:  # FLOAT(8,2) rounds without a word.
+        significant = {"float": 6, "double": 15}.get(name)
+        digits, scale = numbers
+        return ColumnType(
+            "decimal",
+            unsigned=unsigned,
+            whole_digits=digits - scale,
+            scale=scale,
+            significant=significant,
+        )
+    if name in ("float", "double"):
+        return ColumnType("float", bits=32 if name == "float" else 64)
+    if name in ("time", "datetime", "timestamp"):
+        zoned = name == "timestamp" or IN_UTC in declared
+        kind: Kind = "time" if name == "time" else "timestamptz" if zoned else "timestamp"
+        return ColumnType(kind, scale=numbers[0] if numbers else 0)
+    if name == "year":  # It would read 69 as 2069.
+        return ColumnType("text", choices=tuple(map(str, range(1901, 2156))))
+    if name in ("char", "varchar"):
+        return ColumnType("text", length=numbers[0])
+    if name.endswith(("text", "blob")):
+        return ColumnType("text" if "text" in name else "binary", size=min(SIZES[name[:-4]], most))
+    if name in ("date", "uuid", "json"):
+        return ColumnType(name)
+    if name in ("set", "inet4", "inet6"):
+        return ColumnType("text")
+    return ColumnType("binary", size=numbers[0] if numbers else None)
+
+
+def collation_of(column: TableColumn) -> str | None:
+    found = re.search(r" COLLATE (\w+)$", column.declared)
+    return found[1] if found else None
+
+
+def declare(db: "Connection", name: str, type: ColumnType, key: bool) -> TableColumn:
+    declared = DECLARED.get(type.kind, "longtext") + " unsigned" * type.unsigned
+    if key and declared == "longblob":
+        declared = f"varbinary({KEY_LENGTH})"
+    elif key and declared in ("longtext", "char(36)"):
+        declared = f"varchar({KEY_LENGTH}) COLLATE {EXACT[not db.mariadb]}"
+    return TableColumn(name, type_of(declared, db.blob_size or 0), declared, nullable=not key)
+
+
+def locate(db: "Connection", name: str) -> tuple[str, str]:
+    """The schema and the table that a name stands for: as typed, else whatever its case."""
+    schema, _, table = name.rpartition(".")
+    schema = schema or db.schema
+    sql = (
+        "SELECT table_name FROM information_schema.tables WHERE table_schema = %s AND"
+        " lower(table_name) = lower(%s)"
+    )
+    found = [one for (one,) in db.query(sql, [schema, table]) if one.lower() == table.lower()]
+    return schema, found[0] if found and table not in found else table
+
+
+def _column(db: "Connection", row: tuple[Any, ...]) -> TableColumn:
+    name, declared, collation, nullable, default, extra, comment = row
+    declared += f" {IN_UTC}" * (comment == "UTC" and declared.startswith("datetime"))
+    type = type_of(declared, db.blob_size or 0)
+    narrow = bool(collation) and not collation.startswith("utf8mb4")
+    return TableColumn(
+        name,
+        type,
+        declared + (f" COLLATE {collation}" if collation else ""),
+        nullable=nullable == "YES",
+        has_default=default not in (None, "NULL"),
+        generated="auto_increment" in extra or bool(re.search(r"(?i)uuid\w*\(", default or "")),
+        computed=bool(re.search("(VIRTUAL|STORED) GENERATED|ROW (START|END)", extra)),
+        parsed=narrow or declared.startswith(("char(", "binary(", "json")),
+        loose=bool(collation) and collation not in EXACT,
+        restamped="on update" in extra.lower(),
+    )
+
+
+def _indexes(
+    db: "Connection", place: tuple[str, str], names: list[str]
+) -> tuple[list[tuple[str, ...]], list[str]]:
+    found: dict[str, list[tuple[str | None, int | None]]] = defaultdict(list)
+    for index, column, prefix in db.query(
+        f"SELECT index_name, column_name, sub_part FROM information_schema.statistics WHERE {HERE}"
+        " AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index",
+        place,
+    ):
+        found[index].append((column, prefix))
+    unique, exclusive = [], []
+    for parts in found.values():
+        columns = [column for column, _ in parts if column]
+        if len(columns) < len(parts):  # An expression may read any column.
+            exclusive += names
+        elif any(prefix for _, prefix in parts):
+            exclusive += columns
+        else:
+            unique.append(tuple(columns))
+    return unique, exclusive
+
+
+def _checks(db: "Connection", place: tuple[str, str]) -> tuple[str, ...]:
+    sql = "SELECT check_clause FROM information_schema.check_constraints c"
+    if db.mariadb:
+        sql += " WHERE constraint_schema = %s AND table_name = %s"
+    else:
+        sql += (
+            " JOIN information_schema.table_constraints USING (constraint_schema,"
+            f" constraint_name) WHERE {HERE}"
+        )
+    return tuple(clause for (clause,) in db.query(sql, place))
+
+
+def describe(db: "Connection", name: str) -> Table | None:
+    place = schema, table = locate(db, name)
+    found = db.query(
+        f"SELECT table_type, engine, table_rows FROM information_schema.tables WHERE {HERE}", place
+    )
+    if not found:
+        return None
+    kind, engine, estimate = found[0]
+    sql = ".".join(map(db.quote, place))
+    if "VIEW" in kind:
+        raise UsageError(f"{name} is a view. Name the table that holds its rows with --table.")
+    columns = [
+        _column(db, row)
+        for row in db.query(
+            "SELECT column_name, column_type, collation_name, is_nullable, column_default, extra,"
+            f" column_comment FROM information_schema.columns WHERE {HERE}"
+            " ORDER BY ordinal_position",
+            place,
+        )
+    ]
+    unique, exclusive = _indexes(db, place, [column.name for column in columns])
+    links: dict[tuple[str, ...], list[tuple[str, str]]] = defaultdict(list)
+    for *link, column, target in db.query(LINKS, [schema, schema, table]):
+        links[tuple(link)].append((column, target))
+    parents, cascades, own, fragile = [], [], [], []
+    for (child_schema, child, _, parent_schema, parent, rule, on_update), pairs in links.items():
+        sources, targets = zip(*pairs, strict=True)
+        if (child_schema, child) == place:
+            parents.append(
+                Reference(f"{db.quote(parent_schema)}.{db.quote(parent)}", sources, targets)
+            )
+        if (parent_schema, parent) == place:
+            own += [*sources, *targets] * (child == table)
+            fragile += list(targets) * on_update.startswith("SET")
+            if rule not in ("RESTRICT", "NO ACTION"):
+                cascades.append(
+                    Reference(f"{db.quote(child_schema)}.{db.quote(child)}", sources, targets)
+                )
+    events = db.query(
+        "SELECT lower(event_manipulation) FROM information_schema.triggers"
+        " WHERE event_object_schema = %s AND event_object_table = %s",
+        place,
+    )
+    return Table(
+        name,
+        sql,
+        tuple(columns),
+        unique=tuple(unique),
+        exclusive=tuple(exclusive),
+        self_references=tuple(own),
+        triggers=tuple(event for event in EVENTS if (event,) in events),
+        cascades=tuple(cascades),
+        fragile=tuple(fragile),
+        parents=tuple(parents),
+        checks=_checks(db, place),
+        estimate=estimate or 0,
+        unfit=None
+        if engine == "InnoDB"
+        else f"its engine, {engine}, has no transactions. Convert it: ALTER TABLE"
+        f" {sql} ENGINE = InnoDB;",
+    )
+
+
+def redefined(db: "Connection", table: Table, column: TableColumn) -> str:
+    """The column's definition with its new type. MODIFY drops whatever is not said again."""
+    name, old = db.quote(column.name), table.column(column.name)
+    lines = db.query(f"SHOW CREATE TABLE {table.sql}")[0][1].splitlines()
+    line: str = next(line.strip().rstrip(",") for line in lines if line.startswith(f"  {name} "))
+    bare = re.sub(f" COLLATE \\w+$| {IN_UTC}$", "", old.declared)
+    wider = replace(column, declared=column.declared.removesuffix(f" {IN_UTC}"))
+    if column.type.kind == "text" and any(column.name in index for index in table.unique):
+        wider = replace(wider, declared=f"varchar({KEY_LENGTH})")
+    return line.replace(f"{name} {bare}", f"{name} {wider.declared}", 1)

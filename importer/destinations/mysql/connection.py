@@ -1,0 +1,249 @@
+"""A connection to MySQL or MariaDB, on which a warning counts as a refusal."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from importer.destinations.database import Database, Params
+from importer.destinations.mysql import catalog, driver
+from importer.errors import (
+    DatabaseError,
+    DeadlockError,
+    ImporterError,
+    RefusedError,
+    TimedOutError,
+    TransientError,
+    UnreachableError,
+)
+from importer.schema import ColumnType, Table, TableColumn
+
+if TYPE_CHECKING:
+    from importer.destinations.rows import Rows
+    from importer.destinations.snapshot import Snapshot
+
+# The server's error numbers. Faults of a row also show by their SQLSTATE.
+ROW_FAULTS = {1118, 1263, 1265, 1300, 1364, 1366, 3819, 3988}
+ROW_STATES = ("22", "23", "45")
+UNREACHABLE = {0, 1040, 1053, 1152, 1290, 1927, 2003, 2006, 2013, 4031}
+DEADLOCK, LOCK_TIMEOUT, INDEX_EXISTS, NO_SUCH_THREAD = 1213, 1205, 1061, 1094
+HARMLESS_WARNINGS = {1287, 1592}
+"""A deprecation, and a remark on the binary log."""
+KEY_CHARACTERS = 768
+MODE = "STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+
+
+def quoted(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _refusal(message: str) -> RefusedError:
+    """Without the value and the row number, so that equal causes group together."""
+    column = re.search(r"(?:[Cc]olumn|Field|FOREIGN KEY \() ?(?:`[^`]*`\.)*['`]([^'`]+)", message)
+    plain = re.sub(r"(?s)(?<=entry|alue:) '.*'(?= for )| at row \d+", "", message)
+    return RefusedError(plain, column[1] if column else None)
+
+
+class Connection(Database):
+    words = MappingProxyType(
+        {
+            "now": "(UNIX_TIMESTAMP(NOW(6)) + 0e0)",
+            "share": "LOCK IN SHARE MODE",
+            "lock": "FOR UPDATE",
+            "search": "INSTR",
+            "name": "VARCHAR(255)",
+            "text": "LONGTEXT",
+            "blob": "LONGBLOB",
+            "options": " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin",
+        }
+    )
+
+    lacks = ("NaN", "inf", "-inf")
+
+    def __init__(self, url: str, timeout: float, create: bool) -> None:
+        super().__init__(url, timeout, create)
+        try:
+            self.driver = driver.connect(url, timeout)
+        except (driver.Error, OSError) as error:
+            raise UnreachableError(f"Cannot connect to {self.name}: {error.args[-1]}.") from None
+        self.url, self.warnings = url, 0
+        self.mariadb = "MariaDB" in self.driver.get_server_info()
+        # The server gives a lock up just before the socket would.
+        wait = max(1, math.ceil(timeout) - 1)
+        self.execute(
+            f"SET sql_mode = '{MODE}', time_zone = '+00:00', sql_notes = 1,"
+            f" innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait},"
+            f" group_concat_max_len = {1 << 30}, foreign_key_checks = 1, unique_checks = 1"
+        )
+        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        ((packet, self.local_infile, self.schema),) = self.query(
+            "SELECT @@max_allowed_packet, @@local_infile, DATABASE()"
+        )
+        self.blob_size = packet * 2 // 5  # Bytes travel as hexadecimal.
+
+    def sort(self, error: Exception) -> ImporterError:
+        code, message = error.args if len(error.args) == 2 else (0, str(error))
+        if "timed out" in message:
+            return TimedOutError(f"{self.name}: a statement took more than {self.timeout:g} s.")
+        if code in UNREACHABLE:
+            return UnreachableError(
+                f"Lost the connection to {self.name}: {message or 'it is closed'}."
+            )
+        if code in ROW_FAULTS or (getattr(error, "sqlstate", None) or "").startswith(ROW_STATES):
+            return _refusal(message)
+        kinds = {DEADLOCK: DeadlockError, LOCK_TIMEOUT: TransientError}
+        return kinds.get(code, DatabaseError)(f"{self.name}: {message}.")
+
+    def _run(self, sql: str, params: Params) -> Any:
+        cursor = self.driver.cursor()
+        try:
+            cursor.execute(sql, params or None)
+        except driver.Error as error:
+            if error.args[:1] not in (
+                (INDEX_EXISTS,),
+                (NO_SUCH_THREAD,),
+            ):  # Both mean: done already.
+                raise self.sort(error) from error
+        self.warnings = cursor.warning_count
+        return cursor
+
+    def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
+        return list(self._run(sql, params).fetchall())
+
+    def execute(self, sql: str, params: Params = ()) -> int:
+        return int(self._run(sql, params).rowcount)
+
+    def exactly(self, sql: str) -> int:
+        """Write rows. Where the server cut, rounded or skipped one, the caller must roll back."""
+        count = self.execute(sql)
+        for _, code, message in self.query("SHOW WARNINGS") if self.warnings else ():
+            if code not in HARMLESS_WARNINGS:
+                raise _refusal(message)
+        return count
+
+    def script(self, sql: str) -> None:
+        self.driver.wait_at_most(None)
+        self.execute(sql)
+
+    def marks(self, sql: str) -> str:
+        return sql.replace("?", "%s")
+
+    def unless_there(self, column: str) -> str:
+        return f"ON DUPLICATE KEY UPDATE {column} = {column}"
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def begin(self, write: bool, long: bool, tag: str) -> None:
+        self.driver.wait_at_most(None if long else self.timeout)
+        self.execute("START TRANSACTION")
+        if tag:  # Named locks are the one label of a session that another can read.
+            names = dict.fromkeys([tag, tag.partition(":")[0]])
+            locks = (f"GET_LOCK(CONCAT({quoted(name)}, '#', CONNECTION_ID()), 0)" for name in names)
+            self.execute(f"DO {', '.join(locks)}")
+
+    @contextmanager
+    def transaction(
+        self, *, write: bool = True, long: bool = False, tag: str = ""
+    ) -> Iterator[None]:
+        outermost = not self.in_transaction
+        try:
+            with super().transaction(write=write, long=long, tag=tag):
+                yield
+        finally:
+            if outermost:
+                self.driver.wait_at_most(self.timeout)
+            if outermost and tag:
+                with suppress(ImporterError):
+                    self.execute("DO RELEASE_ALL_LOCKS()")
+
+    def evict(self, tag: str) -> None:
+        for (thread,) in self.query(
+            "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID()"
+            " AND IS_USED_LOCK(CONCAT(%s, '#', id)) = id",
+            [tag],
+        ):
+            self.execute(f"KILL {int(thread)}")
+
+    def interrupt(self) -> None:
+        with suppress(ImporterError), closing(Connection(self.url, self.timeout, False)) as other:
+            other.execute(f"KILL QUERY {int(self.driver.thread_id())}")
+
+    def snapshot(self) -> "Snapshot":
+        from importer.destinations.mysql.snapshot import MysqlSnapshot
+
+        return MysqlSnapshot(self)
+
+    def close(self) -> None:
+        with suppress(driver.Error):
+            self.driver.close()
+
+    def ledger_prefix(self, schema: str | None) -> str:
+        return f"{self.quote(schema)}." if schema else ""
+
+    def ledger_exists(self, schema: str | None) -> bool:
+        sql = "SELECT 1 FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
+        return bool(self.query(sql, [schema or self.schema, "_importer_format"]))
+
+    def ledger_home(self, schema: str | None) -> list[str]:
+        return [f"CREATE DATABASE IF NOT EXISTS {self.quote(schema)}"] if schema else []
+
+    @contextmanager
+    def ledger_setup(self, schema: str | None) -> Iterator[None]:
+        """DDL commits here, so each statement can be run again after a crash."""
+        self.driver.wait_at_most(None)
+        self.query("SELECT GET_LOCK('_importer_format', 3600)")
+        try:
+            yield
+        finally:
+            self.execute("DO RELEASE_LOCK('_importer_format')")
+            self.driver.wait_at_most(self.timeout)
+
+    def has_schema(self, schema: str) -> bool:
+        return bool(
+            self.query("SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", [schema])
+        )
+
+    def resolve(self, name: str) -> str:
+        return ".".join(map(self.quote, catalog.locate(self, name)))
+
+    def describe(self, name: str) -> Table | None:
+        return catalog.describe(self, name)
+
+    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
+        return catalog.declare(self, name, type, key)
+
+    def create(self, table: Table, key: Sequence[str]) -> None:
+        """Rows are stored in the key's order, so here the key comes first."""
+        keyed = {name: self.declare(name, table.column(name).type, key=True) for name in key}
+        most = min(catalog.KEY_LENGTH, KEY_CHARACTERS // max(len(key), 1) - 10 * (len(key) > 3))
+        columns = (
+            replace(
+                keyed[c.name],
+                declared=keyed[c.name].declared.replace(str(catalog.KEY_LENGTH), str(most)),
+            )
+            if c.name in keyed
+            else c
+            for c in table.columns
+        )
+        parts = [self.definitions(replace(table, columns=tuple(columns)))]
+        parts += [f"PRIMARY KEY ({self.listed(key)})"] if key else []
+        self.execute(
+            f"CREATE TABLE {table.sql} ({', '.join(parts)}) ENGINE = InnoDB"
+            " DEFAULT CHARSET = utf8mb4"
+        )
+
+    def add_key(self, name: str, key: Sequence[str]) -> None:
+        """The table has had it from the start."""
+
+    def widen(self, table: Table, column: TableColumn) -> None:
+        self.execute(f"ALTER TABLE {table.sql} MODIFY {catalog.redefined(self, table, column)}")
+
+    def rows(self, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows":
+        from importer.destinations.mysql.rows import MysqlRows
+
+        return MysqlRows(self, table, key, scope)

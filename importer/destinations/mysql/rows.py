@@ -1,0 +1,314 @@
+"""Bulk reads and writes in MySQL. Rows travel as JSON tables, so no temporary table is needed."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from importer.destinations.database import Params
+from importer.destinations.mysql import catalog
+from importer.destinations.mysql.connection import Connection, quoted
+from importer.destinations.rows import INDEX, SKIPPED, Refusal, Rows, numbered
+from importer.errors import DatabaseError, RefusedError
+from importer.schema import TableColumn
+
+STATEMENT_BYTES = 2 << 20
+PART_CELLS = 400_000
+WORTH_A_FILE = 2_000
+JSON_ESCAPES = {"\\": "\\\\\\\\", '"': '\\\\"', "'": "''"} | {
+    chr(n): f"\\\\u{n:04x}" for n in range(32)
+}
+"""For a JSON string that stands inside an SQL string."""
+FILE_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n"}
+NUMBERS = ("integer", "boolean", "decimal", "float")
+TOO_MANY_DIGITS = r"\d{19}|\.\d{15}|\d{2,}\.\d{14}|\d{8}\.\d{8}"
+
+
+class CutShortError(Exception):
+    """GROUP_CONCAT reached the server's limit."""
+
+
+def _plain(column: TableColumn, text: pl.Expr) -> pl.Expr:
+    """Canonical text as the server reads it."""
+    if column.type.kind == "boolean":
+        return text.replace({"true": "1", "false": "0"})
+    return text.str.strip_suffix("+00:00") if column.type.kind == "timestamptz" else text
+
+
+def _literal(column: TableColumn, text: pl.Expr) -> pl.Expr:
+    text = _plain(column, text)
+    spelt = "'" + text.str.replace_many({"\\": "\\\\", "'": "''"}) + "'"
+    if column.declared.startswith("bit("):
+        spelt = "CAST(" + spelt + " AS UNSIGNED)"
+    return ("UNHEX(" + spelt + ")" if column.type.kind == "binary" else spelt).fill_null("NULL")
+
+
+class MysqlRows(Rows):
+    db: Connection
+    address = ""
+
+    def _pieces(self, items: pl.Series) -> Iterator[str]:
+        """The items joined by commas, in as few statements as the server's packet size allows."""
+        room = min(STATEMENT_BYTES, self.db.blob_size or 0)
+        piece = (items.str.len_bytes().cast(pl.Int64) + 1).cum_sum() // room
+        start = 0
+        for length in piece.rle().struct.field("len"):
+            yield items.slice(start, length).str.join(",")[0]
+            start += length
+
+    def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
+        cells, definitions = [], []
+        for position, name in enumerate(frame.columns):
+            text, column = pl.nth(position).cast(pl.String), self.columns.get(name)
+            text = (_plain(column, text) if column else text).str.replace_many(JSON_ESCAPES)
+            cells.append(('"' + text + '"').fill_null("null"))
+            short = frame[name].cast(pl.String).str.len_bytes().le(200).all()
+            holder = "VARCHAR(200)" if short else "LONGTEXT"
+            definitions.append(
+                f"column{position + 1} {holder} CHARACTER SET utf8mb4 PATH '$[{position}]'"
+            )
+        rows = frame.select("[" + pl.concat_str(cells, separator=",") + "]").to_series()
+        for piece in self._pieces(rows):
+            yield f"JSON_TABLE('[{piece}]', '$[*]' COLUMNS ({', '.join(definitions)})) s", ()
+
+    def _typed(self, column: TableColumn, sql: str) -> str:
+        """Compared with text, a number would be taken as a float."""
+        type, declared = column.type, column.declared
+        if type.kind in ("integer", "boolean"):
+            return f"CAST({sql} AS {'UNSIGNED' if type.unsigned else 'SIGNED'})"
+        if type.kind == "decimal":
+            return f"CAST({sql} AS DECIMAL(65, {type.scale}))"
+        if type.kind == "binary":
+            return f"UNHEX({sql})"
+        if collation := catalog.collation_of(column):
+            return f"CONVERT({sql} USING {collation.partition('_')[0]}) COLLATE {collation}"
+        return (
+            f"CAST({sql} AS DATETIME(6))" if declared.startswith(("datetime", "timestamp")) else sql
+        )
+
+    def given(self, name: str, position: int) -> str:
+        sql = super().given(name, position)
+        return self._typed(self.columns[name], sql) if name in self.columns else sql
+
+    def shown(self, column: TableColumn, sql: str) -> str:
+        kind = column.type.kind
+        if kind == "boolean":
+            return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE CONCAT({sql} + 0) END"
+        if kind == "binary":
+            return f"LOWER(HEX({sql}))"
+        if kind == "float":
+            return f"CAST({sql} AS DOUBLE)"
+        if kind == "decimal" and (column.type.scale or 0) >= 30:
+            return f"TRIM(TRAILING '.' FROM TRIM(TRAILING '0' FROM {sql}))"
+        if "zerofill" in column.declared or column.declared.startswith("bit("):
+            return f"({sql} + 0)"
+        return sql if kind in NUMBERS else f"CONVERT({sql} USING utf8mb4)"
+
+    def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
+        type = column.type
+        if type.kind == "float":
+            if type.bits == 32:
+                text = text.cast(pl.Float64).cast(pl.Float32).cast(pl.String)
+            return text.cast(pl.Float64).cast(pl.String)
+        if type.kind in ("time", "timestamp", "timestamptz") and type.scale:
+            text = text.str.strip_chars_end("0").str.strip_suffix(".")
+        return text + "+00:00" if type.kind == "timestamptz" else text
+
+    def joined(self, sql: str, between: str, null: str) -> str:
+        return (
+            f"CAST(GROUP_CONCAT(IFNULL({sql}, {quoted(null)}) SEPARATOR"
+            f" {quoted(between)}) AS BINARY)"
+        )
+
+    def aggregate(self, sql: str, params: Params) -> tuple[Any, ...]:
+        row = super().aggregate(sql, params)
+        if self.db.warnings and any(
+            code in (1260, 1301) for _, code, _ in self.db.query("SHOW WARNINGS")
+        ):
+            raise CutShortError
+        return row
+
+    def pull(self, wanted: Mapping[str, str], tail: str, params: Params = ()) -> pl.DataFrame:
+        try:
+            return super().pull(wanted, tail, params)
+        except CutShortError:  # So the values are long, and few for their bytes.
+            texts = ", ".join(f"CAST({sql} AS CHAR)" for sql in wanted.values())
+            rows = self.db.query(f"SELECT {texts} FROM {tail}", params)
+            return pl.DataFrame(rows, schema=dict.fromkeys(wanted, pl.String), orient="row")
+
+    def literal(self, column: TableColumn, value: str) -> str:
+        sql: str = pl.select(_literal(column, pl.lit(value))).item()
+        return self._typed(column, sql) if column.type.kind in NUMBERS else sql
+
+    def ranges(self) -> list[str]:
+        """Along the index that the rows are stored in."""
+        solid = (i for i in self.table.unique if not any(self.columns[n].nullable for n in i))
+        index = next((i for i in solid if not any(self.columns[n].type.choices for n in i)), None)
+        if index is None:
+            return ["1 = 1"]
+        names, step = [self.of(name) for name in index], max(1000, PART_CELLS // len(self.columns))
+        parts, above = [], "1 = 1"
+        listed = ", ".join(names)
+        while found := self.db.query(
+            f"SELECT {listed} FROM {self.table.sql} t WHERE {above} ORDER BY"
+            f" {listed} LIMIT 1 OFFSET {step}"
+        ):
+            pairs = list(zip(names, map(self.db.driver.escape, found[0]), strict=True))
+            parts.append(f"{above} AND {_beyond(pairs, '<', '<')}")
+            above = _beyond(pairs, ">", ">=")
+        return [*parts, above]
+
+    def locked(self, join: str) -> str:
+        return f"{join} FOR UPDATE"
+
+    def _sorted(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Roughly in the index's order, which keeps its pages warm."""
+        first = self.key[0]
+        number = self.columns[first].type.kind == "integer"
+        return frame.sort(pl.col(first).cast(pl.Int128) if number else pl.col(first))
+
+    def _values(self, frame: pl.DataFrame) -> pl.Series:
+        cells = [_literal(self.columns[name], pl.col(name)) for name in frame.columns]
+        return frame.select("(" + pl.concat_str(cells, separator=",") + ")").to_series()
+
+    def _inserting(self, names: Sequence[str]) -> str:
+        return f"INSERT INTO {self.table.sql} ({self.db.listed(names)}) VALUES "
+
+    def insert(self, frame: pl.DataFrame) -> int:
+        # LOAD DATA takes generated ids in large blocks, and wastes what is left of the last.
+        counted = any(c.generated and c.name not in frame.columns for c in self.table.columns)
+        if self.key and not counted and not self.table.tangled(self.key):
+            frame = self._sorted(frame)
+        textual = all(
+            self.columns[name].type.kind != "binary"
+            and not self.columns[name].declared.startswith("bit(")
+            for name in frame.columns
+        )
+        if self.db.local_infile and textual and not counted and frame.height >= WORTH_A_FILE:
+            return self._load(frame)
+        head = self._inserting(frame.columns)
+        return sum(self.db.exactly(head + piece) for piece in self._pieces(self._values(frame)))
+
+    def _load(self, frame: pl.DataFrame) -> int:
+        cells = frame.select(
+            pl.col(name).str.replace_many(FILE_ESCAPES)
+            if self.columns[name].type.kind in ("text", "json")
+            else _plain(self.columns[name], pl.col(name))
+            for name in frame.columns
+        )
+        with tempfile.TemporaryFile() as file:  # It has no name, so a crash leaves nothing behind.
+            cells.write_csv(
+                file, include_header=False, separator="\t", quote_style="never", null_value="\\N"
+            )
+            file.seek(0)
+            self.db.driver.offer(path := f"/dev/fd/{file.fileno()}")
+            try:
+                return self.db.exactly(
+                    f"LOAD DATA LOCAL INFILE '{path}' INTO TABLE {self.table.sql}"
+                    f" CHARACTER SET utf8mb4 ({self.db.listed(frame.columns)})"
+                )
+            finally:
+                self.db.driver.offer(None)
+
+    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
+        # Left out, a column with ON UPDATE would take the time in place of the frame's value.
+        kept = [c.name for c in self.table.columns if c.restamped and c.name in frame.columns]
+        names = list(dict.fromkeys([*names, *kept]))
+        values = {name: self.given(name, len(self.key) + at) for at, name in enumerate(names)}
+        sets = ", ".join(f"{self.of(name)} = {sql}" for name, sql in values.items())
+        joined = f"STRAIGHT_JOIN {self.table.sql} t ON {self.matching(self.key)}"
+        return sum(
+            self.db.exactly(f"UPDATE {source} {joined} SET {sets}")
+            for source, _ in self.staged(self._sorted(frame[[*self.key, *names]]))
+        )
+
+    def deleting(self, source: str, where: str) -> str:
+        return f"DELETE t FROM {source} STRAIGHT_JOIN {self.table.sql} t WHERE {where}"
+
+    def write_each(
+        self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
+    ) -> list[Refusal]:
+        def listed(names: Sequence[str], separator: str, typed: bool) -> pl.Expr:
+            terms = []
+            for name in names:
+                column = self.columns[name]
+                exact = typed and column.type.kind in NUMBERS
+                opening, _, closing = (self._typed(column, "\0") if exact else "\0").partition("\0")
+                terms.append(
+                    f"{self.db.quote(name)} = {opening}" + _literal(column, pl.col(name)) + closing
+                )
+            return pl.concat_str(terms or [pl.lit("")], separator=separator)
+
+        sets, where = listed(update or self.key, ", ", False), listed(self.key, " AND ", True)
+        changing = frame.with_columns(
+            (f"UPDATE {self.table.sql} SET " + sets + " WHERE " + where).alias(INDEX)
+        )[INDEX]
+        adding = self._inserting(insert) + self._values(frame.select(insert))
+        faults: list[Refusal] = []
+        for index, (way, change, add) in enumerate(zip(ways, changing, adding, strict=True)):
+            statements = {"insert": [add], "update": [change], "either": [change, add]}[way]
+            try:
+                if not any(map(self.db.exactly, statements)):
+                    faults.append((index, None, SKIPPED))
+            except RefusedError as error:
+                if error.__cause__ is None:  # Only a warning: the altered row is written.
+                    raise DatabaseError(f"{self.db.name} would alter a value: {error}") from error
+                faults.append((index, error.column or self._blamed(str(error)), str(error)))
+        return faults
+
+    def _blamed(self, message: str) -> str | None:
+        """Constraints are mostly named after their columns."""
+        rule = re.search(r"(?:for key|CONSTRAINT|constraint) ['`]([^'`]+)", message)
+        words = f"_{re.sub(r'[^0-9a-zA-Z]', '_', rule[1])}_" if rule else ""
+        return ",".join(name for name in self.columns if f"_{name}_" in words) or None
+
+    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+        """The keys may not fit one statement, so the server gives each one's weight to group by."""
+        weights = []
+        for at, name in enumerate(self.key):
+            column, sql = self.columns[name], self.given(name, at)
+            if column.loose:  # Spaces at the end are dropped only where the collation ignores them.
+                sql = f"WEIGHT_STRING(IF({sql} = RTRIM({sql}), RTRIM({sql}), {sql}))"
+            weights.append(f"HEX({sql})" if column.loose or column.type.kind == "binary" else sql)
+        wanted = {
+            INDEX: self.given(INDEX, len(self.key)),
+            "weight": f"CONCAT_WS(' ', {', '.join(weights)})",
+        }
+        weighed = pl.concat(
+            self.pull(wanted, source).select(pl.col(INDEX).cast(pl.UInt32), "weight")
+            for source, _ in self.staged(numbered(keys))
+        ).sort(INDEX)
+        first = keys[weighed.select(pl.col(INDEX).first().over("weight")).to_series()]
+        if not self.db.query(f"SELECT 1 FROM {self.table.sql} LIMIT 1"):
+            return numbered(first)
+        return numbered(first).update(self.fetch(keys, self.key).select(*self.key, INDEX), on=INDEX)
+
+    def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
+        if column.declared.startswith("binary("):
+            if (values.str.len_bytes() != 2 * (column.type.size or 0)).any():
+                raise RefusedError(f"is shorter than {column.declared}, which would pad it")
+            return values
+        sql = self._typed(column, "s.column1")
+        if column.type.kind == "json":
+            if values.str.replace_all(r'"(?:[^"\\]|\\.)*"', "").str.contains(TOO_MANY_DIGITS).any():
+                raise RefusedError("holds a number that the JSON column would round")
+            sql = "CAST(s.column1 AS JSON)"
+        elif column.declared.startswith("char("):
+            values = values.str.strip_chars_end(" ")  # They are the type's padding.
+        wanted = {"value": f"CONVERT({sql} USING utf8mb4)"}
+        stored = pl.concat(
+            self.pull(wanted, source) for source, _ in self.staged(values.to_frame(INDEX))
+        )["value"]
+        if column.type.kind != "json" and not stored.equals(values):
+            raise RefusedError("has a character that the column's character set lacks")
+        return stored
+
+
+def _beyond(pairs: Sequence[tuple[str, str]], operator: str, last: str) -> str:
+    """A comparison of rows, spelt out so that the server takes it as a range of the index."""
+    (name, value), rest = pairs[0], pairs[1:]
+    if not rest:
+        return f"{name} {last} {value}"
+    return f"({name} {operator} {value} OR {name} = {value} AND {_beyond(rest, operator, last)})"

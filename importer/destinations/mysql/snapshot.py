@@ -1,0 +1,111 @@
+"""A snapshot in MySQL: one read-only transaction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+
+from importer.destinations import snapshot
+from importer.destinations.mysql import catalog, driver
+from importer.destinations.mysql.connection import Connection
+from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
+from importer.errors import UsageError
+from importer.schema import Table, TableColumn
+
+BINARY = 63
+UNSIGNED = 32
+# The protocol's type codes. The others are text, or bytes where their character set is BINARY.
+DECLARED = dict.fromkeys((1, 2, 3, 8, 9, 13), "bigint") | {
+    **{4: "double", 5: "double", 6: "longtext", 245: "json"},
+    **{7: "timestamp({0})", 10: "date", 11: "time({0})", 12: "datetime({0})"},
+    **dict.fromkeys((0, 246), "decimal({1},{0})"),
+}
+
+
+def _column(field: Any) -> TableColumn:
+    other = "longblob" if field.charsetnr == BINARY else "longtext"
+    declared = DECLARED.get(field.type_code, other).format(
+        field.scale, max(field.length, field.scale)
+    )
+    if declared == "bigint":
+        wide = field.type_code == 8 and field.flags & UNSIGNED
+        declared = (
+            "tinyint(1)"
+            if (field.type_code, field.length) == (1, 1)
+            else declared + " unsigned" * bool(wide)
+        )
+    return TableColumn(field.name, catalog.type_of(declared, 1 << 32), declared)
+
+
+class MysqlSnapshot(Snapshot):
+    table: Table
+    query: str | None = None
+
+    def __init__(self, db: Connection) -> None:
+        self.db = db
+
+    @contextmanager
+    def _held(self) -> Iterator[None]:
+        self.db.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self.db.execute("SET net_write_timeout = 3600")
+        with self.db.transaction(write=False, long=True):
+            self.db.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+            yield
+
+    @contextmanager
+    def of_table(self, name: str) -> Iterator[Columns]:
+        try:
+            table = self.db.describe(name)
+        except UsageError:  # It is a view.
+            table = Table(name, self.db.resolve(name), ())
+        if table is None:
+            raise snapshot.no_table(name, self.db.name)
+        self.table = table
+        if table.unique and not any(table.column(name).nullable for name in table.unique[0]):
+            with self._held():
+                yield [(column.name, column.type) for column in table.columns]
+            return
+        with self.of_query(f"SELECT * FROM {table.sql}") as found:
+            self.table = table if len(table.columns) == len(found) else self.table
+            yield [(column.name, column.type) for column in self.table.columns]
+
+    @contextmanager
+    def of_query(self, sql: str) -> Iterator[Columns]:
+        with self._held():
+            with snapshot.preparing_query():  # Only a SELECT with no INTO can stand here.
+                self.db.query(f"EXPLAIN SELECT EXISTS ({sql}\n)")
+                self.db.query(f"({sql}\n) LIMIT 0")
+            self.query, self.table = (
+                sql,
+                Table("", "", tuple(map(_column, self.db.driver.fields()))),
+            )
+            yield [(column.name, column.type) for column in self.table.columns]
+
+    def parts(self) -> Parts:
+        rows = self.db.rows(self.table, (), {})
+        if self.query is None:
+            ranges = rows.ranges()
+            for number, where in enumerate(ranges, 1):
+                yield Part(rows.scan(self.table.names, where), number / len(ranges))
+            return
+        try:
+            for some in self.db.driver.stream(self.query, PART_BYTES):
+                cells = zip(self.table.columns, zip(*some, strict=True), strict=True)
+                texts = (
+                    rows.tidy(c, _text(c, values)).alias(str(n))
+                    for n, (c, values) in enumerate(cells)
+                )
+                yield Part(pl.DataFrame(texts), 0)
+        except driver.Error as error:
+            raise self.db.sort(error) from error
+
+
+def _text(column: TableColumn, values: tuple[bytes | None, ...]) -> pl.Series:
+    if column.declared.startswith("bit("):
+        values = tuple(value and str(int.from_bytes(value)).encode() for value in values)
+    raw = pl.Series(values, dtype=pl.Binary)
+    if column.type.kind == "binary":
+        return raw.bin.encode("hex")
+    text = raw.cast(pl.String)
+    return text.replace({"1": "true", "0": "false"}) if column.type.kind == "boolean" else text
