@@ -81,12 +81,6 @@ class Mariadb(Place):
         ]
         return ["mariadb", *options, *login, "--batch", parts.path[1:], "-e", ";".join(statements)]
 
-    def settle(self) -> None:
-        self.sql("SET GLOBAL innodb_max_dirty_pages_pct = 0")
-        dirty = "SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_pages_dirty'"
-        servers.wait_for(lambda: int(self.sql(dirty).split()[-1]) < 50)
-        self.sql("SET GLOBAL innodb_max_dirty_pages_pct = DEFAULT")
-
     def read(self, query: str) -> pl.DataFrame:
         return pl.read_csv(self.sql(query), infer_schema=False, separator="\t", quote_char=None)
 

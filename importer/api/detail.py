@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from importer.api.base import Base
-from importer.api.safety import _why_not
+from importer.api.safety import why_not_undone
 from importer.ledger import Ledger, Store, figures, holders, jobs, records, runs, summaries
 from importer.ledger.runs import Run
 from importer.model import Change, FailedJob, Hooked, Summary
@@ -37,7 +37,7 @@ def _actions(ledger: Ledger, run: Run) -> list[str]:
         "approve": run.status == "held",
         "resume": died or run.status in ("partial", "failed", "cancelled"),
         "cancel": run.active or run.status == "held",
-        "undo": not _why_not(ledger, run),
+        "undo": not why_not_undone(ledger, run),
     }
     return [action for action, possible in applies.items() if possible]
 

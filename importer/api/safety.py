@@ -11,7 +11,7 @@ from importer.model import Change, Summary
 from importer.settings.options import Options
 
 
-def _why_not(ledger: Ledger, run: Run) -> str | None:
+def why_not_undone(ledger: Ledger, run: Run) -> str | None:
     if run.kind != "import":
         return f"it is an {run.kind}"
     if run.active:
@@ -51,7 +51,7 @@ class Safety(Steering):
             # After an undo's dry run or its crash, `last` still means the run to take back.
             if found.kind == "undo" and found.status != "succeeded":
                 found = runs.get(ledger, runs.spec(ledger, found.id).undoes or "")
-            if why := _why_not(ledger, found):
+            if why := why_not_undone(ledger, found):
                 raise ImporterError(f"Run {found.id} cannot be undone: {why}.")
             run_id, config, on_queue = new_id(), self.config, self.queue_for(found, queued, detach)
             spec = Spec(

@@ -148,7 +148,7 @@ class Database(ABC):
     ) -> Iterator[None]:
         """Commit on leaving; inside another transaction, just join it.
 
-        `long` lifts the limit on a statement's time.
+        `long` lifts the limit on a statement's time. A chunk's `tag` is `RUN:NUMBER:`.
         """
         if self.in_transaction:
             yield

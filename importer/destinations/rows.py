@@ -125,9 +125,7 @@ class Rows(ABC):
             count, *row = self.aggregate(f"SELECT count(*), {', '.join(parts)} FROM {tail}", params)
             if not count:
                 return pl.DataFrame(schema=dict.fromkeys(wanted, pl.String))
-            found = {
-                name: split(text, between, null) for name, text in zip(wanted, row, strict=False)
-            }
+            found = dict(zip(wanted, split(row[: len(wanted)], between, null), strict=True))
             filled = zip(texts, row[len(wanted) :], strict=True)
             if all(len(series) == count for series in found.values()) and all(
                 found[name].count() == values for name, values in filled
@@ -203,7 +201,8 @@ class Rows(ABC):
         if self.scope:
             extra[INSIDE] = f"CASE WHEN {self.inside()} THEN 1 ELSE 0 END"
         frames = []
-        for source, params in self.staged(numbered(keys.select(self.key))):
+        # In the key's order, one look-up finds the index's pages as the last one left them.
+        for source, params in self.staged(numbered(keys.select(self.key)).sort(self.key[0])):
             join = f"{source} CROSS JOIN {self.table.sql} t WHERE {self.matching(self.key)}"
             frames.append(self.read(names, self.locked(join) if lock else join, params, extra))
         inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
@@ -272,11 +271,14 @@ def numbered(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX))
 
 
-def split(text: bytes | None, between: str, null: str) -> pl.Series:
+def split(texts: Sequence[bytes | None], between: str, null: str) -> list[pl.Series]:
+    """Each column's values. One call splits them all, as a call costs more than a short column."""
+    joined = [text or b"" for text in texts]
     try:
-        whole = pl.Series([text or b""]).cast(pl.String)
+        whole = pl.Series(joined).cast(pl.String)
     except pl.exceptions.ComputeError:  # SQLite lets a text column hold any bytes.
-        whole = pl.Series([(text or b"").decode(errors="replace")])
-    values: pl.Series = whole.str.split(between).item()
-    missing = values == null
-    return values.set(missing, None) if missing.any() else values
+        whole = pl.Series([text.decode(errors="replace") for text in joined])
+    return [
+        values.set(values == null, None) if null.encode() in text else values
+        for text, values in zip(joined, whole.str.split(between), strict=True)
+    ]

@@ -17,7 +17,7 @@ from importer.storage import Pinned, open_pinned
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas"}  # Rarest first.
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"])"?[,;\t]*(?:\r\n|\n|\r|\Z)', re.IGNORECASE)
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r|\Z)")
-_SAMPLE_BYTES = 1 << 16
+SAMPLE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Trial:
 
 
 def describe(file: Pinned, name: str, reading: Reading) -> Layout:
-    size = _SAMPLE_BYTES
+    size = SAMPLE_BYTES
     with open_pinned(file) as stream:
         data = b""
         while True:

@@ -14,6 +14,7 @@ from importer.formats.layout import Dialect
 
 _END = r"(?:\r\n|\n|\r)?\z"
 _BARE_RETURN = re.compile(rb"\r(?!\n)")
+_WORTH_POLARS = 200_000
 
 
 def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
@@ -34,7 +35,7 @@ def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
 def _even_lines(data: bytes) -> pl.Series | None:
     """The quick way, for a block whose lines all end alike."""
     end = "\n" if b"\r" not in data else "\r\n" if b"\n" in data else "\r"
-    if len(data) > limits.CHUNK_BYTES or not data.endswith(end.encode()):
+    if not _WORTH_POLARS < len(data) <= limits.CHUNK_BYTES or not data.endswith(end.encode()):
         return None
     # A first line of our own stops polars from taking the first bytes for a BOM or for zlib.
     fed = data.replace(b"\r", b"\n") if end == "\r" else data

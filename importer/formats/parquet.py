@@ -89,7 +89,7 @@ def describe(
             raise limits.record_too_large(name, 1)
         most = min(_GROUP_ROWS, 2 * limits.CHUNK_CELLS // len(schema))
         if is_remote(file.uri):  # Each chunk would fetch the whole of its group.
-            most = min(most, _COPY_ROWS)
+            most = min(most, 2 * _COPY_ROWS)
         if any(g.num_rows > most or g.total_byte_size > _GROUP_BYTES for g in groups):
             rows = min(_COPY_ROWS, most // 2, limits.CHUNK_BYTES // (widest + 1) + 1)
             with spool.create(f"{copy}.parquet") as target:

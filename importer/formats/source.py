@@ -28,11 +28,15 @@ _FOREIGN = {
 
 def prepare(files: Sequence[Pinned], reading: Reading, spool: Spool) -> Layout:
     """Find each file's format and header, and spool what cannot seek."""
-    layouts = [
-        _describe(file, reading, spool, f"part{number}", among_others=len(files) > 1)
-        for number, file in enumerate(files)
-    ]
-    first = layouts[0]
+    first = _describe(files[0], reading, spool, "part0", among_others=len(files) > 1)
+    layouts, alike = [first], _opening(first, files[0]) if files[1:] else None
+    for number, file in enumerate(files[1:], 1):
+        if alike and _starts_with(file, alike):
+            layouts.append(
+                replace(first, parts=(replace(first.parts[0], name=file.name, file=file),))
+            )
+        else:
+            layouts.append(_describe(file, reading, spool, f"part{number}", among_others=True))
     fields, parts = first.fields, list(first.parts)
     for other in layouts[1:]:
         places, (part,) = _places(first, other), other.parts
@@ -44,6 +48,22 @@ def prepare(files: Sequence[Pinned], reading: Reading, spool: Spool) -> Layout:
     notes = dict.fromkeys(note for layout in layouts for note in layout.notes)
     uris = tuple(file.uri for file in files)
     return Layout(fields, tuple(parts), uris, tuple(notes), first.mended)
+
+
+def _opening(layout: Layout, file: Pinned) -> bytes | None:
+    """A plain CSV file's bytes up to its first row. Another that starts so is read the same way."""
+    (part,) = layout.parts
+    if part.format != "csv" or part.file != file or part.dialect.escape or part.width < 2:
+        return None
+    with open_pinned(file) as stream:
+        opening = stream.read(part.start)
+    return opening if opening.endswith(b"\n") else None
+
+
+def _starts_with(file: Pinned, opening: bytes) -> bool:
+    with open_pinned(file) as stream:
+        head = stream.read(len(opening) + dialect.SAMPLE_BYTES)
+    return head.startswith(opening) and b"\\" not in head  # A backslash may guard its quotes.
 
 
 def _head(file: Pinned) -> bytes:

@@ -21,10 +21,10 @@ FIRST: Migration = (
     error {text}, error_kind {name}, report {text} NOT NULL, spec {text} NOT NULL, plan {text}
 ){options}""",
     "CREATE INDEX _importer_runs_target ON {runs} (target, turn)",
-    "CREATE INDEX _importer_runs_created ON {runs} (created_at)",
+    "CREATE INDEX _importer_runs_created ON {runs} (created_at, turn)",
     "CREATE INDEX _importer_runs_status ON {runs} (status, ended_at)",
     "CREATE INDEX _importer_runs_owed ON {runs} (owed)",
-    "CREATE INDEX _importer_runs_pipeline ON {runs} (pipeline, created_at)",
+    "CREATE INDEX _importer_runs_pipeline ON {runs} (pipeline, created_at, turn)",
     # Handing out turns has a row of its own, so a new run never waits for a chunk's transaction.
     # `free_at` is when the table's rate limit lets the next chunk write.
     """CREATE TABLE IF NOT EXISTS {turns} (

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 
 import polars as pl
 from msgspec.structs import replace
@@ -103,9 +104,12 @@ class TableSide:
     def _scan(self, parts: Sequence[str]) -> None:
         with self.store.session() as ledger:
             rows = ledger.db.rows(self.table, self.plan.key, self.plan.scope)
-            for part in parts:
-                if not self._stop.is_set():
-                    self._add(rows.scan(self.names, part))
+            # One transaction saves round trips, but in SQLite it would hold up every writer.
+            one = ledger.transaction(write=False, long=True)
+            with nullcontext() if ledger.db.single_writer else one:
+                for part in parts:
+                    if not self._stop.is_set():
+                        self._add(rows.scan(self.names, part))
 
     def wait(self) -> None:
         for future in self._reading:

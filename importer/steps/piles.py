@@ -11,7 +11,7 @@ import polars as pl
 
 BUCKETS = 16
 LOOSE_BYTES = 8 << 20
-MEMORY_BYTES = 32 << 20
+MEMORY_BYTES = 24 << 20
 
 
 class Pile:

@@ -40,6 +40,10 @@ class Queue:
             client = aws.client("sqs", self._region, wait=LONG_POLL)
             return getattr(client, operation)(QueueUrl=self.url, **arguments)
 
+    def check(self) -> None:
+        """Raise unless the queue is within reach."""
+        self._call("get_queue_attributes", AttributeNames=["QueueArn"])
+
     def receive(self, patient: bool) -> list[Message]:
         """The next few messages that are not in hand already; none if the queue stays empty."""
         wait = LONG_POLL if patient else 1  # With no wait, SQS asks only some of its servers.

@@ -8,6 +8,7 @@ function (`*` for every call, `=2` for those whose third argument is 2), before 
     freeze   it makes the file `paused`, and stops the process group with SIGSTOP
     flaky    it raises a transient error
     go       it ends a pause
+    slow     it takes a moment longer
     twice    it runs once more
     broken   it raises a permanent error
 
@@ -31,6 +32,9 @@ def strike(fault):
             Path(f"struck-{fault}").touch(exist_ok=False)
         except FileExistsError:
             return
+    if fault == "slow":
+        time.sleep(0.12)
+        return
     if fault == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
     if fault in ("flaky", "broken"):

@@ -212,16 +212,32 @@ class MysqlRows(Rows):
             finally:
                 self.db.driver.offer(None)
 
+    def _only_the_key_can_clash(self, names: Sequence[str]) -> bool:
+        """Whether inserting these columns of an existing row does nothing but find that row."""
+        table = self.table
+        rules = table.tangled(self.key) or table.triggers or table.checks or table.parents
+        return not rules and not any(
+            c.generated or c.computed or not (c.nullable or c.has_default or c.name in names)
+            for c in table.columns
+        )
+
     def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
         # Left out, a column with ON UPDATE would take the time in place of the frame's value.
         kept = [c.name for c in self.table.columns if c.restamped and c.name in frame.columns]
         names = list(dict.fromkeys([*names, *kept]))
+        frame = self._sorted(frame[[*self.key, *names]])
+        if self._only_the_key_can_clash(frame.columns):  # Twice as fast as an update with a join.
+            head = self._inserting(frame.columns)
+            tail = ", ".join(f"{name} = VALUES({name})" for name in map(self.db.quote, names))
+            for piece in self._pieces(self._values(frame)):
+                self.db.exactly(f"{head}{piece} ON DUPLICATE KEY UPDATE {tail}")
+            return frame.height  # Each is there: it was locked when it was fetched.
         values = {name: self.given(name, len(self.key) + at) for at, name in enumerate(names)}
         sets = ", ".join(f"{self.of(name)} = {sql}" for name, sql in values.items())
         joined = f"STRAIGHT_JOIN {self.table.sql} t ON {self.matching(self.key)}"
         return sum(
             self.db.exactly(f"UPDATE {source} {joined} SET {sets}")
-            for source, _ in self.staged(self._sorted(frame[[*self.key, *names]]))
+            for source, _ in self.staged(frame)
         )
 
     def deleting(self, source: str, where: str) -> str:

@@ -111,7 +111,7 @@ class PostgresSnapshot(Snapshot):
         while found := db.query(f"FETCH {count} FROM {cursor}"):
             text = between.encode().join(chain.from_iterable(found))
             count = max(1, min(count * 8, FETCH_ROWS, count * PART_BYTES // (len(text) + 1)))
-            values = split(text, between, null)
+            values = split([text], between, null)[0]
             yield Part(
                 pl.DataFrame(
                     rows.tidy(column, values.gather_every(len(columns), at)).alias(column.name)

@@ -32,6 +32,8 @@ ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE
 TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_INTERRUPT)
 CACHE = -24_000
 """KiB: enough for a chunk's pages, so that readers are shut out only while it commits."""
+FIRST_GAP, GAP, LOOK_EVERY = 0.026, 0.105, 2.0
+"""Seconds. A waiting SQLite tries every 25 ms at first, and later every 100 ms."""
 POLL = 0.001
 """Seconds between tries for the write lock. SQLite's own wait sleeps for up to 0.1 s, and would
 miss the short gap that another run leaves between two chunks."""
@@ -58,6 +60,7 @@ class Connection(Database):
         if not url.startswith("sqlite:///") or url.endswith(("/", ":memory:")):
             raise UsageError(f"{url} names no file. Write it as sqlite:///prices.db.")
         path = Path(url.removeprefix("sqlite:///"))
+        self._chunks, self._shared, self._made_way = 0, False, time.monotonic()
         try:
             self.driver = sqlite3.connect(
                 # Looking at a database that is not there yet does not create it.
@@ -99,10 +102,30 @@ class Connection(Database):
     def marks(self, sql: str) -> str:
         return sql
 
+    def _make_way(self) -> None:
+        """Leave the file free for long enough that another program's next try finds it so.
+
+        That costs time, so it is done between all chunks only once another writer has been seen.
+        """
+        since = time.monotonic() - self._made_way
+        if self._chunks == 1:
+            gap = FIRST_GAP
+        elif self._chunks and since > (GAP if self._shared else LOOK_EVERY):
+            gap = GAP
+        else:
+            return
+        before = self.query("PRAGMA data_version")
+        time.sleep(gap)
+        self._shared |= self.query("PRAGMA data_version") != before
+        self._made_way = time.monotonic()
+
     def begin(self, write: bool, long: bool, tag: str) -> None:
         if not write:
             self.execute("BEGIN")
             return
+        chunk = tag.partition(":")[2].rstrip(":").isdigit()
+        if chunk:
+            self._make_way()
         deadline = time.monotonic() + self.timeout
         self.execute("PRAGMA busy_timeout = 0")
         try:
@@ -110,6 +133,7 @@ class Connection(Database):
                 time.sleep(POLL)
                 try:
                     self.execute("BEGIN IMMEDIATE")
+                    self._chunks += chunk
                     return
                 except TransientError:
                     if time.monotonic() > deadline:

@@ -47,7 +47,7 @@ def _events(subject: str, sqs: str) -> Findings:
 
     queue = Queue(expand(sqs, "The trigger"))
     try:  # To receive a message would hide it from the watcher.
-        queue._call("get_queue_attributes", AttributeNames=["QueueArn"])
+        queue.check()
     except InputError as error:
         if "AccessDenied" not in str(error):
             raise
