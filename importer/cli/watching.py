@@ -60,7 +60,9 @@ def monitor(call: Call, webhook: str | None) -> int:
 
 @command()
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8080, show_default=True, metavar="N")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), default=8080, metavar="N", help="Default: 8080."
+)
 @click.option(
     "--token",
     envvar="IMPORTER_DASHBOARD_TOKEN",

@@ -66,7 +66,9 @@ def test_example_settings_are_valid(page, file, monkeypatch):
     for text in blocks(page, "yaml"):
         for name in re.findall(r"\$\{(\w+)\}", text):
             monkeypatch.setenv(name, "https://127.0.0.1/1/queue")
-        path = file(text, name="example.yaml")
-        assert (
-            pipelines.read(path) if re.search(r"(?m)^(source|export):", text) else load_config(path)
-        )
+        if text.startswith("schedule:"):
+            assert pipelines.read(file("source: feed.csv", text, name="example.yaml")).schedule
+        elif re.search(r"(?m)^(source|export):", text):
+            assert pipelines.read(file(text, name="example.yaml"))
+        elif "scrape_configs" not in text:  # That one is Prometheus's.
+            assert load_config(file(text, name="example.yaml"))

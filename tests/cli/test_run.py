@@ -163,3 +163,24 @@ def test_flag_beats_environment_beats_config(cli, file, tmp_path):
     cli("run", source, "--db", "sqlite:///flag.db")
     made = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.db")}
     assert made == {"etc/config.db", "env.db", "flag.db"}
+
+
+def test_files_of_a_glob_that_start_alike_keep_their_own_quoting(cli, file, sqlite):
+    file("sku,name", "a,plain", name="stock-1.csv")
+    file("sku,name", "b,plain", name="stock-2.csv")
+    file("sku,name", 'c,"Hose 1/2\\", green"', "d,plain", name="stock-3.csv")
+    cli("run", "stock-*.csv")
+    assert sqlite.rows("stock")[1:3] == [("b", "plain"), ("c", 'Hose 1/2", green')]
+
+
+@pytest.mark.parametrize(
+    ("module", "args", "extra"),
+    [
+        ("pymysql", ["run", "items.csv", "--db", "mysql://127.0.0.1:1/x"], "mysql"),
+        ("flask", ["dashboard"], "dashboard"),
+    ],
+)
+def test_a_missing_extra_is_named(cli, file, module, args, extra):
+    file("sku", "a")
+    cli.env["PYTHONPATH"] = str(file("raise ImportError", name=f"hidden/{module}.py").parent)
+    assert f"`{extra}` extra" in cli(*args, code=2).err

@@ -118,6 +118,7 @@ def check(seed, folder, monkeypatch):
     text = random_text(rng, dialect, width)
     monkeypatch.setattr(limits, "BLOCK_BYTES", rng.choice([5, 23, 1 << 20, 1 << 20]))
     monkeypatch.setattr(delimited, "_ODD_SHARE", 2)
+    monkeypatch.setattr("importer.formats.grammar._WORTH_POLARS", rng.choice([0, 0, 1 << 20]))
     wanted = reference(text, dialect, width)
     try:
         rows = split(folder, text, dialect, width, rng.choice([1, 2, 5, 1000]))
