@@ -112,6 +112,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     triggers: tuple[Event, ...] = ()
     cascades: tuple[Reference, ...] = ()
     """The foreign keys through which a delete here changes rows of their tables."""
+    unseen: str | None = None
+    """Why there may be more of them than the role can see."""
     fragile: tuple[str, ...] = ()
     """Columns whose update would blank the rows that refer to them."""
     parents: tuple[Reference, ...] = ()

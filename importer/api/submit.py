@@ -88,6 +88,8 @@ def submit(
     """`options.queued` has been settled by now. `only` is one file of the source."""
     config, run_id = store.config, new_id()
     table = options.table or sources.table_name(source, pipeline)
+    if table.endswith("."):
+        raise UsageError(f"The table's name {table!r} ends in a dot.")
     if table.rpartition(".")[2].lower().startswith("_importer"):
         raise UsageError("Tables named _importer… are the ledger's own. Choose another --table.")
     folder = f"{config.spool}/{run_id}"

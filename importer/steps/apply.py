@@ -224,6 +224,7 @@ class Applier:
         )
         changed = [*differing(plan.table, updates, plan.compared), *filter(None, [plan.touch])]
         inserts = inserts.select(*plan.loaded, *plan.stamps)
+        updates = updates.select(ADDRESS, *plan.key, *self.watched)
         with rows.db.savepoint():
             if updates.height and rows.update(updates, changed) != updates.height:
                 raise StaleError

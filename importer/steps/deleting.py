@@ -17,9 +17,7 @@ from importer.steps.loading import Job, Outcome
 
 def refuse_cascade(rows: Rows, keys: pl.DataFrame | None, remedy: str) -> None:
     if other := rows.cascades_into(keys):
-        raise InputError(
-            f"Deleting from {rows.table.name} would cascade into rows of {other}. {remedy}"
-        )
+        raise InputError(f"Deleting from {rows.table.name} could cascade into {other}. {remedy}")
 
 
 CASCADE = "Use --soft-delete COL to mark the rows instead, or --cascade to let it."

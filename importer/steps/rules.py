@@ -15,8 +15,6 @@ from importer.settings.columns import Lookup
 from importer.settings.options import Options
 from importer.steps.expressions import Expression
 
-TEXT = ColumnType("text")
-
 
 class Derived(Struct, frozen=True, omit_defaults=True):
     """A column whose value is computed, or looked up by the file's cell."""

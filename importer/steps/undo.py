@@ -83,7 +83,7 @@ def plan_undo(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         report.notes.append(UNFORESEEN)
         runs.end(ledger, run.id, "planned", report=report, plan=job.plan)
         return
-    if job.plan.table.cascades:
+    if job.plan.table.cascades or job.plan.table.unseen:
         _rehearse(lease, ledger, job, todo)  # To refuse before the first write.
     with owners.writing(ledger, run, long=True):
         chunks.replace_undone(ledger, run.id, todo)

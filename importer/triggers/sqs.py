@@ -1,5 +1,6 @@
 """An SQS queue. A message stays on it until all that it asks for is in the ledger."""
 
+import logging
 import re
 import threading
 import time
@@ -8,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from importer.errors import InputError
+from importer.errors import ImporterError, InputError
 from importer.storage import aws
 
 LONG_POLL = 10
@@ -71,7 +72,10 @@ class Queue:
                 return
             del self._held[message.id]
         if not message.needed:
-            self._call("delete_message", ReceiptHandle=message.receipt)
+            try:
+                self._call("delete_message", ReceiptHandle=message.receipt)
+            except ImporterError as error:  # It will come again, which does no harm.
+                logging.getLogger("importer").warning("%s", error)
 
     def renew(self) -> None:
         """Keep hidden what waits behind a long run, lest it end in a dead-letter queue."""

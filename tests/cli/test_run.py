@@ -182,5 +182,7 @@ def test_files_of_a_glob_that_start_alike_keep_their_own_quoting(cli, file, sqli
 )
 def test_a_missing_extra_is_named(cli, file, module, args, extra):
     file("sku", "a")
-    cli.env["PYTHONPATH"] = str(file("raise ImportError", name=f"hidden/{module}.py").parent)
+    cli.env["PYTHONPATH"] = str(
+        file(f"raise ModuleNotFoundError(name={module!r})", name=f"hidden/{module}.py").parent
+    )
     assert f"`{extra}` extra" in cli(*args, code=2).err

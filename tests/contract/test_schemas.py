@@ -267,3 +267,45 @@ def test_sqlite_keeps_its_journal_mode_and_never_replaces(sqlite, file):
     assert importer.run(file("sku,ean,f", "a,1,1e3", "b,1,0.1"), key="sku").rows.rejected == 1
     assert sqlite.rows("items") == [("a", 1, Decimal(1000))]
     assert sqlite.sql("PRAGMA journal_mode") == [("wal",)]
+
+
+def test_mysqls_corners(mariadb, file):
+    mariadb.sql(
+        "CREATE TABLE items (sku VARCHAR(9), f FLOAT, weight VARCHAR(9), value VARCHAR(30) UNIQUE,"
+        " c CHAR(2), s SET('a', 'b'), net DECIMAL(8,2), gross DECIMAL(8,2) AS (net * 1.19) STORED,"
+        " at DATETIME ON UPDATE CURRENT_TIMESTAMP, PRIMARY KEY (sku, f)) COLLATE utf8mb4_unicode_ci"
+    )
+    header, options = "sku,f,weight,value,c,s,net,at", {"database": mariadb.url, "key": "sku,f"}
+    lines = [
+        "A,0.1,1,timed out,x,a,1.00,",
+        'A\xa0,0.1,2,timed out,x,"b,a",9.99,2020-01-01 00:00:00',
+    ]
+    path = file(header, *lines, "B,1,,timed out,,,,", "C,1,,,,3,,")
+    assert importer.run(path, **options).rows.rejected == 2
+    assert importer.run(path, **options).rows.updated == 0
+    assert mariadb.rows("items", "weight, s, gross") == [("2", "a,b", Decimal("11.89"))]
+    importer.run(file(header, "A,0.1,3,,,,,1999-01-01 00:00:00"), update="weight", **options)
+    assert mariadb.rows("items", "weight, at > '2020-01-01'") == [("3", True)]
+    with pytest.raises(importer.UsageError, match="Lengthen it"):
+        importer.run(file("sku,f,value", f"D,1,{'x' * 40}"), evolve=True, **options)
+
+
+def test_mysql_sees_a_cascade_into_another_database(mariadb, file):
+    home = mariadb.url.rpartition("/")[2]
+    importer.run(file("id", *"12345"), database=mariadb.url)
+    mariadb.sql(
+        f"CREATE DATABASE {home}_too",
+        f"CREATE TABLE {home}_too.notes (id BIGINT, FOREIGN KEY (id) REFERENCES"
+        f" {home}.items (id) ON DELETE CASCADE)",
+        f"INSERT INTO {home}_too.notes VALUES (5)",
+    )
+    with pytest.raises(importer.InputError, match="notes"):
+        importer.run(file("id", *"1234"), database=mariadb.url, mode="sync")
+
+
+def test_mysqls_floats_are_exported_whole_or_not_at_all(mariadb, tmp_path):
+    mariadb.sql("CREATE TABLE f (x FLOAT, z INT(5) ZEROFILL)", "INSERT INTO f VALUES (1234567, 42)")
+    importer.export("f", "f.csv", database=mariadb.url)
+    assert (tmp_path / "f.csv").read_text() == "x,z\n1234567.0,42\n"
+    with pytest.raises(importer.UsageError, match="six digits"):
+        importer.export("f.csv", query="SELECT x FROM f", database=mariadb.url)

@@ -99,6 +99,11 @@ def test_a_role_with_row_privileges_only(request, cli, file, kind):
     lines = cli("init", "--sql", "--db", db.url).out.splitlines()
     script = "\n".join(line for line in lines if not line.startswith("--"))
     db.sql(*filter(str.strip, script.split(";")), *grants)
+    if kind == "mariadb":
+        importer.run(feed(1, 10), table="items", database=narrow)
+        with pytest.raises(importer.InputError, match="cannot see"):
+            importer.run(feed(1, 9), table="items", database=narrow, mode="sync")
+        db.sql("DELETE FROM items", f"{rights} {name}.* TO {role}")
     assert three_nights(db, database=narrow)
     assert kind == "postgres" or db.tables() == {"items"}
 

@@ -158,7 +158,7 @@ class Mariadb(Server):
         self,
         settings=(
             "innodb-flush-log-at-trx-commit=2",
-            "innodb-log-file-size=16M",
+            "loose-innodb-log-file-size=16M",
             "innodb-buffer-pool-size=64M",
         ),
     ):

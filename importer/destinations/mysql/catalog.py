@@ -4,9 +4,7 @@ import re
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
-from importer.errors import UsageError
+from importer.errors import DatabaseError, UsageError
 from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
 
 if TYPE_CHECKING:
@@ -32,15 +30,18 @@ DECLARED: dict[Kind, str] = {
     "binary": "longblob",
 }
 HERE = "table_schema = %s AND table_name = %s"
+# The foreign keys that start or end at a table. An unreadable rule counts as the worst.
 LINKS = """
 SELECT k.table_schema, k.table_name, k.constraint_name, k.referenced_table_schema,
-  k.referenced_table_name, delete_rule, update_rule, k.column_name, k.referenced_column_name
-FROM information_schema.key_column_usage k JOIN information_schema.referential_constraints r
-  ON r.constraint_schema = %s AND r.table_name = k.table_name
-  AND r.constraint_name = k.constraint_name
-WHERE k.table_schema = %s AND k.referenced_table_name IS NOT NULL
+  k.referenced_table_name, coalesce(delete_rule, 'CASCADE'), coalesce(update_rule, ''),
+  k.column_name, k.referenced_column_name
+FROM information_schema.key_column_usage k LEFT JOIN information_schema.referential_constraints r
+  ON r.constraint_schema {0} %s AND r.constraint_schema = k.table_schema
+  AND r.table_name = k.table_name AND r.constraint_name = k.constraint_name
+WHERE k.table_schema {0} %s AND k.referenced_table_name IS NOT NULL
   AND %s IN (k.table_name, k.referenced_table_name) ORDER BY k.ordinal_position
 """
+HARMLESS = ("RESTRICT", "NO ACTION")
 
 
 def type_of(declared: str, most: int) -> ColumnType:
@@ -49,10 +50,7 @@ def type_of(declared: str, most: int) -> ColumnType:
     numbers = [int(number) for number in re.findall(r"\d+", limits)]
     unsigned = "unsigned" in declared.rpartition(")")[2]
     if name == "enum":
-        labels = (
-            re.sub(r"'(')|\\(\\)", r"\1\2", x) for x in re.findall(r"'((?:[^']|'')*)'", limits)
-        )
-        return ColumnType("text", choices=tuple(labels))
+        return ColumnType("text", choices=labels(declared))
     if declared in ("tinyint(1)", "bit(1)"):
         return ColumnType("boolean")
     if name in BITS or name == "bit":
@@ -127,7 +125,7 @@ def _column(db: "Connection", row: tuple[Any, ...]) -> TableColumn:
         has_default=default not in (None, "NULL"),
         generated="auto_increment" in extra or bool(re.search(r"(?i)uuid\w*\(", default or "")),
         computed=bool(re.search("(VIRTUAL|STORED) GENERATED|ROW (START|END)", extra)),
-        parsed=narrow or declared.startswith(("char(", "binary(", "json")),
+        parsed=narrow or declared.startswith(("char(", "binary(", "json", "set(")),
         loose=bool(collation) and collation not in EXACT,
         restamped="on update" in extra.lower(),
     )
@@ -155,8 +153,8 @@ def _indexes(
     return unique, exclusive
 
 
-def _checks(db: "Connection", place: tuple[str, str]) -> tuple[str, ...]:
-    sql = "SELECT check_clause FROM information_schema.check_constraints c"
+def _checks(db: "Connection", place: tuple[str, str]) -> dict[str, str]:
+    sql = "SELECT constraint_name, check_clause FROM information_schema.check_constraints c"
     if db.mariadb:
         sql += " WHERE constraint_schema = %s AND table_name = %s"
     else:
@@ -164,7 +162,52 @@ def _checks(db: "Connection", place: tuple[str, str]) -> tuple[str, ...]:
             " JOIN information_schema.table_constraints USING (constraint_schema,"
             f" constraint_name) WHERE {HERE}"
         )
-    return tuple(clause for (clause,) in db.query(sql, place))
+    return dict(db.query(sql, place))
+
+
+def rules(db: "Connection", table: Table) -> dict[str, str]:
+    """For each check and index, a text in which its columns stand quoted."""
+    place = locate(db, table.name)
+    sql = f"SELECT index_name, column_name FROM information_schema.statistics WHERE {HERE}"
+    found = _checks(db, place)
+    for index, column in db.query(sql, place):
+        found[index] = found.get(index, "") + db.quote(column or "")
+    return found
+
+
+def _links(
+    db: "Connection", place: tuple[str, str], where: str
+) -> dict[tuple[str, ...], list[tuple[str, ...]]]:
+    """Those of the tables in this schema (`=`), or in all others (`<>`)."""
+    links: dict[tuple[str, ...], list[tuple[str, str]]] = defaultdict(list)
+    for *link, column, target in db.query(LINKS.format(where), [place[0], *place]):
+        links[tuple(link)].append((column, target))
+    return {link: list(zip(*pairs, strict=True)) for link, pairs in links.items()}
+
+
+def distant_cascades(db: "Connection", table: Table) -> list[Reference]:
+    """Those into other schemas. The server opens every table to answer, so only deletes ask."""
+    place = locate(db, table.name)
+    return [
+        Reference(f"{db.quote(link[0])}.{db.quote(link[1])}", *columns)
+        for link, columns in _links(db, place, "<>").items()
+        if link[3:5] == place and link[5] not in HARMLESS
+    ]
+
+
+def _unseen(db: "Connection", schema: str) -> str | None:
+    """A role sees a foreign key only with rights on the table that has it."""
+    try:
+        db.query(f"EXPLAIN DELETE FROM {db.quote(schema)}._importer_nothing")
+    except DatabaseError as error:
+        if "denied" in str(error):
+            return f"tables that this role cannot see (it lacks row privileges on {schema}.*)"
+    return None
+
+
+def labels(declared: str) -> tuple[str, ...]:
+    quoted = re.findall(r"'((?:[^']|'')*)'", declared)
+    return tuple(re.sub(r"'(')|\\(\\)", r"\1\2", label) for label in quoted)
 
 
 def describe(db: "Connection", name: str) -> Table | None:
@@ -188,12 +231,12 @@ def describe(db: "Connection", name: str) -> Table | None:
         )
     ]
     unique, exclusive = _indexes(db, place, [column.name for column in columns])
-    links: dict[tuple[str, ...], list[tuple[str, str]]] = defaultdict(list)
-    for *link, column, target in db.query(LINKS, [schema, schema, table]):
-        links[tuple(link)].append((column, target))
+    links = _links(db, place, "=")
     parents, cascades, own, fragile = [], [], [], []
-    for (child_schema, child, _, parent_schema, parent, rule, on_update), pairs in links.items():
-        sources, targets = zip(*pairs, strict=True)
+    for (child_schema, child, _, parent_schema, parent, rule, on_update), (
+        sources,
+        targets,
+    ) in links.items():
         if (child_schema, child) == place:
             parents.append(
                 Reference(f"{db.quote(parent_schema)}.{db.quote(parent)}", sources, targets)
@@ -201,7 +244,7 @@ def describe(db: "Connection", name: str) -> Table | None:
         if (parent_schema, parent) == place:
             own += [*sources, *targets] * (child == table)
             fragile += list(targets) * on_update.startswith("SET")
-            if rule not in ("RESTRICT", "NO ACTION"):
+            if rule not in HARMLESS:
                 cascades.append(
                     Reference(f"{db.quote(child_schema)}.{db.quote(child)}", sources, targets)
                 )
@@ -220,8 +263,9 @@ def describe(db: "Connection", name: str) -> Table | None:
         triggers=tuple(event for event in EVENTS if (event,) in events),
         cascades=tuple(cascades),
         fragile=tuple(fragile),
+        unseen=_unseen(db, schema),
         parents=tuple(parents),
-        checks=_checks(db, place),
+        checks=tuple(_checks(db, place).values()),
         estimate=estimate or 0,
         unfit=None
         if engine == "InnoDB"
@@ -236,7 +280,9 @@ def redefined(db: "Connection", table: Table, column: TableColumn) -> str:
     lines = db.query(f"SHOW CREATE TABLE {table.sql}")[0][1].splitlines()
     line: str = next(line.strip().rstrip(",") for line in lines if line.startswith(f"  {name} "))
     bare = re.sub(f" COLLATE \\w+$| {IN_UTC}$", "", old.declared)
-    wider = replace(column, declared=column.declared.removesuffix(f" {IN_UTC}"))
     if column.type.kind == "text" and any(column.name in index for index in table.unique):
-        wider = replace(wider, declared=f"varchar({KEY_LENGTH})")
-    return line.replace(f"{name} {bare}", f"{name} {wider.declared}", 1)
+        raise UsageError(
+            f"{table.name}.{old.name} is too short for the file, and has an index, so it cannot"
+            f" become {column.declared}. Lengthen it yourself, or leave --evolve out."
+        )
+    return line.replace(f"{name} {bare}", f"{name} {column.declared.removesuffix(f' {IN_UTC}')}", 1)

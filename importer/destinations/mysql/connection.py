@@ -80,6 +80,8 @@ class Connection(Database):
             f" group_concat_max_len = {1 << 30}, foreign_key_checks = 1, unique_checks = 1"
         )
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        if not self.mariadb:  # Its hash join misses some texts that the collation holds equal.
+            self.execute("SET optimizer_switch = 'block_nested_loop=off'")
         ((packet, self.local_infile, self.schema),) = self.query(
             "SELECT @@max_allowed_packet, @@local_infile, DATABASE()"
         )
@@ -87,7 +89,7 @@ class Connection(Database):
 
     def sort(self, error: Exception) -> ImporterError:
         code, message = error.args if len(error.args) == 2 else (0, str(error))
-        if "timed out" in message:
+        if code in UNREACHABLE and "timed out" in message:
             return TimedOutError(f"{self.name}: a statement took more than {self.timeout:g} s.")
         if code in UNREACHABLE:
             return UnreachableError(
@@ -117,12 +119,12 @@ class Connection(Database):
     def execute(self, sql: str, params: Params = ()) -> int:
         return int(self._run(sql, params).rowcount)
 
-    def exactly(self, sql: str) -> int:
+    def exactly(self, sql: str, spared: Sequence[str]) -> int:
         """Write rows. Where the server cut, rounded or skipped one, the caller must roll back."""
         count = self.execute(sql)
         for _, code, message in self.query("SHOW WARNINGS") if self.warnings else ():
-            if code not in HARMLESS_WARNINGS:
-                raise _refusal(message)
+            if code not in HARMLESS_WARNINGS and (found := _refusal(message)).column not in spared:
+                raise found
         return count
 
     def script(self, sql: str) -> None:

@@ -3,17 +3,20 @@
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import polars as pl
+from msgspec.structs import replace
 
 from importer.destinations.database import Params
 from importer.destinations.mysql import catalog
 from importer.destinations.mysql.connection import Connection, quoted
 from importer.destinations.rows import INDEX, SKIPPED, Refusal, Rows, numbered
 from importer.errors import DatabaseError, RefusedError
-from importer.schema import TableColumn
+from importer.schema import Reference, TableColumn
 
+WEIGHT, VALUE = "\0weight", "\0value"
 STATEMENT_BYTES = 2 << 20
 PART_CELLS = 400_000
 WORTH_A_FILE = 2_000
@@ -80,6 +83,8 @@ class MysqlRows(Rows):
             return f"CAST({sql} AS {'UNSIGNED' if type.unsigned else 'SIGNED'})"
         if type.kind == "decimal":
             return f"CAST({sql} AS DECIMAL(65, {type.scale}))"
+        if type.kind == "float" and type.bits == 32:
+            return f"CAST({sql} AS FLOAT)"
         if type.kind == "binary":
             return f"UNHEX({sql})"
         if collation := catalog.collation_of(column):
@@ -161,7 +166,21 @@ class MysqlRows(Rows):
         return [*parts, above]
 
     def locked(self, join: str) -> str:
-        return f"{join} FOR UPDATE"
+        return f"{join} FOR UPDATE{'' if self.db.mariadb else ' OF t'}"
+
+    def _exactly(self, sql: str) -> int:
+        """A computed column's rounding is the table's own design."""
+        return self.db.exactly(sql, [c.name for c in self.table.columns if c.computed])
+
+    def cascades_into(self, keys: pl.DataFrame | None) -> str | None:
+        if self.table.unseen:
+            return self.table.unseen
+        self.table = replace(self.table, cascades=self._cascades)
+        return super().cascades_into(keys)
+
+    @cached_property
+    def _cascades(self) -> tuple[Reference, ...]:
+        return (*self.table.cascades, *catalog.distant_cascades(self.db, self.table))
 
     def _sorted(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Roughly in the index's order, which keeps its pages warm."""
@@ -189,7 +208,7 @@ class MysqlRows(Rows):
         if self.db.local_infile and textual and not counted and frame.height >= WORTH_A_FILE:
             return self._load(frame)
         head = self._inserting(frame.columns)
-        return sum(self.db.exactly(head + piece) for piece in self._pieces(self._values(frame)))
+        return sum(self._exactly(head + piece) for piece in self._pieces(self._values(frame)))
 
     def _load(self, frame: pl.DataFrame) -> int:
         cells = frame.select(
@@ -205,7 +224,7 @@ class MysqlRows(Rows):
             file.seek(0)
             self.db.driver.offer(path := f"/dev/fd/{file.fileno()}")
             try:
-                return self.db.exactly(
+                return self._exactly(
                     f"LOAD DATA LOCAL INFILE '{path}' INTO TABLE {self.table.sql}"
                     f" CHARACTER SET utf8mb4 ({self.db.listed(frame.columns)})"
                 )
@@ -230,13 +249,13 @@ class MysqlRows(Rows):
             head = self._inserting(frame.columns)
             tail = ", ".join(f"{name} = VALUES({name})" for name in map(self.db.quote, names))
             for piece in self._pieces(self._values(frame)):
-                self.db.exactly(f"{head}{piece} ON DUPLICATE KEY UPDATE {tail}")
+                self._exactly(f"{head}{piece} ON DUPLICATE KEY UPDATE {tail}")
             return frame.height  # Each is there: it was locked when it was fetched.
         values = {name: self.given(name, len(self.key) + at) for at, name in enumerate(names)}
         sets = ", ".join(f"{self.of(name)} = {sql}" for name, sql in values.items())
         joined = f"STRAIGHT_JOIN {self.table.sql} t ON {self.matching(self.key)}"
         return sum(
-            self.db.exactly(f"UPDATE {source} {joined} SET {sets}")
+            self._exactly(f"UPDATE {source} {joined} SET {sets}")
             for source, _ in self.staged(frame)
         )
 
@@ -266,7 +285,7 @@ class MysqlRows(Rows):
         for index, (way, change, add) in enumerate(zip(ways, changing, adding, strict=True)):
             statements = {"insert": [add], "update": [change], "either": [change, add]}[way]
             try:
-                if not any(map(self.db.exactly, statements)):
+                if not any(map(self._exactly, statements)):
                     faults.append((index, None, SKIPPED))
             except RefusedError as error:
                 if error.__cause__ is None:  # Only a warning: the altered row is written.
@@ -274,11 +293,14 @@ class MysqlRows(Rows):
                 faults.append((index, error.column or self._blamed(str(error)), str(error)))
         return faults
 
+    @cached_property
+    def _rules(self) -> dict[str, str]:
+        return catalog.rules(self.db, self.table)
+
     def _blamed(self, message: str) -> str | None:
-        """Constraints are mostly named after their columns."""
-        rule = re.search(r"(?:for key|CONSTRAINT|constraint) ['`]([^'`]+)", message)
-        words = f"_{re.sub(r'[^0-9a-zA-Z]', '_', rule[1])}_" if rule else ""
-        return ",".join(name for name in self.columns if f"_{name}_" in words) or None
+        rule = re.search(r"(?:for key|CONSTRAINT|constraint) ['`](?:[^'`]*\.)?([^'`]+)", message)
+        text = self._rules.get(rule[1], "") if rule else ""
+        return ",".join(name for name in self.columns if self.db.quote(name) in text) or None
 
     def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
         """The keys may not fit one statement, so the server gives each one's weight to group by."""
@@ -286,17 +308,19 @@ class MysqlRows(Rows):
         for at, name in enumerate(self.key):
             column, sql = self.columns[name], self.given(name, at)
             if column.loose:  # Spaces at the end are dropped only where the collation ignores them.
-                sql = f"WEIGHT_STRING(IF({sql} = RTRIM({sql}), RTRIM({sql}), {sql}))"
-            weights.append(f"HEX({sql})" if column.loose or column.type.kind == "binary" else sql)
+                space = self._typed(column, "' '")
+                bare = f"TRIM(TRAILING WEIGHT_STRING({space}) FROM WEIGHT_STRING(RTRIM({sql})))"
+                sql = f"IF({space} = '', {bare}, WEIGHT_STRING({sql}))"
+            weights.append(f"HEX({sql})" if column.type.kind in ("text", "binary") else sql)
         wanted = {
             INDEX: self.given(INDEX, len(self.key)),
-            "weight": f"CONCAT_WS(' ', {', '.join(weights)})",
+            WEIGHT: f"CONCAT_WS(' ', {', '.join(weights)})",
         }
         weighed = pl.concat(
-            self.pull(wanted, source).select(pl.col(INDEX).cast(pl.UInt32), "weight")
+            self.pull(wanted, source).select(pl.col(INDEX).cast(pl.UInt32), WEIGHT)
             for source, _ in self.staged(numbered(keys))
         ).sort(INDEX)
-        first = keys[weighed.select(pl.col(INDEX).first().over("weight")).to_series()]
+        first = keys[weighed.select(pl.col(INDEX).first().over(WEIGHT)).to_series()]
         if not self.db.query(f"SELECT 1 FROM {self.table.sql} LIMIT 1"):
             return numbered(first)
         return numbered(first).update(self.fetch(keys, self.key).select(*self.key, INDEX), on=INDEX)
@@ -306,6 +330,16 @@ class MysqlRows(Rows):
             if (values.str.len_bytes() != 2 * (column.type.size or 0)).any():
                 raise RefusedError(f"is shorter than {column.declared}, which would pad it")
             return values
+        if column.declared.startswith("set("):  # It would read a number as a mask of bits.
+            labels, given = catalog.labels(column.declared), pl.first().str.split(",")
+            if values.filter(values != "").str.split(",").explode().is_in(labels).not_().any():
+                raise RefusedError("is not a list of the column's choices")
+            chosen = [pl.when(given.list.contains(pl.lit(one))).then(pl.lit(one)) for one in labels]
+            return (
+                values.to_frame()
+                .select(pl.concat_str(chosen, separator=",", ignore_nulls=True))
+                .to_series()
+            )
         sql = self._typed(column, "s.column1")
         if column.type.kind == "json":
             if values.str.replace_all(r'"(?:[^"\\]|\\.)*"', "").str.contains(TOO_MANY_DIGITS).any():
@@ -313,10 +347,10 @@ class MysqlRows(Rows):
             sql = "CAST(s.column1 AS JSON)"
         elif column.declared.startswith("char("):
             values = values.str.strip_chars_end(" ")  # They are the type's padding.
-        wanted = {"value": f"CONVERT({sql} USING utf8mb4)"}
+        wanted = {VALUE: f"CONVERT({sql} USING utf8mb4)"}
         stored = pl.concat(
             self.pull(wanted, source) for source, _ in self.staged(values.to_frame(INDEX))
-        )["value"]
+        )[VALUE]
         if column.type.kind != "json" and not stored.equals(values):
             raise RefusedError("has a character that the column's character set lacks")
         return stored

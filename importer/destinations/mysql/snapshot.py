@@ -15,6 +15,7 @@ from importer.schema import Table, TableColumn
 
 BINARY = 63
 UNSIGNED = 32
+FLOAT, UNFIXED = 4, 31
 # The protocol's type codes. The others are text, or bytes where their character set is BINARY.
 DECLARED = dict.fromkeys((1, 2, 3, 8, 9, 13), "bigint") | {
     **{4: "double", 5: "double", 6: "longtext", 245: "json"},
@@ -24,6 +25,11 @@ DECLARED = dict.fromkeys((1, 2, 3, 8, 9, 13), "bigint") | {
 
 
 def _column(field: Any) -> TableColumn:
+    if field.type_code == FLOAT and field.scale >= UNFIXED:
+        raise UsageError(
+            f"The server would round {field.name} to six digits. Use --query"
+            " with CAST(… AS DOUBLE)."
+        )
     other = "longblob" if field.charsetnr == BINARY else "longtext"
     declared = DECLARED.get(field.type_code, other).format(
         field.scale, max(field.length, field.scale)
@@ -41,6 +47,8 @@ def _column(field: Any) -> TableColumn:
 class MysqlSnapshot(Snapshot):
     table: Table
     query: str | None = None
+    shown = False
+    """The query gives its values as `Rows.shown` does."""
 
     def __init__(self, db: Connection) -> None:
         self.db = db
@@ -62,13 +70,18 @@ class MysqlSnapshot(Snapshot):
         if table is None:
             raise snapshot.no_table(name, self.db.name)
         self.table = table
-        if table.unique and not any(table.column(name).nullable for name in table.unique[0]):
-            with self._held():
-                yield [(column.name, column.type) for column in table.columns]
+        if not table.columns:
+            with self.of_query(f"SELECT * FROM {table.sql}") as found:
+                yield found
             return
-        with self.of_query(f"SELECT * FROM {table.sql}") as found:
-            self.table = table if len(table.columns) == len(found) else self.table
-            yield [(column.name, column.type) for column in self.table.columns]
+        if not any(
+            all(not table.column(name).nullable for name in index) for index in table.unique
+        ):
+            rows = self.db.rows(table, (), {})
+            texts = ", ".join(rows.shown(column, rows.of(column.name)) for column in table.columns)
+            self.query, self.shown = f"SELECT {texts} FROM {table.sql} t", True
+        with self._held():
+            yield [(column.name, column.type) for column in table.columns]
 
     @contextmanager
     def of_query(self, sql: str) -> Iterator[Columns]:
@@ -93,7 +106,7 @@ class MysqlSnapshot(Snapshot):
             for some in self.db.driver.stream(self.query, PART_BYTES):
                 cells = zip(self.table.columns, zip(*some, strict=True), strict=True)
                 texts = (
-                    rows.tidy(c, _text(c, values)).alias(str(n))
+                    rows.tidy(c, _text(c, values, self.shown)).alias(str(n))
                     for n, (c, values) in enumerate(cells)
                 )
                 yield Part(pl.DataFrame(texts), 0)
@@ -101,11 +114,11 @@ class MysqlSnapshot(Snapshot):
             raise self.db.sort(error) from error
 
 
-def _text(column: TableColumn, values: tuple[bytes | None, ...]) -> pl.Series:
-    if column.declared.startswith("bit("):
-        values = tuple(value and str(int.from_bytes(value)).encode() for value in values)
-    raw = pl.Series(values, dtype=pl.Binary)
-    if column.type.kind == "binary":
+def _text(column: TableColumn, values: tuple[bytes | None, ...], shown: bool) -> pl.Series:
+    raw, kind = pl.Series(values, dtype=pl.Binary), column.type.kind
+    if kind == "binary" and not shown:
         return raw.bin.encode("hex")
     text = raw.cast(pl.String)
-    return text.replace({"1": "true", "0": "false"}) if column.type.kind == "boolean" else text
+    if kind == "integer":  # ZEROFILL pads it.
+        return text.cast(pl.Int128).cast(pl.String)
+    return text.replace({"1": "true", "0": "false"}) if kind == "boolean" else text
