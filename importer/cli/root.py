@@ -28,7 +28,7 @@ def main() -> None:
     Start with: importer run prices.csv
     """
     # polars reads this as it loads. Sharing freed memory between threads lowers the peak.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,muzzy_decay_ms:0")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,muzzy_decay_ms:0,dirty_decay_ms:200")
 
 
 @dataclass

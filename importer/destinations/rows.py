@@ -20,6 +20,7 @@ INDEX = "\0index"
 """The position, in the frame that was given, of the row that a result belongs to."""
 INSIDE = "\0inside"
 """Whether a row is within the scope."""
+WORTH_SORTING = 2_000
 SKIPPED = "a trigger or a rule of the table skipped the row"
 
 Refusal = tuple[int, str | None, str]
@@ -38,6 +39,8 @@ class Rows(ABC):
 
     address: str
     """SQL for the address of a row of `t`."""
+    key_first = False
+    """Even a new table has its key from the start."""
 
     @abstractmethod
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
@@ -151,6 +154,22 @@ class Rows(ABC):
     def located(self) -> dict[str, str]:
         return {ADDRESS: self.address} if self.table.addressed else {}
 
+    def in_key_order(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Roughly the index's order, which keeps its pages warm."""
+        first = pl.col(self.key[0])
+        number = self.columns[self.key[0]].type.kind == "integer"
+        return frame.sort(first.cast(pl.Int128, strict=False) if number else first)
+
+    def generates(self, frame: pl.DataFrame) -> bool:
+        return any(c.generated and c.name not in frame.columns for c in self.table.columns)
+
+    def arranged(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Rows to insert, in the key's order where there is an index and the order cannot show."""
+        table = self.table
+        indexed = self.key and (self.key_first or table.unique) and frame.height >= WORTH_SORTING
+        shows = self.generates(frame) or table.triggers or table.tangled(self.key)
+        return self.in_key_order(frame) if indexed and not shows else frame
+
     def of(self, name: str) -> str:
         return f"t.{self.db.quote(name)}"
 
@@ -201,8 +220,7 @@ class Rows(ABC):
         if self.scope:
             extra[INSIDE] = f"CASE WHEN {self.inside()} THEN 1 ELSE 0 END"
         frames = []
-        # In the key's order, one look-up finds the index's pages as the last one left them.
-        for source, params in self.staged(numbered(keys.select(self.key)).sort(self.key[0])):
+        for source, params in self.staged(self.in_key_order(numbered(keys.select(self.key)))):
             join = f"{source} CROSS JOIN {self.table.sql} t WHERE {self.matching(self.key)}"
             frames.append(self.read(names, self.locked(join) if lock else join, params, extra))
         inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)

@@ -51,6 +51,7 @@ def _literal(column: TableColumn, text: pl.Expr) -> pl.Expr:
 class MysqlRows(Rows):
     db: Connection
     address = ""
+    key_first = True
 
     def _pieces(self, items: pl.Series) -> Iterator[str]:
         """The items joined by commas, in as few statements as the server's packet size allows."""
@@ -182,12 +183,6 @@ class MysqlRows(Rows):
     def _cascades(self) -> tuple[Reference, ...]:
         return (*self.table.cascades, *catalog.distant_cascades(self.db, self.table))
 
-    def _sorted(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Roughly in the index's order, which keeps its pages warm."""
-        first = self.key[0]
-        number = self.columns[first].type.kind == "integer"
-        return frame.sort(pl.col(first).cast(pl.Int128) if number else pl.col(first))
-
     def _values(self, frame: pl.DataFrame) -> pl.Series:
         cells = [_literal(self.columns[name], pl.col(name)) for name in frame.columns]
         return frame.select("(" + pl.concat_str(cells, separator=",") + ")").to_series()
@@ -197,9 +192,7 @@ class MysqlRows(Rows):
 
     def insert(self, frame: pl.DataFrame) -> int:
         # LOAD DATA takes generated ids in large blocks, and wastes what is left of the last.
-        counted = any(c.generated and c.name not in frame.columns for c in self.table.columns)
-        if self.key and not counted and not self.table.tangled(self.key):
-            frame = self._sorted(frame)
+        counted, frame = self.generates(frame), self.arranged(frame)
         textual = all(
             self.columns[name].type.kind != "binary"
             and not self.columns[name].declared.startswith("bit(")
@@ -244,7 +237,7 @@ class MysqlRows(Rows):
         # Left out, a column with ON UPDATE would take the time in place of the frame's value.
         kept = [c.name for c in self.table.columns if c.restamped and c.name in frame.columns]
         names = list(dict.fromkeys([*names, *kept]))
-        frame = self._sorted(frame[[*self.key, *names]])
+        frame = self.in_key_order(frame[[*self.key, *names]])
         if self._only_the_key_can_clash(frame.columns):  # Twice as fast as an update with a join.
             head = self._inserting(frame.columns)
             tail = ", ".join(f"{name} = VALUES({name})" for name in map(self.db.quote, names))

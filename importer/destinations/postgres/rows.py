@@ -142,7 +142,7 @@ class PostgresRows(Rows):
         data = io.BytesIO()
         # Alone on a line, an unquoted \. would end the data.
         style = "non_numeric" if frame.width == 1 else "necessary"
-        self._encoded(frame).write_csv(data, include_header=False, quote_style=style)  # type: ignore[call-overload]
+        self._encoded(self.arranged(frame)).write_csv(data, include_header=False, quote_style=style)  # type: ignore[call-overload]
         sql = f"COPY {self.table.sql} ({self.db.listed(frame.columns)}) FROM STDIN (FORMAT csv)"
         with self.db.sorted_errors(), self.db.driver.cursor() as cursor:
             with cursor.copy(sql.encode()) as copy:

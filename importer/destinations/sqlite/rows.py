@@ -24,7 +24,7 @@ from importer.schema import NUMBER_MARK, ColumnType, TableColumn
 
 MARKS = 32_000
 """Parameters in one statement. SQLite allows 32,766."""
-PART_CELLS = 500_000
+PART_CELLS = 280_000
 
 
 def _quoted(text: str) -> str:
@@ -222,7 +222,7 @@ class SqliteRows(Rows):
         return f"INSERT OR ABORT INTO {self.table.sql} ({self.db.listed(names)})"
 
     def insert(self, frame: pl.DataFrame) -> int:
-        head = self._inserting(frame.columns)
+        head, frame = self._inserting(frame.columns), self.arranged(frame)
         with self._checked():
             return sum(
                 self.db.execute(f"{head} {sql}", cells) for sql, cells in self._values(frame)
