@@ -1,6 +1,7 @@
 """Each recorded change to one row."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 from msgspec.structs import replace
@@ -32,6 +33,10 @@ def _key(plan: Plan, given: Sequence[str]) -> pl.DataFrame:
     return found
 
 
+def _rows(data: bytes, wanted: Sequence[pl.Expr]) -> list[dict[str, Any]]:
+    return pl.scan_parquet(data).filter(wanted).collect().to_dicts()
+
+
 def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | None:
     """Oldest first. None if this ledger has no run with a key for the table."""
     where = "WHERE target = ? AND planned = 1 ORDER BY started_at"
@@ -45,7 +50,7 @@ def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | 
     hashed = recording.key_hashes(key, plan)
     for run in (run for run in keyed if run.report.key == keyed[-1].report.key):
         for action, data in records.changes_with(ledger, run.id, hasher, hashed):
-            for row in pl.read_parquet(data).filter(wanted).iter_rows(named=True):
+            for row in _rows(data, wanted):
                 names = [name.removeprefix(old("")) for name in row if name.startswith(old(""))]
                 if action == "insert":
                     names = [name for name in row if not name.startswith("\0")]
