@@ -202,7 +202,7 @@ class Connection(Database):
     def ledger_setup(self, schema: str | None) -> Iterator[None]:
         with self.transaction(long=True):
             self.query("SELECT pg_advisory_xact_lock(hashtext('_importer_format'))::text")
-            # Only a new lock on a relation makes this session see what the one before it created.
+            # Only a new lock on a relation makes this backend see what the one before it created.
             self.query("SELECT count(*) FROM pg_namespace")
             yield
 
