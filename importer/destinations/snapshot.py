@@ -30,6 +30,11 @@ Parts = Generator[Part, None, None]
 class Snapshot(ABC):
     """It has its connection to itself, and can change nothing in the database."""
 
+    strictly_typed = True
+    """Each value is of its column's type."""
+    notes: tuple[str, ...] = ()
+    """For the summary."""
+
     @abstractmethod
     def of_table(self, name: str) -> AbstractContextManager[Columns]:
         """Hold a table or a view for `parts`."""

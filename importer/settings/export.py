@@ -17,6 +17,7 @@ ENDINGS: dict[str, Format] = {
     "ndjson": "jsonl",
     "xlsx": "xlsx",
 }
+DELIMITERS: dict[Format, str] = {"csv": ",", "tsv": "\t"}
 STDOUT = "-"
 STDOUT_NAMES = (STDOUT, "/dev/stdout")
 LONGEST_LINK = Duration("7d")
@@ -34,6 +35,9 @@ class Writing(Section, frozen=True, kw_only=True):
     link_expires: Annotated[
         str, Meta(description="How long the link to an S3 file works. Default: 24h.", title="TIME")
     ] = "24h"
+    exact: Annotated[
+        bool, Meta(description="In CSV and TSV, write text that looks like a formula as it is.")
+    ] = False
 
 
 class Export(Writing, frozen=True, kw_only=True):
@@ -60,9 +64,14 @@ class Export(Writing, frozen=True, kw_only=True):
 
     def chosen_format(self) -> Format:
         ending = self.to.lower().removesuffix(".gz").rpartition(".")[2]
-        if found := self.format or ("csv" if self.to == STDOUT else ENDINGS.get(ending)):
-            return found
-        raise UsageError(
-            f"The name {self.to} does not tell its format. End it in .csv, .tsv, .parquet, .jsonl"
-            " or .xlsx, or give --format."
-        )
+        found = self.format or ("csv" if self.to == STDOUT else ENDINGS.get(ending))
+        if not found:
+            raise UsageError(
+                f"The name {self.to} does not tell its format. End it in .csv, .tsv, .parquet,"
+                " .jsonl or .xlsx, or give --format."
+            )
+        if self.exact and found not in DELIMITERS:
+            raise UsageError(
+                f"--exact applies only to CSV and TSV: {found} always holds text as it is."
+            )
+        return found

@@ -71,13 +71,13 @@ def _write(lease: Lease, ledger: Ledger, export: Export) -> Report:
         )
         with held as columns, _creating(export) as stream:
             with closing(_Rows(lease, snapshot, columns)) as rows:
-                notes = writers.write(export.chosen_format(), rows, stream)
+                notes = writers.write(export, rows, stream)
             # The heartbeat may be behind, and this is the last moment at which no file appears.
             current = runs.get(ledger, lease.run_id)
             _still_held(lease, current)
             if current.halt:
                 raise HaltedError
-    return Report(read=rows.count, notes=notes)
+    return Report(read=rows.count, notes=[*snapshot.notes, *notes])
 
 
 class _Rows(writers.Rows):
@@ -85,6 +85,7 @@ class _Rows(writers.Rows):
         if not columns:
             raise UsageError("There are no columns to export.")
         self.lease, self.snapshot, self.count = lease, snapshot, 0
+        self.strictly_typed = snapshot.strictly_typed
         self.types: dict[str, ColumnType] = {}
         for name, type in columns:
             free, number = name, 1

@@ -1,5 +1,6 @@
 """CSV and TSV. NULL is an empty cell, and empty text is `""`."""
 
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import polars as pl
@@ -7,17 +8,40 @@ import polars as pl
 from importer.writers.rows import Rows, encoded
 
 FREE_TEXT = ("text", "json", "other")
+FORMULA = r"(?s)^(?:=|[-+@\t\r].*(?:[|!]|\pL[\w.]*\())"
+"""A sign alone, as in a phone number, runs nothing: it takes a call, or a link to another file."""
 
 
-def write(rows: Rows, stream: BinaryIO, delimiter: str) -> None:
+def write(rows: Rows, stream: BinaryIO, delimiter: str, exact: bool) -> list[str]:
     header = pl.DataFrame([[name] for name in rows.types], orient="col")
+    header, escaped = _escape_formulas(header, [] if exact else range(header.width))
     stream.write(_careful(header, delimiter))
     texts = [at for at, type in enumerate(rows.types.values()) if type.kind in FREE_TEXT]
-    for frame in rows.frames():
+    checked = [] if exact else texts if rows.strictly_typed else range(header.width)
+    for original in rows.frames():
+        frame, count = _escape_formulas(original, checked)
+        escaped += count
         if any(_has_padding(frame.to_series(at)) for at in texts) or frame.width == 1:
             stream.write(_careful(frame, delimiter))
         else:
             stream.write(encoded(frame, separator=delimiter, quote_style="necessary"))
+    if not escaped:
+        return []
+    return [
+        f"Put an apostrophe before {escaped:,} cell{'s' * (escaped > 1)} that a spreadsheet would"
+        " run as a formula. --exact writes such text as it is."
+    ]
+
+
+def _escape_formulas(frame: pl.DataFrame, columns: Sequence[int]) -> tuple[pl.DataFrame, int]:
+    """The frame with an apostrophe before each formula in these columns, and their number."""
+    found = frame.select(pl.nth(at).str.contains(FORMULA) for at in columns)
+    hits = [mask for mask in found if mask.any()]
+    escaped = (
+        pl.when(mask).then("'" + frame[mask.name]).otherwise(frame[mask.name]).alias(mask.name)
+        for mask in hits
+    )
+    return frame.with_columns(escaped), sum(int(mask.sum()) for mask in hits)
 
 
 def _has_padding(text: pl.Series) -> bool:

@@ -16,6 +16,8 @@ NUMBER = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?$"
 class Rows(ABC):
     types: dict[str, ColumnType]
     """By column name. A value may still be no value of its type: `infinity`, or a stray text."""
+    strictly_typed: bool
+    """Only a column of a textual type can hold free text."""
 
     @abstractmethod
     def frames(self) -> Iterator[pl.DataFrame]:

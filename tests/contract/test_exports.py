@@ -50,7 +50,8 @@ def test_export_then_import_gives_the_same_table(db, file, format, awkward):
     if awkward:
         lines = LINES + AWKWARD
     assert importer.run(file(COLUMNS, *lines), type=TYPES).rows.inserted == len(lines)
-    rows = importer.export("items", f"table.{format}").rows
+    exact = format == "csv"
+    rows = importer.export("items", f"table.{format}", exact=exact).rows
     assert (rows.read, rows.inserted, rows.unloaded) == (len(lines), len(lines), 0)
     importer.run(f"table.{format}", table="copy", type=TYPES)
     # SQLite keeps a wide decimal as text, and Parquet gives all of a column's values one scale.
@@ -59,7 +60,7 @@ def test_export_then_import_gives_the_same_table(db, file, format, awkward):
         for table in ("copy", "items")
     )
     assert copy == original
-    importer.export(f"query.{format}", query="SELECT * FROM items; -- all")
+    importer.export(f"query.{format}", query="SELECT * FROM items; -- all", exact=exact)
     assert importer.run(f"query.{format}", table="items").rows.unchanged == len(lines)
 
 

@@ -34,8 +34,47 @@ DEADLOCK, LOCK_TIMEOUT, INDEX_EXISTS, NO_SUCH_THREAD = 1213, 1205, 1061, 1094
 INTERRUPTED, STATEMENT_TIMEOUTS = 1317, (1969, 3024)
 HARMLESS_WARNINGS = {1287, 1592}
 """A deprecation, and a remark on the binary log."""
+INCOMPLETE = (1260, 1301, 1931)
+"""Warnings that GROUP_CONCAT was cut, a long value became NULL, or a query was stopped early."""
 KEY_CHARACTERS = 768
 MODE = "STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+# A session inherits these from the server, where they could change a value, drop a row, hide a
+# warning or end the work early. The driver sets the character sets.
+SETTINGS = {
+    "sql_mode": f"'{MODE}'",
+    "time_zone": "'+00:00'",
+    "lc_messages": "'en_US'",
+    "sql_notes": 1,
+    "sql_select_limit": 2**64 - 1,
+    "sql_big_selects": 1,
+    "sql_safe_updates": 0,
+    "sql_auto_is_null": 0,
+    "sql_quote_show_create": 1,
+    "group_concat_max_len": 1 << 30,
+    "foreign_key_checks": 1,
+    "unique_checks": 1,
+    "completion_type": "'NO_CHAIN'",
+} | {
+    name: f"CAST(GREATEST(@@{name}, {default}) AS UNSIGNED)"
+    for name, default in (
+        ("max_sort_length", 1024),
+        ("wait_timeout", 28800),
+        ("net_read_timeout", 30),
+        ("net_write_timeout", 60),
+    )
+}
+MARIADB_SETTINGS = {
+    "max_error_count": 1024,
+    "max_statement_time": 0,
+    "idle_transaction_timeout": 0,
+    "idle_readonly_transaction_timeout": 0,
+    "idle_write_transaction_timeout": 0,
+}
+MYSQL_SETTINGS = {
+    "max_execution_time": 0,
+    # Its hash join misses some texts that the collation holds equal.
+    "optimizer_switch": "'block_nested_loop=off'",
+}
 
 
 def quoted(text: str) -> str:
@@ -75,18 +114,26 @@ class Connection(Database):
         self.mariadb = "MariaDB" in self.driver.get_server_info()
         # The server gives a lock up just before the socket would.
         wait = max(1, math.ceil(timeout) - 1)
-        self.execute(
-            f"SET sql_mode = '{MODE}', time_zone = '+00:00', sql_notes = 1,"
-            f" innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait},"
-            f" group_concat_max_len = {1 << 30}, foreign_key_checks = 1, unique_checks = 1"
+        self.set_session(
+            **SETTINGS,
+            **(MARIADB_SETTINGS if self.mariadb else MYSQL_SETTINGS),
+            innodb_lock_wait_timeout=wait,
+            lock_wait_timeout=wait,
         )
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        if not self.mariadb:  # Its hash join misses some texts that the collation holds equal.
-            self.execute("SET optimizer_switch = 'block_nested_loop=off'")
-        ((packet, self.local_infile, self.schema),) = self.query(
-            "SELECT @@max_allowed_packet, @@local_infile, DATABASE()"
+        ((packet, self.local_infile, self.schema, kept_warnings),) = self.query(
+            "SELECT @@max_allowed_packet, @@local_infile, DATABASE(), @@max_error_count"
         )
+        if not kept_warnings:  # In MySQL only an administrator can set this, even for a session.
+            self.close()
+            raise DatabaseError(
+                f"{self.name} has max_error_count = 0, which hides the warning that a value was"
+                " altered. Raise it on the server."
+            )
         self.blob_size = packet * 2 // 5  # Bytes travel as hexadecimal.
+
+    def set_session(self, **settings: object) -> None:
+        self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
 
     def sort(self, error: Exception) -> ImporterError:
         code, message = error.args if len(error.args) == 2 else (0, str(error))
@@ -129,6 +176,15 @@ class Connection(Database):
             if code not in HARMLESS_WARNINGS and (found := _refusal(message)).column not in spared:
                 raise found
         return count
+
+    def check_complete(self) -> None:
+        """Raise if the last result lacks data, which the server says only in a warning."""
+        for _, code, message in self.query("SHOW WARNINGS"):
+            if code in INCOMPLETE:
+                raise DatabaseError(
+                    f"{self.name} left data out of its answer: {message.rstrip('.')}."
+                    " Raise that limit on the server."
+                )
 
     def script(self, sql: str) -> None:
         self.driver.wait_at_most(None)

@@ -44,10 +44,14 @@ class Driver(pymysql.Connection):  # type: ignore[misc]
 
     def stream(self, sql: str, size: int) -> Iterator[list[tuple[bytes | None, ...]]]:
         """A query's rows as the server spells them, about so many bytes at a time."""
-        self.decoders: dict[int, object] = {}
-        self.use_unicode = False
         cursor, count = self.cursor(pymysql.cursors.SSCursor), 16
-        cursor.execute(sql)
+        usual: tuple[object, bool] = self.decoders, self.use_unicode
+        self.decoders: object = {}
+        self.use_unicode: bool = False
+        try:
+            cursor.execute(sql)  # This settles how the result is decoded.
+        finally:
+            self.decoders, self.use_unicode = usual
         while rows := cursor.fetchmany(count):
             yield rows
             last = sum(len(cell or b"") + 50 for cell in rows[-1])

@@ -1,6 +1,6 @@
 """A snapshot in MySQL: one read-only transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,7 +10,7 @@ from importer.destinations import snapshot
 from importer.destinations.mysql import catalog, driver
 from importer.destinations.mysql.connection import Connection
 from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
-from importer.errors import UsageError
+from importer.errors import DatabaseError, UsageError
 from importer.schema import Table, TableColumn
 
 BINARY = 63
@@ -22,6 +22,20 @@ DECLARED = dict.fromkeys((1, 2, 3, 8, 9, 13), "bigint") | {
     **{7: "timestamp({0})", 10: "date", 11: "time({0})", 12: "datetime({0})"},
     **dict.fromkeys((0, 246), "decimal({1},{0})"),
 }
+
+# Loads leave these alone, so that a table's triggers compute what they do for the application.
+QUERY_SETTINGS = {
+    "net_write_timeout": 3600,
+    "div_precision_increment": 4,
+    "lc_time_names": "'en_US'",
+    "default_week_format": 0,
+}
+RECURSION_DEPTH = 1_000_000
+GENERATED_KEY = f"""
+SELECT column_name FROM information_schema.columns WHERE {catalog.HERE}
+  AND column_name = 'my_row_id' AND INSTR(extra, 'auto_increment') AND INSTR(extra, 'INVISIBLE')
+"""
+"""The key that sql_generate_invisible_primary_key adds, which is none of the user's data."""
 
 
 def _column(field: Any) -> TableColumn:
@@ -46,9 +60,9 @@ def _column(field: Any) -> TableColumn:
 
 class MysqlSnapshot(Snapshot):
     table: Table
+    columns: Sequence[TableColumn]
+    """Those of the table that are exported."""
     query: str | None = None
-    shown = False
-    """The query gives its values as `Rows.shown` does."""
 
     def __init__(self, db: Connection) -> None:
         self.db = db
@@ -56,7 +70,8 @@ class MysqlSnapshot(Snapshot):
     @contextmanager
     def _held(self) -> Iterator[None]:
         self.db.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        self.db.execute("SET net_write_timeout = 3600")
+        depth = "max_recursive_iterations" if self.db.mariadb else "cte_max_recursion_depth"
+        self.db.set_session(**QUERY_SETTINGS, **{depth: RECURSION_DEPTH})
         with self.db.transaction(write=False, long=True):
             self.db.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
             yield
@@ -74,49 +89,59 @@ class MysqlSnapshot(Snapshot):
             with self.of_query(f"SELECT * FROM {table.sql}") as found:
                 yield found
             return
-        if not any(
-            all(not table.column(name).nullable for name in index) for index in table.unique
-        ):
+        hidden = self.db.query(GENERATED_KEY, catalog.locate(self.db, name))
+        self.columns = [column for column in table.columns if (column.name,) not in hidden]
+        keyed = any(all(not table.column(n).nullable for n in index) for index in table.unique)
+        # In hexadecimal a large value could pass max_allowed_packet, so it travels as it is.
+        if not keyed or any(c.declared in ("mediumblob", "longblob") for c in self.columns):
             rows = self.db.rows(table, (), {})
-            texts = ", ".join(rows.shown(column, rows.of(column.name)) for column in table.columns)
-            self.query, self.shown = f"SELECT {texts} FROM {table.sql} t", True
+            texts = ", ".join(
+                rows.of(c.name) if c.type.kind == "binary" else rows.shown(c, rows.of(c.name))
+                for c in self.columns
+            )
+            self.query = f"SELECT {texts} FROM {table.sql} t"
         with self._held():
-            yield [(column.name, column.type) for column in table.columns]
+            yield [(column.name, column.type) for column in self.columns]
 
     @contextmanager
     def of_query(self, sql: str) -> Iterator[Columns]:
         with self._held():
             with snapshot.preparing_query():  # Only a SELECT with no INTO can stand here.
                 self.db.query(f"EXPLAIN SELECT EXISTS ({sql}\n)")
-                self.db.query(f"({sql}\n) LIMIT 0")
-            self.query, self.table = (
-                sql,
-                Table("", "", tuple(map(_column, self.db.driver.fields()))),
-            )
-            yield [(column.name, column.type) for column in self.table.columns]
+                try:
+                    self.db.query(f"({sql}\n) LIMIT 0")
+                except DatabaseError:  # MariaDB takes no WITH there, nor a repeated name here.
+                    self.db.query(f"SELECT * FROM ({sql}\n) t LIMIT 0")
+            self.columns = tuple(map(_column, self.db.driver.fields()))
+            self.query, self.table = sql, Table("", "", self.columns)
+            yield [(column.name, column.type) for column in self.columns]
 
     def parts(self) -> Parts:
         rows = self.db.rows(self.table, (), {})
         if self.query is None:
             ranges = rows.ranges()
             for number, where in enumerate(ranges, 1):
-                yield Part(rows.scan(self.table.names, where), number / len(ranges))
+                frame = rows.scan([column.name for column in self.columns], where)
+                if self.db.warnings:
+                    self.db.check_complete()
+                yield Part(frame, number / len(ranges))
             return
         try:
             for some in self.db.driver.stream(self.query, PART_BYTES):
-                cells = zip(self.table.columns, zip(*some, strict=True), strict=True)
+                cells = zip(self.columns, zip(*some, strict=True), strict=True)
                 texts = (
-                    rows.tidy(c, _text(c, values, self.shown)).alias(str(n))
+                    rows.tidy(c, _text(c, values)).alias(str(n))
                     for n, (c, values) in enumerate(cells)
                 )
                 yield Part(pl.DataFrame(texts), 0)
         except driver.Error as error:
             raise self.db.sort(error) from error
+        self.db.check_complete()
 
 
-def _text(column: TableColumn, values: tuple[bytes | None, ...], shown: bool) -> pl.Series:
+def _text(column: TableColumn, values: tuple[bytes | None, ...]) -> pl.Series:
     raw, kind = pl.Series(values, dtype=pl.Binary), column.type.kind
-    if kind == "binary" and not shown:
+    if kind == "binary":
         return raw.bin.encode("hex")
     text = raw.cast(pl.String)
     if kind == "integer":  # ZEROFILL pads it.

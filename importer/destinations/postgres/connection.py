@@ -2,8 +2,9 @@
 
 import math
 import re
+import select
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import count
 from types import MappingProxyType
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 from msgspec.structs import replace
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 
 from importer.destinations.database import Database, Params
 from importer.destinations.postgres import catalog
@@ -36,15 +38,22 @@ ROW_FAULTS = ("22", "23", "44", "54000", "P0001")
 TRANSIENT = ("40", "55P03", "53200")
 UNREACHABLE = ("08", "57P", "53300", "25P03", "25006")
 
-# Values print one way whatever the server's settings; deferred constraints speak at once, while
-# the row at fault is known; and a join to staged rows never scans the whole table.
-PRINTING = "SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = UTC; SET LOCAL extra_float_digits = 1"
-SESSION = (
-    f"{PRINTING}; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;"
-    "SET LOCAL work_mem = 32768;"
-    "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;"
-    "SET CONSTRAINTS ALL IMMEDIATE"
-)
+# Each transaction sets these, so that no setting of the server, database or role changes a value or
+# drops a row. Like pg_dump it leaves lc_monetary, which decides what a stored `money` is worth.
+SETTINGS = {
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "TimeZone": "UTC",
+    "extra_float_digits": 1,
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+    "array_nulls": "on",
+    "xmloption": "content",
+    "gin_fuzzy_search_limit": 0,
+    "synchronize_seqscans": "off",
+    "jit": "off",
+    "max_parallel_workers_per_gather": 0,
+}
 
 
 def quoted(text: str) -> str:
@@ -86,7 +95,7 @@ class Connection(Database):
                 " and % as %25."
             )
         seconds = math.ceil(timeout)
-        settings: dict[str, Any] = {
+        self._parameters: dict[str, Any] = {
             "connect_timeout": seconds,
             "keepalives_idle": seconds,
             "tcp_user_timeout": seconds * 1000,
@@ -94,9 +103,14 @@ class Connection(Database):
             **given,
             "client_encoding": "UTF8",
         }
+        self.driver = self._connect()
+        self._version = self.driver.info.server_version
+
+    def _connect(self, previous: psycopg.Connection | None = None) -> psycopg.Connection:
         try:
-            self.driver = psycopg.Connection.connect(
-                **settings,
+            return psycopg.Connection.connect(
+                **self._parameters,
+                context=previous,
                 autocommit=True,
                 prepare_threshold=None,
                 cursor_factory=psycopg.RawCursor,
@@ -105,8 +119,19 @@ class Connection(Database):
             cause = str(error).splitlines()[0].rpartition("failed: ")[2].replace("FATAL:  ", "")
             raise UnreachableError(f"Cannot connect to {self.name}: {cause}.") from None
 
+    def _reconnect_if_dropped(self) -> None:
+        """Between transactions a server speaks only to hang up, as under idle_session_timeout."""
+        if self.driver.pgconn.transaction_status != TransactionStatus.IDLE:
+            return
+        socket = select.poll()
+        socket.register(self.driver, select.POLLIN)
+        if socket.poll(0):
+            with closing(self.driver) as dropped:
+                self.driver = self._connect(dropped)
+
     @contextmanager
     def sorted_errors(self) -> Iterator[None]:
+        self._reconnect_if_dropped()
         try:
             yield
         except psycopg.Error as error:
@@ -141,25 +166,38 @@ class Connection(Database):
         numbers = count(1)
         return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
-    def begin(self, write: bool, long: bool, tag: str) -> None:
+    def _set_local(self, long: bool, **extra: object) -> str:
         limit = math.ceil(self.timeout * 1000)
+        settings = {
+            "statement_timeout": 0 if long else limit,
+            "lock_timeout": limit,
+            "idle_in_transaction_session_timeout": 0 if long else 5 * limit,
+            **({"transaction_timeout": 0} if self._version >= 170000 else {}),
+            **SETTINGS,
+            **extra,
+        }
+        return "; ".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())
+
+    def begin(self, write: bool, long: bool, tag: str) -> None:
+        # A join to staged rows must never scan the whole table, and deferred constraints must
+        # fail at once, while the row at fault is known.
+        settings = self._set_local(
+            long,
+            work_mem=32768,
+            enable_hashjoin="off",
+            enable_mergejoin="off",
+            application_name=quoted(f"importer {tag}".strip()),
+        )
         self.execute(
-            f"BEGIN ISOLATION LEVEL READ COMMITTED; {SESSION}; SET LOCAL lock_timeout = {limit};"
-            f"SET LOCAL statement_timeout = {0 if long else limit};"
-            f"SET LOCAL idle_in_transaction_session_timeout = {0 if long else 5 * limit};"
-            f"SET LOCAL application_name = {quoted(f'importer {tag}'.strip())}"
+            f"BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET CONSTRAINTS ALL IMMEDIATE"
         )
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """A transaction that sees one moment for as long as it takes, and cannot write."""
         self.read_only = True
-        self.execute(
-            f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {PRINTING}; SET LOCAL jit = off;"
-            "SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL cursor_tuple_fraction = 1;"
-            f"SET LOCAL lock_timeout = {math.ceil(self.timeout * 1000)};"
-            "SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0"
-        )
+        settings = self._set_local(long=True, cursor_tuple_fraction=1)
+        self.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}")
         try:
             yield
         finally:

@@ -11,7 +11,7 @@ import polars as pl
 from importer.ahead import mapped
 from importer.destinations import snapshot
 from importer.destinations.postgres.connection import Connection, quoted
-from importer.destinations.rows import Range, Rows, split
+from importer.destinations.rows import ALL, Range, Rows, split
 from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
 from importer.errors import UnreachableError
 from importer.schema import Table, TableColumn
@@ -19,6 +19,10 @@ from importer.schema import Table, TableColumn
 WIDEST = 800
 """With more columns than this, `Rows.pull` would pass the limit on a SELECT list."""
 FETCH_ROWS = 50_000
+RELATION = """
+SELECT relkind::text, amname = 'heap' AND NOT relhassubclass, row_security_active(c.oid)
+FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam WHERE c.oid = to_regclass($1)
+"""
 
 
 class PostgresSnapshot(Snapshot):
@@ -27,24 +31,24 @@ class PostgresSnapshot(Snapshot):
     def __init__(self, db: Connection) -> None:
         self.db = db
         self.readers = [db]
-        self.ranges: list[Range] | None = None
+        self.ranges: list[Range] = []
 
     @contextmanager
     def of_table(self, name: str) -> Iterator[Columns]:
         db, sql = self.db, self.db.resolve(name)
-        found = db.query(
-            "SELECT relkind::text, relhassubclass FROM pg_class WHERE oid = to_regclass($1)", [sql]
-        )
+        found = db.query(RELATION, [sql])
         if not found:
             raise snapshot.no_table(name, db.name)
-        ((kind, parent),) = found
+        ((kind, plain, row_security),) = found
+        if row_security:
+            self.notes = (f"{name} has row security: these are the rows that this role may see.",)
         with db.frozen(), ExitStack() as stack:
             if kind in "rp":  # A snapshot from before a TRUNCATE would see no rows after it.
                 db.execute(f"LOCK TABLE {sql} IN ACCESS SHARE MODE")
             columns = self._describe(sql)
-            if kind in "rm" and not parent and len(columns) <= WIDEST:
+            if plain and len(columns) <= WIDEST:
                 self.ranges = db.rows(Table(name, sql, ()), (), {}).ranges()
-            if self.ranges and len(self.ranges) > 1:
+            if len(self.ranges) > 1:
                 ((moment,),) = db.query("SELECT pg_export_snapshot()")
                 with suppress(UnreachableError):  # The role may have only one connection.
                     other = stack.enter_context(closing(db.again()))
@@ -72,7 +76,8 @@ class PostgresSnapshot(Snapshot):
         return f"{self.table.sql} t({', '.join(self.table.names)})"
 
     def parts(self) -> Parts:
-        return self._fetched() if self.ranges is None else self._scanned(self.ranges)
+        # A table with no pages here may have any number of rows elsewhere, as under Citus.
+        return self._fetched() if self.ranges in ([], [ALL]) else self._scanned(self.ranges)
 
     def _scanned(self, ranges: list[Range]) -> Parts:
         idle: SimpleQueue[Rows] = SimpleQueue()

@@ -24,6 +24,7 @@ HELD: dict[str, Kind] = {
 
 class SqliteSnapshot(Snapshot):
     table: Table
+    strictly_typed = False
 
     def __init__(self, db: Connection) -> None:
         self.db = db
