@@ -1,13 +1,13 @@
 """Exports. Their runs are kept in the default database, so the one they read may be read-only."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from importer.api.base import Base
 from importer.api.submit import Ticket, enter, new_id
@@ -16,14 +16,24 @@ from importer.errors import ImporterError, UsageError
 from importer.ledger import Ledger, Store, holders, runs
 from importer.ledger.runs import Report, Run, Spec
 from importer.model import Summary
+from importer.settings import validation
 from importer.settings.config import anchored
 from importer.settings.export import STDOUT, STDOUT_NAMES, Export
 from importer.settings.options import Options
 from importer.settings.pipelines import Pipeline
 from importer.settings.timing import zone
+from importer.settings.values import checked
 from importer.steps import exporting
 
 T = TypeVar("T")
+
+
+def export_settings(values: Mapping[str, Any]) -> Export:
+    """An export from flags or from Python's keywords."""
+    validation.check_values(values, "export")
+    export = checked(values, Export, "export")
+    validation.check_link(values, "export")
+    return export
 
 
 class Exports(Base):
@@ -57,8 +67,9 @@ class Exports(Base):
         self, export: Export, options: Options, pipeline: Pipeline | None = None
     ) -> tuple[Store, Ticket]:
         """Record the run, for `see_through`."""
-        if options.dry_run:
-            raise UsageError("An export changes no table, so it has no dry run.")
+        defaults = asdict(Options())
+        given = (name for name, value in asdict(options).items() if value != defaults[name])
+        validation.check_export(given, "export")
         named = self.stores.only or export.database or (pipeline.database if pipeline else None)
         source = self.stores.get(named)
         home = self.home(source)

@@ -5,16 +5,19 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack, overload
 
 from importer.api.client import Client
+from importer.api.exports import export_settings
 from importer.api.sources import Source
 from importer.model import Summary
-from importer.settings.export import Export, Format
+from importer.settings.export import Format
 from importer.settings.options import Options
+from importer.settings.validation import check_values
 from importer.settings.values import checked
 
 P = ParamSpec("P")
 
 
 class RunArguments(Options, frozen=True, kw_only=True):
+    source: Source | None = None
     database: str | None = None
     config: str | os.PathLike[str] | None = None
 
@@ -30,12 +33,14 @@ def _typed_as(
 def run(source: Source, /, *, database: Any = None, config: Any = None, **options: Any) -> Summary:
     """Import a file, a glob, or a polars or pyarrow table. The keywords are the command's flags.
 
+    Given a pipeline, `source=` loads another file or table under its rules.
     A run that fails raises an ImporterError. One with rejected rows or failed chunks returns.
     """
     given = {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in options.items()
     }
+    check_values({"database": database, "config": config}, "run")
     with Client(database, config) as client:
         return client.run(source, given)
 
@@ -66,7 +71,8 @@ def export(table: Any = None, to: Any = None, **options: Any) -> Summary:
     if to is None and options.get("query"):
         table, to = None, table
     database, config = options.pop("database", None), options.pop("config", None)
+    check_values({"database": database, "config": config}, "export")
     how = {name: options.pop(name) for name in ("queued", "detach") if name in options}
-    wanted = checked({"table": table, "to": os.fspath(to or ""), **options}, Export, "export")
+    wanted = export_settings({"table": table, "to": os.fspath(to or ""), **options})
     with Client(database, config) as client:
         return client.export(wanted, checked(how, Options, "export"))

@@ -5,17 +5,20 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from importer import storage
-from importer.errors import UsageError
+from importer.errors import ImporterError, SourceMissingError, UsageError
 from importer.storage import Pinned, Spool
 
 ENDINGS = (
     r"(?i)(\.(csv|tsv|tab|txt|dat|psv|parquet|pq|jsonl?|ndjson|xls[xm]|gz|gzip|zst|zstd|zip))+$"
 )
+HEAD_BYTES = 1 << 18
 
 
 class ArrowTable(Protocol):
@@ -27,18 +30,54 @@ class ArrowTable(Protocol):
 Source = str | os.PathLike[str] | ArrowTable
 
 
+@dataclass
+class Stream:
+    """Standard input or a pipe, whose first bytes have been read."""
+
+    path: str
+    head: bytes
+    rest: BinaryIO
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+@dataclass
+class Unavailable:
+    """A source that is known to have no file to load. Its run is recorded all the same."""
+
+    path: str
+    error: ImporterError | None = None
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+@contextmanager
+def opened(source: Source) -> Iterator[Source]:
+    """The source, or a Stream if it can be read only once."""
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    if isinstance(source, Stream) or not is_stream(path):
+        yield source
+        return
+    reader: AbstractContextManager[BinaryIO]
+    reader = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
+    with reader as stream:
+        yield Stream(path, stream.read(HEAD_BYTES), stream)
+
+
 def shown(source: Source) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "a table in Python"
 
 
-def _is_stream(path: str) -> bool:
+def is_stream(path: str) -> bool:
     return path == "-" or Path(path).is_fifo() or Path(path).is_char_device()
 
 
 def table_name(source: Source, pipeline: str | None = None) -> str:
     from importer.columns.names import new_names
 
-    if isinstance(source, str | os.PathLike) and not _is_stream(path := os.fspath(source)):
+    if isinstance(source, str | os.PathLike) and not is_stream(path := os.fspath(source)):
         stem = re.sub(ENDINGS, "", path.rstrip("/").rpartition("/")[2])
         if re.search(
             r"[^\W_]", stem := stem if Path(path).exists() else re.split(r"[*?\[]", stem)[0]
@@ -51,16 +90,15 @@ def table_name(source: Source, pipeline: str | None = None) -> str:
 
 def pin(source: Source, spool: Spool) -> list[Pinned]:
     """What cannot be read twice is copied to the spool first."""
+    if isinstance(source, Unavailable):
+        raise source.error or SourceMissingError(f"No file matches {source.path}.")
     if isinstance(source, str | os.PathLike):
-        path = os.fspath(source)
-        if not _is_stream(path):
-            return storage.find(path)
-        with spool.create("stdin") as copy:
-            if path == "-":
-                shutil.copyfileobj(sys.stdin.buffer, copy)
-            else:
-                with Path(path).open("rb") as stream:
-                    shutil.copyfileobj(stream, copy)
+        with opened(source) as stream:
+            if not isinstance(stream, Stream):
+                return storage.find(os.fspath(source))
+            with spool.create("stdin") as copy:
+                copy.write(stream.head)
+                shutil.copyfileobj(stream.rest, copy)
         return [spool.pin("stdin")]
     if not hasattr(source, "__arrow_c_stream__"):
         raise UsageError(

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
+from importer.api.exports import export_settings
 from importer.cli.flags import flags, given
 from importer.cli.root import Call, command
 from importer.cli.runs import attend
 from importer.errors import UsageError
-from importer.settings.export import Export, Writing
+from importer.settings.export import Writing
 from importer.settings.options import Options
-from importer.settings.values import checked
 
 
 @flags(Writing)
@@ -28,6 +28,6 @@ def export(
     if len(names) != (1 if values["query"] else 2):
         raise UsageError("Give a table and a destination, or --query SQL and a destination.")
     places = dict(zip(("to", "table"), reversed(names), strict=False))
-    wanted = checked(given(Writing, values) | places, Export, "export")
+    wanted = export_settings(given(Writing, values) | places)
     options = Options(queued=queued, detach=detach)
     return attend(call, lambda client: client.export(wanted, options))

@@ -9,6 +9,7 @@ from msgspec.structs import fields
 
 from importer.errors import UsageError
 from importer.settings.options import Names
+from importer.settings.validation import check_distinct
 
 
 def _flag(name: str, kind: Any, meta: Any) -> click.Option:
@@ -48,10 +49,12 @@ def given(spec: type[Struct], values: dict[str, Any]) -> dict[str, Any]:
     """The flags that were typed, as a pipeline would hold them."""
     found = {name: value for name, value in values.items() if value not in (None, ())}
     for name, (kind, meta) in _described(spec).items():
+        flag = "--" + name.replace("_", "-")
         if name in found and kind == Names:
             found[name] = ",".join(found[name])
         elif name in found and get_origin(kind) is dict:
             if bad := [pair for pair in found[name] if "=" not in pair]:
-                raise UsageError(f"--{name.replace('_', '-')} takes {meta.title}, not {bad[0]!r}.")
+                raise UsageError(f"{flag} takes {meta.title}, not {bad[0]!r}.")
+            check_distinct((pair.partition("=")[0] for pair in found[name]), flag)
             found[name] = dict(pair.split("=", 1) for pair in found[name])
     return found

@@ -16,6 +16,7 @@ from importer.api.client import Client
 from importer.cli import logs
 from importer.cli.text import plain
 from importer.errors import describe
+from importer.settings.validation import MAY_BE_EMPTY
 from importer.settings.values import dump
 from importer.version import __version__
 
@@ -64,6 +65,23 @@ def say(message: str) -> None:
     click.echo(plain(message), err=True)
 
 
+class StrictCommand(click.Command):
+    """Left to itself, click keeps the last value of a repeated flag, and takes an empty one."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        values, _, order = self.make_parser(ctx).parse_args(list(args))
+        for option in (one for one in order if isinstance(one, click.Option)):
+            flag, value = option.opts[0], values[option.name or ""]
+            if option.is_flag:
+                if opposite := flag in args and set(option.secondary_opts) & set(args):
+                    ctx.fail(f"Give either {flag} or {opposite.pop()}.")
+            elif order.count(option) > 1 and not option.multiple:
+                ctx.fail(f"{flag} takes one value, and is given more than once.")
+            elif "" in (value if option.multiple else [value]) and option.name not in MAY_BE_EMPTY:
+                ctx.fail(f"{flag} is empty. Give it a value, or leave it out.")
+        return super().parse_args(ctx, args)
+
+
 def command(
     group: click.Group = main, name: str | None = None
 ) -> Callable[[Callable[..., int | None]], click.Command]:
@@ -90,7 +108,7 @@ def command(
                 code = getattr(error, "exit_code", 1)
             sys.exit(code or 0)
 
-        made = group.command(name)(invoke)
+        made = group.command(name, cls=StrictCommand)(invoke)
         made.params += [
             click.Option(
                 ["--database", "--db", "database"], metavar="URL|NAME", help="The database."

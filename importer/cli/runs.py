@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, redirect_stdout, suppress
+from contextlib import AbstractContextManager, redirect_stdout
 from itertools import islice
 from typing import Any, get_args
 
@@ -15,10 +15,10 @@ from importer.cli import progress, report, text
 from importer.cli.flags import flags, given
 from importer.cli.root import Call, command, say
 from importer.destinations import public_url
-from importer.errors import ImporterError, UsageError
+from importer.errors import ImporterError
 from importer.model import Status, Summary
 from importer.settings.export import STDOUT
-from importer.settings.options import Options, names
+from importer.settings.options import Options
 
 SHOWN_REJECTS = 50
 
@@ -74,10 +74,11 @@ def placement(function: Any) -> Any:
 
 @flags(Options)
 @command()
-@click.argument("source")
-def run(call: Call, source: str, **values: Any) -> int:
+@click.argument("what", metavar="SOURCE")
+@click.option("--source", metavar="FILE", help="Load this under the pipeline's rules. It is kept.")
+def run(call: Call, what: str, **values: Any) -> int:
     """Import a file, a glob, or - for standard input; or run a pipeline."""
-    return attend(call, lambda client: client.run(source, given(Options, values)))
+    return attend(call, lambda client: client.run(what, given(Options, values)))
 
 
 @command()
@@ -136,32 +137,6 @@ def resume(call: Call, run: str, **how: Any) -> int:
     return attend(call, lambda client: client.resume(run, **how))
 
 
-def _again(call: Call, summary: Summary, file: str) -> str:
-    """The command that loads a rejects file where, and as, its run would have."""
-    client = call.client()
-    store, options = client.find(summary.run)[0], client.options(summary.run)
-    if any(
-        rule.from_ or rule.expr or rule.check or rule.lookup for rule in options.columns.values()
-    ):
-        return f"run a copy of the pipeline, with {file} as its `source`."  # No flag says those.
-    words = ["importer", "run", file, "--table", summary.table]
-    words += ["--key", ",".join(summary.key)] if options.key else []
-    words += ["--mode", "append"] if not summary.key else []
-    for name in ("scope", "rename", "update", "touch", "created", "soft_delete"):
-        value = getattr(options, name)
-        if isinstance(value, dict):
-            value = [f"{column}={setting}" for column, setting in value.items()]
-        for one in names(value or ""):
-            words += [f"--{name.replace('_', '-')}", one]
-    database = call.database
-    if not database and store is not client.stores.get():
-        database = store.url
-        for name in client.config.databases:
-            with suppress(UsageError):  # Its variable is not set.
-                database = name if client.stores.get(name) is store else database
-    return shlex.join(words) + _where(call.config, database)
-
-
 @command()
 @click.argument("run", default="last")
 @click.argument("file", required=False)
@@ -176,7 +151,8 @@ def rejects(call: Call, run: str, file: str | None) -> None:
     )
     if file and file != "-":
         client.save_rejects(summary.run, file)
-        say(f"Wrote {total} to {file}. Once they are mended: {_again(call, summary, file)}")
+        again = f"importer run {shlex.quote(file)}{_where(call.config, call.database)}"
+        say(f"Wrote {total} to {file}. Once they are mended: {again}")
     elif call.json:
         for row in client.rejects(summary.run):
             call.emit(row)

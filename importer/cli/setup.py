@@ -87,6 +87,8 @@ def service_files(call: Call, kind: str, output: str | None, **choices: Any) -> 
         services.Site(call.client().config, file, call.database, **choices)
     )
     if output:
+        if "://" in output:
+            raise UsageError("--output is a folder on this machine, not a URL.")
         files = {str(Path(output, name)): content for name, content in files.items()}
         if taken := [path for path in files if os.path.lexists(path)]:
             raise UsageError(f"{taken[0]} is there already. Move it away first.")

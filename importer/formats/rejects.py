@@ -15,7 +15,8 @@ START = re.compile(rb'(\xef\xbb\xbf)?"?_line"?[,;\t]"?_column"?[,;\t]"?_reason\b
 
 # A spreadsheet pads a short row with empty cells, which would erase stored values. This survives.
 _MISSING = "(missing)"
-# A last heading that says how the source wrote numbers and dates; a few rows cannot show that.
+# A last heading that names the run, and says how the source wrote numbers and dates, which a few
+# rows cannot show. It is text, so a spreadsheet saves it as it is.
 _HINTS = "_read_as"
 _RISKY = r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r]|\(missing\)$)"
 _HARMLESS = r"^-[0-9][0-9.,]*$"
@@ -44,19 +45,28 @@ class Hinted(Protocol):
 
 
 def write_rejects(
-    stream: BinaryIO, layout: Layout, frames: Iterable[pl.DataFrame], columns: Iterable[Hinted]
+    stream: BinaryIO,
+    layout: Layout,
+    frames: Iterable[pl.DataFrame],
+    columns: Iterable[Hinted],
+    run_id: str | None = None,
+    decimal: str | None = None,
 ) -> None:
     """Write the file from frames of `_line`, `_column`, `_reason` and `rejected_cells`."""
     names = [*OWN_COLUMNS, *(name or f"column_{n + 1}" for n, name in enumerate(layout.header))]
-    if said := " ".join(
-        f"{column.position + 1}={column.hint}" for column in columns if column.hint
-    ):
-        names.append(f"{_HINTS} {said}")
+    # The run's decimal comma did not apply to typed numbers, but it will once they are text.
+    typed = [n for n, f in enumerate(layout.fields) if f.type and f.numeric and decimal == ","]
+    hints = {column.position: column.hint for column in columns} | dict.fromkeys(typed, "comma")
+    said = [f"run={run_id}"] if run_id else []
+    said += [f"{position + 1}={hint}" for position, hint in hints.items() if hint]
+    if said:
+        names.append(" ".join([_HINTS, *said]))
     heading = pl.select(_quote(_guard(pl.lit(pl.Series(names)))).str.join(",")).item()
     stream.write(codecs.BOM_UTF8 + heading.encode() + b"\n")  # The mark tells Excel it is UTF-8.
     for frame in frames:
         own = [_quote(_guard(pl.col(name).cast(pl.String))) for name in OWN_COLUMNS]
         *cells, surplus = frame.columns[len(OWN_COLUMNS) :]
+        frame = frame.with_columns(pl.col(cells[n]).str.replace(r"\.", ",") for n in typed)
         row = [*own, *(_quote(pl.col(name)) for name in cells), pl.col(surplus)]
         lines = pl.concat_str(row, separator=",", ignore_nulls=True) + "\n"
         stream.write(frame.select(lines.str.join("").cast(pl.Binary)).item())
@@ -77,9 +87,17 @@ def is_header(names: Sequence[str | None]) -> bool:
     return tuple(names[: len(OWN_COLUMNS)]) == OWN_COLUMNS and any(names[len(OWN_COLUMNS) :])
 
 
+def named_run(head: bytes) -> str | None:
+    """The run that a rejects file's first bytes name, or "". None for any other file."""
+    found = re.search(rf"{_HINTS} run=(\w+)".encode(), head)
+    if found and all(name.encode() in head[: found.start()] for name in OWN_COLUMNS):
+        return found[1].decode()
+    return "" if START.match(head) else None
+
+
 def read_header(names: Sequence[str]) -> tuple[Field, ...]:
     names, hints = names[len(OWN_COLUMNS) :], {}
-    if names[-1].startswith(f"{_HINTS} "):
+    if names[-1].partition(" ")[0] == _HINTS:
         names, hints = names[:-1], dict(re.findall(r"(\d+)=(\S+)", names[-1]))
     return tuple(
         Field(re.sub(f"^'({_RISKY})", r"\1", name), hint=hints.get(str(n + 1), ""))

@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta, field
-from msgspec.structs import replace
+from msgspec import Meta, Struct, field
+from msgspec.structs import fields, replace
 
 from importer.errors import UsageError, nearest
+from importer.settings.validation import MAY_BE_EMPTY, check_values
 from importer.settings.values import Duration, Rate, Section, Size, checked
 
 SQLITE = "sqlite:///"
@@ -147,9 +148,19 @@ def anchored(place: str, folder: Path) -> str:
 def read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 
+    class Loader(yaml.BaseLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            mapping, seen = super().construct_mapping(node, deep), set()
+            for key, _ in node.value:
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise UsageError(f"{path}, line {line}: the key {key.value!r} is given twice.")
+                seen.add(key.value)
+            return mapping
+
     try:
         # Every scalar stays text until its key's type is known, so `NO`, `007` and `1.10` survive.
-        values = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+        values = yaml.load(path.read_bytes(), Loader) or {}
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -160,24 +171,36 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not UTF-8 text.") from None
     if not isinstance(values, dict):
         raise UsageError(f"{path}: expected keys with values, one a line.")
+    return values
+
+
+def without_nulls(values: dict[str, Any], spec: type[Struct]) -> dict[str, Any]:
+    """YAML's null leaves out a setting that may be absent. For any other it is an empty value."""
+    optional = {one.encode_name for one in fields(spec) if one.default is None}
+    nulls = [key for key in values if values[key] in ("null", "~") and key not in MAY_BE_EMPTY]
     return {
-        key: value
+        key: "" if key in nulls else value
         for key, value in values.items()
-        if value not in ("", "null", "~") or key in ("quote", "escape", "null")
+        if not (key in nulls and key in optional)
     }
 
 
 def load_config(file: str | os.PathLike[str] | None = None) -> Config:
     named = file or os.environ.get("IMPORTER_CONFIG")
     path = Path(named or "config.yaml")
-    values = read_yaml(path) if named or path.exists() else {}
+    values = without_nulls(read_yaml(path), Config) if named or path.exists() else {}
     if database := os.environ.get("IMPORTER_DATABASE"):
         values["database"] = anchored(database, Path()) if "://" in database else database
     if "IMPORTER_BROKER" in os.environ:
         values["broker"] = os.environ["IMPORTER_BROKER"] or None
     # A named database is expanded when used, so one unset variable does not stop the others.
-    named_urls = {"databases": values.pop("databases", {})}
-    config = checked(expand(values, str(path)) | named_urls, Config, str(path))
+    values = {k: v if k == "databases" else expand(v, str(path)) for k, v in values.items()}
+    # One file may serve machines with and without these, by a variable that is empty.
+    values = {k: v for k, v in values.items() if v != "" or k not in ("broker", "ledger_schema")}
+    check_values(values, str(path))
+    config = checked(values, Config, str(path))
+    if "://" in config.pipelines:
+        raise UsageError(f"{path}: pipelines is a folder on this machine, not a URL.")
     folder = path.parent
     return replace(
         config,

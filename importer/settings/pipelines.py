@@ -8,7 +8,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from importer.errors import UsageError, nearest
-from importer.settings.config import Config, anchored, expand, read_yaml
+from importer.settings import validation
+from importer.settings.config import Config, anchored, expand, read_yaml, without_nulls
 from importer.settings.export import STDOUT, Export
 from importer.settings.hooks import Archive
 from importer.settings.options import Options
@@ -27,7 +28,7 @@ class Pipeline(Options, frozen=True, kw_only=True):
     schedule: str | None = None
     trigger: Trigger | None = None
     snapshots: bool = False
-    """Each file that the trigger sees is a whole list."""
+    """Each file of the source is a whole list, so a run loads only one."""
     expect_every: Duration | None = None
 
     def __post_init__(self) -> None:
@@ -45,6 +46,8 @@ class Pipeline(Options, frozen=True, kw_only=True):
             raise ValueError("trigger: an export has no source to watch")
         if trigger.sqs and not source.startswith("s3://"):
             raise ValueError("trigger: sqs needs a source on S3. For a folder, use poll")
+        if trigger.settle and source.startswith("s3://"):
+            raise ValueError("trigger: settle has no effect on S3, where objects appear whole")
         if self.archive and source.startswith(self.archive.rstrip("/") + "/"):
             raise ValueError("cleanup: the archive holds the source, so nothing would ever start")
         if glob.has_magic(source) or source.endswith("/") or Path(source).is_dir():
@@ -77,16 +80,28 @@ def locate(config: Config, name: str) -> Path | None:
     path = Path(name)
     if path.is_file():
         return path if path.suffix in SUFFIXES else None
-    return files(config).get(name)
+    return _only(found) if (found := files(config).get(name)) else None
+
+
+def _only(path: Path) -> Path:
+    if all(path.with_suffix(suffix).exists() for suffix in SUFFIXES):
+        raise UsageError(f"{path.stem}.yaml and {path.stem}.yml have one name. Rename one of them.")
+    return path
 
 
 def with_hooks_at(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """The options, with their hooks and their archive tied to a folder."""
     placed = dict(values)
     if "finally_" in placed:
+        if "finally" in placed:
+            raise UsageError("Give either finally or finally_.")
         placed["finally"] = placed.pop("finally_")
     for event in (event for event in EVENTS if event in placed):
         hooks = placed[event] if isinstance(placed[event], list | tuple) else [placed[event]]
+        if any(isinstance(hook, dict) and "folder" in hook for hook in hooks):
+            raise UsageError(
+                f"{event}: unknown key 'folder'. A hook runs in its pipeline's folder."
+            )
         here = {"folder": anchored(".", folder)}
         placed[event] = [hook | here if isinstance(hook, dict) else hook for hook in hooks]
     cleanup = placed.get("cleanup")
@@ -102,26 +117,61 @@ def _anchor(values: dict[str, Any], folder: Path) -> None:
             values[key] = place if named else anchored(place, folder)
 
 
+def overridden(values: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A flag beats a key. Where both are mappings, it does so column by column."""
+    merged = dict(values)
+    for key, value in flags.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if both else value
+    return merged
+
+
+def _check_export(export: Export, values: Mapping[str, Any], origin: str) -> None:
+    given = [key for key, value in values.items() if value is not None and value is not False]
+    shared = ("export", "database", "schedule", "expect_every")
+    validation.check_export((key for key in given if key not in shared), origin)
+    validation.check_link(values["export"], origin)
+    for key in ("database", "format"):
+        if key in given and getattr(export, key) not in (None, values[key]):
+            raise UsageError(f"{origin}: {key} is given twice, as export.{key} too.")
+    if "timezone" in given and "schedule" not in given and "{date" not in export.to:
+        raise UsageError(
+            f"{origin}: timezone has no effect on an export with no schedule and no {{date}}."
+            " Times are written in UTC."
+        )
+
+
 def read(path: Path, flags: Mapping[str, Any] | None = None) -> Pipeline:
-    origin, folder = str(path), path.parent
+    origin, folder, flags = str(path), path.parent, flags or {}
     values = {
         key: value if key in (*EVENTS, "trigger") else expand(value, origin)
-        for key, value in read_yaml(path).items()
+        for key, value in without_nulls(read_yaml(path), Pipeline).items()
     }
+    validation.check_values(values, origin)
+    if "name" in values:
+        raise UsageError(f"{origin}: unknown key 'name'. A pipeline has its file's name.")
     if isinstance(values.get("null"), str):
         values["null"] = [values["null"]]
     for key, opposite in (("local", "queued"), ("allow_failures", "fail_fast")):
         if key in values:
+            if opposite in values:
+                raise UsageError(f"{origin}: give either {key} or {opposite}.")
             values[opposite] = not checked(values.pop(key), bool, f"{origin}: {key}")
     _anchor(values, folder)
     if isinstance(values.get("export"), dict):
         _anchor(values["export"], folder)
     if flags:  # Someone runs it by hand, perhaps in a mode that its trigger could not have.
         values.pop("trigger", None)
-    for key, value in (flags or {}).items():
-        both = isinstance(value, dict) and isinstance(values.get(key), dict)
-        values[key] = values[key] | value if both else value
+    if "finally_" in flags:
+        values.pop("finally", None)
+    # A flag that changes how it runs may rightly leave some of the file's keys with no effect.
+    given = flags if flags.keys() & {"mode", "queued", "detach"} else {**values, **flags}
+    values = overridden(values, flags)
     pipeline = checked(with_hooks_at(values, folder) | {"name": path.stem}, Pipeline, origin)
+    if pipeline.export:
+        _check_export(pipeline.export, values, origin)
+    else:
+        validation.check_load(pipeline, given, origin)
     if pipeline.schedule and pipeline.timezone:
         try:
             zone(pipeline.timezone)
@@ -143,7 +193,7 @@ def read_all(config: Config) -> tuple[list[Pipeline], dict[str, str]]:
     sound, broken = [], {}
     for name, path in files(config).items():
         try:
-            sound.append(read(path))
+            sound.append(read(_only(path)))
         except UsageError as error:
             broken[name] = str(error)
     return sound, broken

@@ -31,6 +31,8 @@ class Trigger(Section, frozen=True):
             raise ValueError("A trigger has exactly one of sqs and poll")
         if self.poll and not self.poll.amount:
             raise ValueError("poll must be above zero")
+        if self.sqs and self.settle:
+            raise ValueError("settle has no effect with sqs, as an object appears only when whole")
 
 
 def cron(schedule: str, after: datetime) -> CronSim:
@@ -39,6 +41,8 @@ def cron(schedule: str, after: datetime) -> CronSim:
 
 def check_schedule(schedule: str) -> None:
     try:
+        if len(schedule.split()) > 5:  # cronsim would take the first of six for seconds.
+            raise CronSimError("More than five fields")
         next(cron(schedule, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
         raise ValueError(

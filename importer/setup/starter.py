@@ -19,6 +19,7 @@ from importer.errors import UsageError
 from importer.settings import pipelines
 from importer.settings.config import Config, anchored, load_config
 from importer.settings.options import Options
+from importer.settings.validation import check_values
 from importer.settings.values import checked
 from importer.setup.sample import Sample, spelling, study
 from importer.setup.writing import WITHHELD, comment, create, inline, shareable
@@ -117,6 +118,7 @@ def start(path: Path, database: str | None, source: str | None, flags: dict[str,
     if source:
         if source == "-" or Path(source).is_fifo():
             raise UsageError("A pipeline needs a source that can be read again. Give a file.")
+        check_values({"source": source, **flags}, "init")
         options = checked(flags, Options, "init")
         table = options.table or sources.table_name(source)
         (name,), folder = new_names([table]), Path(config.pipelines)

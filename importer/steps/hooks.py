@@ -2,10 +2,7 @@
 
 import base64
 import http.client
-import importlib
-import operator
 import subprocess
-import sys
 import urllib.parse
 import urllib.request
 from contextlib import closing
@@ -16,6 +13,7 @@ from importer.model import Summary
 from importer.settings.config import Timeouts, expand
 from importer.settings.hooks import Hook
 from importer.settings.values import dump
+from importer.steps import user_code
 
 PASSING = (408, 425, 429)
 
@@ -68,10 +66,9 @@ def _command(hook: Hook, summary: Summary, timeout: float) -> None:
 
 
 def _python(hook: Hook, summary: Summary) -> None:
-    module, _, name = (hook.python or "").partition(":")
-    sys.path += [folder for folder in (hook.folder, "") if folder not in sys.path]
     try:
-        operator.attrgetter(name)(importlib.import_module(module))(summary)
+        with user_code.imported(hook.python or "", hook.folder) as function:
+            function(summary)
     except ImporterError:
         raise
     except (Exception, SystemExit) as error:

@@ -24,4 +24,5 @@ def write(ledger: Ledger, run_id: str, stream: BinaryIO) -> None:
     plan = load(stored, Plan) if stored else None
     if not plan or not plan.layout:
         raise UsageError(f"Run {run_id} has not read a file, so it has no rejects.")
-    formats.write_rejects(stream, plan.layout, frames(ledger, run_id), plan.columns)
+    rows, decimal = frames(ledger, run_id), runs.spec(ledger, run_id).options.decimal
+    formats.write_rejects(stream, plan.layout, rows, plan.columns, run_id, decimal)

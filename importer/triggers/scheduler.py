@@ -5,8 +5,10 @@ import time
 
 from msgspec import Struct
 
+from importer.api import snapshots
 from importer.api.client import Client
-from importer.ledger import Ledger, holders, marks
+from importer.api.submit import Claim, Ticket
+from importer.ledger import Ledger, Store, holders, marks
 from importer.settings.pipelines import Pipeline
 from importer.settings.values import dump, load
 from importer.triggers import slots
@@ -70,8 +72,17 @@ class Scheduler(Daemon):
                 raise DeclinedError
             marks.put(ledger, "slot", pipeline.name, dump(Served(served.schedule, slot)))
 
-        if not (overlaps or self.stop.is_set()) and (run := self.starter.record(pipeline, claim)):
+        if not (overlaps or self.stop.is_set()) and (run := self._record(pipeline, claim)):
             self.starter.carry_out(pipeline, *run)
+
+    def _record(self, pipeline: Pipeline, claim: Claim) -> tuple[Store, Ticket] | None:
+        if not pipeline.snapshots:
+            return self.starter.record(pipeline, claim)
+        store, options = self.starter.store(pipeline), self.starter.client.placed(pipeline.options)
+        try:
+            return store, snapshots.submit_newest(store, pipeline, options, claim)
+        except DeclinedError:
+            return None
 
     def _prune(self) -> None:
         now = self.clock()

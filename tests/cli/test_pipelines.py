@@ -213,7 +213,10 @@ def test_suggested_commands_work_as_printed(cli, file, postgres):
     assert cli("run", "items.csv", *flags, postgres.url, code=3).out.endswith(" --db URL\n")
     file("databases: {unset: '${UNSET}', shop: '${SHOP}'}", name="config.yaml")
     cli.env["SHOP"] = postgres.url
-    assert cli("rejects", "again.csv").err.endswith(" --db shop\n")
+    said = cli("rejects", "again.csv").err
+    Path("again.csv").write_text(Path("again.csv").read_text().replace(",many", ",3"))
+    cli(*shlex.split(said.partition("mended: importer ")[2]))
+    assert postgres.rows("items", "sku, qty") == [("a", 1), ("b", 3)]
 
 
 def test_a_pipeline_that_exports_to_standard_output_prints_only_rows(cli, file):

@@ -48,7 +48,7 @@ def test_dry_runs_foresee_scopes_hold_and_undo_restores(db, client, tmp_path, sh
                 "table": table,
                 "key": "depot,sku",
                 "mode": mode,
-                "scope": {"depot": depot} if depot else {},
+                **({"scope": {"depot": depot}} if depot else {}),
                 "atomic": rng.random() < 0.3,
                 "max_deleted": "100%",
                 "chunk_rows": rng.choice([2, 7, 1000]),

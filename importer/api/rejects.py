@@ -1,0 +1,155 @@
+"""Loading a corrected rejects file: which run wrote it, and the options that it inherits."""
+
+import gzip
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import msgspec
+
+from importer import storage
+from importer.api import sources
+from importer.errors import ImporterError, InputError, UsageError
+from importer.ledger import Store, runs
+from importer.ledger.runs import Run
+from importer.ledger.stores import Stores
+from importer.settings.options import Options
+
+FILE_SHAPE = (
+    *("format", "delimiter", "quote", "escape", "encoding"),
+    *("skip_rows", "no_header", "sheet"),
+)
+"""These describe the supplier's file. A rejects file has a shape of its own."""
+NOT_INHERITED = (
+    *FILE_SHAPE,
+    *("workers", "queued", "detach", "dry_run", "rejects", "max_rejected", "missing_source"),
+    *("then", "catch", "finally", "failed", "cleanup"),
+)
+WORKBOOK_PARTS = 30
+
+
+@dataclass
+class Origin:
+    """The run that wrote a rejects file."""
+
+    store: Store
+    run: Run
+    options: Options
+
+
+def _heads(stream: BinaryIO) -> Iterator[bytes]:
+    """The start of a file's text, which a spreadsheet may have saved as a workbook."""
+    head = stream.read(sources.HEAD_BYTES)
+    stream.seek(0)
+    # Whatever is wrong with the file, its run will say.
+    with suppress(OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
+        if head.startswith(b"PK\x03\x04"):
+            with zipfile.ZipFile(stream) as archive:
+                for member in archive.infolist()[:WORKBOOK_PARTS]:
+                    with archive.open(member) as part:
+                        yield part.read(sources.HEAD_BYTES)
+        elif head.startswith(b"\x1f\x8b"):
+            yield gzip.GzipFile(fileobj=stream).read(sources.HEAD_BYTES)
+        elif head.startswith(b"\x28\xb5\x2f\xfd"):
+            import pyarrow
+
+            yield pyarrow.CompressedInputStream(io.BytesIO(head), "zstd").read(1 << 16)
+        elif not head.startswith(b"PAR1"):
+            yield head.replace(b"\0", b"")  # So that UTF-16 reads as ASCII.
+
+
+def _named_run(stream: BinaryIO) -> str | None:
+    for head in _heads(stream):
+        if b"_reason" in head:
+            from importer.formats import rejects  # polars is slow to import.
+
+            if (run_id := rejects.named_run(head)) is not None:
+                return run_id
+    return None
+
+
+def named_runs(source: sources.Source) -> list[str]:
+    """The run that each rejects file of a source names, or "". Empty for any other source."""
+    if isinstance(source, sources.Stream):
+        run_id = _named_run(io.BytesIO(source.head))
+        return [] if run_id is None else [run_id]
+    found = []
+    if isinstance(source, str | os.PathLike):
+        with suppress(InputError, UsageError):  # Its run will say so, and call the hooks.
+            for file in storage.find(os.fspath(source)):
+                with storage.open_pinned(file) as stream:
+                    if (run_id := _named_run(stream)) is None:
+                        break
+                found.append(run_id)
+    return list(dict.fromkeys(found))
+
+
+def _find(stores: Stores, run_id: str) -> Origin | None:
+    for store in stores.with_ledgers():
+        with store.session() as ledger:
+            for run in runs.find(ledger, run_id):
+                return Origin(store, run, runs.spec(ledger, run.id).options)
+    return None
+
+
+def find_origin(stores: Stores, run_id: str) -> Origin | None:
+    """With --database the rows go there, wherever their run is recorded."""
+    found = _find(stores, run_id)
+    if not found and stores.only:
+        with closing(Stores(stores.config)) as others, suppress(ImporterError):
+            found = _find(others, run_id)
+    return found
+
+
+def _rules(origin: Origin, flags: Mapping[str, Any]) -> dict[str, Any]:
+    stored = msgspec.to_builtins(origin.options)
+    values = {name: value for name, value in stored.items() if name not in NOT_INHERITED}
+    # A few rows may not show the key that the whole file did.
+    if origin.run.report.key and not (values.get("key") or flags.keys() & {"table", "scope"}):
+        values["key"] = origin.run.report.key
+    return values | {"table": origin.run.table_name}
+
+
+def inherited(
+    stores: Stores, run_ids: list[str], flags: Mapping[str, Any]
+) -> tuple[Store, dict[str, Any]]:
+    """The database and the options of the runs that a source's rejects files name."""
+    found = []
+    for run_id in filter(None, run_ids):
+        if not (origin := find_origin(stores, run_id)):
+            raise UsageError(
+                f"This rejects file was written by run {run_id}, which is not in"
+                f" {stores.get().name}, so its rules are unknown. Name its database with --db, or"
+                " give the file to its pipeline with `importer run PIPELINE --source FILE`. To load"
+                f" it by flags alone, delete run={run_id} from its last heading."
+            )
+        found.append((stores.get() if stores.only else origin.store, _rules(origin, flags)))
+    if not all(run_ids) or any(other != found[0] for other in found):
+        raise UsageError(
+            "These rejects files come from runs with different rules. Load each alone."
+        )
+    return found[0]
+
+
+def check_target(
+    stores: Stores, run_ids: list[str], options: Options, flags: Mapping[str, Any]
+) -> None:
+    """A pipeline must not put rejected rows in another table or scope than they were meant for."""
+    for origin in filter(None, (find_origin(stores, one) for one in run_ids if one)):
+        theirs, ours = (
+            ", ".join(sorted(f"{name.lower()}={value}" for name, value in one.scope.items()))
+            for one in (origin.options, options)
+        )
+        targets = {"table": (origin.run.table_name, options.table), "scope": (theirs, ours)}
+        for name, (meant, given) in targets.items():
+            if meant != given and name not in flags:
+                raise UsageError(
+                    f"This rejects file comes from a run with {name} {meant or 'none'}, and the"
+                    f" pipeline has {given or 'none'}. Give the file itself to `importer run`, or"
+                    f" choose with --{name}."
+                )
