@@ -1,8 +1,9 @@
 """What a run is, and what it reports."""
 
+from hashlib import sha256
 from typing import Literal, Self
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import astuple
 
 Status = Literal[
@@ -164,6 +165,15 @@ class Summary(Struct):
     """Where an export writes. Its rows count as `inserted`, once the file is whole."""
     link: str | None = None
     """For an export to S3, a link that expires. Only its caller and its hooks get one."""
+    revision: str = ""
+    """Changes with the status or the figures, though not while the run is under way.
+
+    Given as `expect`, it binds a command to this summary.
+    """
+
+    def __post_init__(self) -> None:
+        shown = None if self.active else (self.status, self.rows, self.preview)
+        self.revision = sha256(json.encode((self.run, shown))).hexdigest()[:12]
 
     @property
     def active(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from importer.api.confirming import check_revision
 from importer.api.steering import Steering
 from importer.api.submit import Ticket, enter, new_id, reopen
 from importer.errors import ImporterError, UsageError
@@ -26,8 +27,18 @@ def why_not_undone(ledger: Ledger, run: Run) -> str | None:
 
 
 class Safety(Steering):
-    def approve(self, run: str, *, queued: bool | None = None, detach: bool = False) -> Summary:
-        """Let a held run go ahead. It compares afresh, and is held again if a breach has grown."""
+    def approve(
+        self,
+        run: str,
+        *,
+        expect: str | None = None,
+        queued: bool | None = None,
+        detach: bool = False,
+    ) -> Summary:
+        """Let a held run go ahead. It compares afresh, and is held again if a breach has grown.
+
+        `expect` is the `revision` of the summary that was reviewed: any other is refused.
+        """
         store, found = self.find(run)
         holder = None if self.queue_for(found, queued, detach) else holders.new()
         with store.session() as ledger, ledger.transaction():
@@ -37,13 +48,20 @@ class Safety(Steering):
                 raise ImporterError(f"Run {found.id} can no longer go ahead. {found.error}")
             if found.status != "held" or not found.report.preview:
                 raise UsageError(f"Run {found.id} is not held: it is {found.status}.")
-            found.report.approved |= {one.guard: one.rows for one in found.report.preview.breaches}
+            check_revision(ledger, found, expect)
+            found.report.approved = {one.guard: one.rows for one in found.report.preview.breaches}
             jobs.revive(ledger, found.id)
             reopen(ledger, found, holder, report=found.report)
         return self.see_through(store, Ticket(found.id, holder), detach)
 
     def undo(
-        self, run: str, *, dry_run: bool = False, queued: bool | None = None, detach: bool = False
+        self,
+        run: str,
+        *,
+        dry_run: bool = False,
+        expect: str | None = None,
+        queued: bool | None = None,
+        detach: bool = False,
     ) -> Summary:
         """Put back what a run changed. Rows that have changed since stay, and count as rejected."""
         store, found = self.find(run)
@@ -75,7 +93,11 @@ class Safety(Steering):
                 queued=int(on_queue),
                 report=Report(),
             )
-            ticket = enter(ledger, undoing, spec)
+            with ledger.transaction():
+                if expect is not None:
+                    owners.next_turn(ledger, found.target)
+                    check_revision(ledger, runs.get(ledger, found.id, lock=True), expect)
+                ticket = enter(ledger, undoing, spec)
         return self.see_through(store, ticket, detach)
 
     def history(self, table: str, key: Sequence[object]) -> list[Change]:

@@ -1,42 +1,70 @@
 """Taking up again what has stopped: runs and failed jobs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from importer.api.base import Base
+from importer.api.confirming import check_revision, lock_failed
 from importer.api.submit import Ticket, reopen
 from importer.errors import ImporterError, UsageError
-from importer.ledger import Store, holders, jobs, owners, pruning, runs
+from importer.ledger import Ledger, Store, holders, jobs, owners, pruning, runs
 from importer.ledger.runs import Run
 from importer.model import FailedJob, Summary
 from importer.settings.values import Duration
 
 
-class Steering(Base):
-    def _restart(
-        self, store: Store, run: Run, queued: bool, force: bool, numbers: Sequence[int | None]
-    ) -> Ticket:
-        """Send a run back to the start, with these of its failed jobs (None: all)."""
-        with store.session() as ledger, ledger.transaction():
-            turn = owners.next_turn(ledger, run.target)
-            run = runs.get(ledger, run.id, lock=True)
-            if run.status in ("held", "planned", "undone"):
-                advice = f" `importer approve {run.id}` lets it go ahead." * (run.status == "held")
-                raise UsageError(f"Run {run.id} is {run.status}, and cannot be resumed.{advice}")
-            if run.status == "succeeded" or (run.active and holders.alive(run)):
-                return Ticket(run.id, joined=True, local=not queued)
-            if not force and (run.status == "overtaken" or runs.later(ledger, run)):
-                raise ImporterError(
-                    f"A newer run has taken {run.table_name} since run {run.id} stopped."
-                    f" Going on would put old data over new; `importer resume {run.id} --force`"
-                    " does it anyway."
-                )
-            for number in [*numbers, jobs.STEP]:
-                jobs.revive(ledger, run.id, number)
-            holder = None if queued else holders.new()
-            reopen(ledger, run, holder, turn=turn if force and run.turn else run.turn)
-        return Ticket(run.id, holder)
+def _restart(
+    ledger: Ledger, run: Run, turn: int, queued: bool, force: bool, numbers: Sequence[int | None]
+) -> Ticket:
+    """Send a locked run back to the start, with these of its failed jobs (None: all)."""
+    if run.status in ("held", "planned", "undone"):
+        advice = f" `importer approve {run.id}` lets it go ahead." * (run.status == "held")
+        raise UsageError(f"Run {run.id} is {run.status}, and cannot be resumed.{advice}")
+    if run.status == "succeeded" or (run.active and holders.alive(run)):
+        return Ticket(run.id, joined=True, local=not queued)
+    if not force and (run.status == "overtaken" or runs.later(ledger, run)):
+        raise ImporterError(
+            f"A newer run has taken {run.table_name} since run {run.id} stopped."
+            f" Going on would put old data over new; `importer resume {run.id} --force`"
+            " does it anyway."
+        )
+    # That undo was asked for on the run's present figures, and would take back the new rows too.
+    where = f"WHERE target = ? AND fingerprint = ? AND {runs.IS_ACTIVE}"
+    for undo in runs.select(ledger, where, run.target, f"undo {run.id}"):
+        raise ImporterError(f"Run {run.id} is being undone. First: `importer cancel {undo.id}`.")
+    if run.status == "cancelled" and not run.planned:  # Cancelling withdrew the approval.
+        run.report.approved = {}
+    for number in [*numbers, jobs.STEP]:
+        jobs.revive(ledger, run.id, number)
+    holder = None if queued else holders.new()
+    reopen(ledger, run, holder, turn=turn if force and run.turn else run.turn, report=run.report)
+    return Ticket(run.id, holder)
 
+
+def _retry(ledger: Ledger, run: Run, turn: int, queued: bool, numbers: Sequence[int]) -> Ticket:
+    if run.active:
+        raise UsageError(f"Run {run.id} is still under way. Retry its jobs once it has ended.")
+    if max(numbers) >= jobs.STEP:
+        return _restart(ledger, run, turn, queued, False, numbers)
+    holder = None if queued else holders.new()
+    for number in numbers:
+        jobs.revive(ledger, run.id, number)
+    runs.change(ledger, run.id, owed=1, queued=int(queued))
+    holders.appoint(ledger, run.id, holder, ledger.db.timeout)
+    return Ticket(run.id, holder)
+
+
+class _Failures(NamedTuple):
+    store: Store
+    ledger: Ledger
+    run: Run
+    turn: int
+    numbers: list[int]
+
+
+class Steering(Base):
     def queue_for(self, run: Run, queued: bool | None, detach: bool) -> bool:
         """A run goes on where it began, unless told otherwise."""
         return self.use_queue(
@@ -44,11 +72,22 @@ class Steering(Base):
         )
 
     def resume(
-        self, run: str, *, force: bool = False, queued: bool | None = None, detach: bool = False
+        self,
+        run: str,
+        *,
+        force: bool = False,
+        expect: str | None = None,
+        queued: bool | None = None,
+        detach: bool = False,
     ) -> Summary:
         """Finish a stopped, crashed or partial run. `force` lets it follow a newer one."""
         store, found = self.find(run)
-        ticket = self._restart(store, found, self.queue_for(found, queued, detach), force, [None])
+        on_queue = self.queue_for(found, queued, detach)
+        with store.session() as ledger, ledger.transaction():
+            turn = owners.next_turn(ledger, found.target)
+            found = runs.get(ledger, found.id, lock=True)
+            check_revision(ledger, found, expect)
+            ticket = _restart(ledger, found, turn, on_queue, force, [None])
         return self.see_through(store, ticket, detach)
 
     def failed(
@@ -68,31 +107,36 @@ class Steering(Base):
             if queue in (None, job.queue) and (not ids or job.id in ids)
         ]
 
+    @contextmanager
+    def _locked(self, failed: Sequence[FailedJob]) -> Iterator[list[_Failures]]:
+        """The jobs' runs, in one transaction for each database, so a refusal changes none."""
+        by_run = defaultdict(list)
+        for job in failed:
+            by_run[job.run].append(job)
+        # Locks are taken in one order, so that two such calls cannot deadlock.
+        places = sorted(map(self.find, by_run), key=lambda pair: (pair[0].url, pair[1].target))
+        with ExitStack() as stack:
+            ledgers: dict[Store, Ledger] = {}
+            found = {}
+            for store, run in places:
+                if store not in ledgers:
+                    ledgers[store] = stack.enter_context(store.session())
+                    stack.enter_context(ledgers[store].transaction())
+                ledger, seen = ledgers[store], by_run[run.id]
+                turn = owners.next_turn(ledger, run.target)
+                locked = lock_failed(ledger, self.config.queues, run.id, seen)
+                found[run.id] = _Failures(store, ledger, locked, turn, [j.number for j in seen])
+            yield [found[run_id] for run_id in by_run]
+
     def retry(
         self, failed: Sequence[FailedJob], *, queued: bool | None = None, detach: bool = False
     ) -> list[Summary]:
         """Try these jobs again, and give the summary of each run that they belong to."""
-        by_run = defaultdict(list)
-        for job in failed:
-            by_run[job.run].append(job.number)
         tickets = []
-        for run_id, numbers in by_run.items():
-            store, run = self.find(run_id)
-            if run.active:
-                raise UsageError(
-                    f"Run {run.id} is still under way. Retry its jobs once it has ended."
-                )
-            on_queue = self.queue_for(run, queued, detach)
-            if max(numbers) >= jobs.STEP:
-                tickets.append((store, self._restart(store, run, on_queue, False, numbers)))
-                continue
-            holder = None if on_queue else holders.new()
-            with store.session() as ledger, ledger.transaction():
-                for number in numbers:
-                    jobs.revive(ledger, run.id, number)
-                runs.change(ledger, run.id, owed=1, queued=int(on_queue))
-                holders.appoint(ledger, run.id, holder, ledger.db.timeout)
-            tickets.append((store, Ticket(run.id, holder)))
+        with self._locked(failed) as found:
+            for store, ledger, run, turn, numbers in found:
+                on_queue = self.queue_for(run, queued, detach)
+                tickets.append((store, _retry(ledger, run, turn, on_queue, numbers)))
         return [self.outcome(store, ticket, detach) for store, ticket in tickets]
 
     def outcome(self, store: Store, ticket: Ticket, detach: bool) -> Summary:
@@ -106,9 +150,10 @@ class Steering(Base):
 
     def forget(self, failed: Sequence[FailedJob]) -> None:
         """Take jobs off the list. Their rows stay unloaded, and `resume` can still load them."""
-        for job in failed:
-            with self.opened(job.run) as (ledger, _):
-                jobs.forget(ledger, job.run, job.number)
+        with self._locked(failed) as found:
+            for one in found:
+                for number in one.numbers:
+                    jobs.forget(one.ledger, one.run.id, number)
 
     def prune(
         self, older_than: Duration | None = None, *, unfinished: bool = False

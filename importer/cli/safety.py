@@ -4,22 +4,39 @@ from typing import Any
 
 import click
 
+from importer.api.client import Client
+from importer.api.confirming import figures
 from importer.cli import text
-from importer.cli.root import Call, command
+from importer.cli.root import Call, command, say
 from importer.cli.runs import attend, placement
+from importer.model import Summary
+
+expecting = click.option(
+    "--expect", metavar="REVISION", help="Refuse unless the run is still at this revision."
+)
 
 
 @command()
 @click.argument("run")
+@expecting
 @placement
-def approve(call: Call, run: str, **how: Any) -> int:
+def approve(call: Call, run: str, expect: str | None, **how: Any) -> int:
     """Let a run that a guard holds go ahead."""
-    return attend(call, lambda client: client.approve(run, **how))
+
+    def go_ahead(client: Client) -> Summary:
+        held = client.status(run)
+        wanted = held.revision if expect is None else expect
+        if held.status == "held" and wanted == held.revision:
+            say(f"Approving run {held.run}: {figures(held)}")
+        return client.approve(held.run, expect=wanted, **how)
+
+    return attend(call, go_ahead)
 
 
 @command()
 @click.argument("run")
 @click.option("--dry-run", is_flag=True, help="Show what would change; change nothing.")
+@expecting
 @placement
 def undo(call: Call, run: str, **how: Any) -> int:
     """Put back what a run changed. Rows that have changed since are kept."""
