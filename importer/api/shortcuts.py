@@ -53,6 +53,7 @@ class ExportArguments(TypedDict, total=False):
     config: Place | None
     format: Format | None
     link_expires: str
+    exact: bool
     queued: bool | None
     detach: bool
 

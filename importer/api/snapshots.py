@@ -2,10 +2,9 @@
 
 import logging
 
-from importer import storage
 from importer.api import sources
 from importer.api.submit import Claim, Ticket, claiming, submit
-from importer.errors import InputError, UsageError
+from importer.errors import InputError
 from importer.ledger import Ledger, Store, marks
 from importer.settings.options import Options
 from importer.settings.pipelines import Pipeline
@@ -33,42 +32,40 @@ def submit_newest(
 ) -> Ticket:
     """Record the run together with `claim`. With `mark`, no older file will load after it."""
     own = [folder for folder in (pipeline.archive, store.config.spool) if folder]
-    source: sources.Source
-    try:
-        files = [
+    candidates: list[Pinned] = []
+
+    def choose(files: list[Pinned]) -> Pinned | None:
+        candidates[:] = (
             file
-            for file in storage.find(pipeline.source)
+            for file in files
             if file.uri == pipeline.source
             or not (file.uri == pipeline.rejects or any(patterns.within(f, file.uri) for f in own))
-        ]
-        source = sources.Unavailable(pipeline.source)
-    except (InputError, UsageError) as error:
-        files, source = [], sources.Unavailable(pipeline.source, error)
-    newest = max(files, key=_age, default=None)
-    store.allow_creation()
-    if newest and mark:
-        with store.session() as ledger:
-            if _is_stale(ledger, pipeline, newest):  # The cleanup has taken the newer one.
-                log.warning(
-                    "Skipped %s: it is older than the snapshot that was loaded last."
-                    " --source loads it anyway.",
-                    newest.uri,
-                )
-                newest = None
-    mark = mark and not options.dry_run
-    content = sources.identity([newest], by_content=True)[0] if newest and mark else ""
+        )
+        newest = max(candidates, key=_age, default=None)
+        if newest and mark and store.exists():
+            with store.session() as ledger:
+                if _is_stale(ledger, pipeline, newest):  # The cleanup has taken the newer one.
+                    log.warning(
+                        "Skipped %s: it is older than the snapshot that was loaded last."
+                        " --source loads it anyway.",
+                        newest.uri,
+                    )
+                    return None
+        return newest
+
+    source = sources.OneOf(pipeline.source, choose)
 
     def claim_and_mark(ledger: Ledger, run_id: str) -> None:
         claim(ledger, run_id)
-        if not (newest and mark):
+        if not (newest := source.chosen) or not mark or options.dry_run:
             return
         if _is_stale(ledger, pipeline, newest, lock=True):
             raise InputError(f"A newer snapshot than {newest.name} has just been loaded.")
-        for uri in (None, newest.uri):
-            marks.put_seen(ledger, pipeline.name, uri, marks.Seen(newest, content, run_id))
-        for file in files:  # The watcher tells an older file by its time, which these share.
+        marks.put_seen(ledger, pipeline.name, None, marks.Seen(newest, "", run_id))
+        # The watcher tells an older file by its time, so it must know those that share this one's.
+        for file in candidates:
             if file.modified == newest.modified and file != newest:
                 marks.put_seen(ledger, pipeline.name, file.uri, marks.Seen(file, "", run_id))
 
     with claiming(claim_and_mark):
-        return submit(store, pipeline.source if newest else source, options, pipeline.name, newest)
+        return submit(store, source, options, pipeline.name)

@@ -5,14 +5,14 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from importer import storage
-from importer.errors import ImporterError, SourceMissingError, UsageError
+from importer.errors import SourceMissingError, UsageError
 from importer.storage import Pinned, Spool
 
 ENDINGS = (
@@ -43,11 +43,12 @@ class Stream:
 
 
 @dataclass
-class Unavailable:
-    """A source that is known to have no file to load. Its run is recorded all the same."""
+class OneOf:
+    """A glob or a folder, of which `choose` takes one file or none whenever it is pinned."""
 
     path: str
-    error: ImporterError | None = None
+    choose: Callable[[list[Pinned]], Pinned | None]
+    chosen: Pinned | None = None
 
     def __fspath__(self) -> str:
         return self.path
@@ -67,6 +68,8 @@ def opened(source: Source) -> Iterator[Source]:
 
 
 def shown(source: Source) -> str:
+    if isinstance(source, OneOf) and source.chosen:
+        return source.chosen.uri
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "a table in Python"
 
 
@@ -90,8 +93,12 @@ def table_name(source: Source, pipeline: str | None = None) -> str:
 
 def pin(source: Source, spool: Spool) -> list[Pinned]:
     """What cannot be read twice is copied to the spool first."""
-    if isinstance(source, Unavailable):
-        raise source.error or SourceMissingError(f"No file matches {source.path}.")
+    if isinstance(source, OneOf):
+        source.chosen = None
+        source.chosen = source.choose(storage.find(source.path))
+        if not source.chosen:
+            raise SourceMissingError(f"No file matches {source.path}.")
+        return [source.chosen]
     if isinstance(source, str | os.PathLike):
         with opened(source) as stream:
             if not isinstance(stream, Stream):
