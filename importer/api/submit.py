@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -25,8 +26,9 @@ from importer.ledger.runs import IS_ACTIVE, Report, Run, Spec
 from importer.settings.config import anchored
 from importer.settings.options import Options
 from importer.settings.values import dump
-from importer.storage import Pinned, Spool
+from importer.storage import Pinned, Spool, writers
 
+WRITER_POLL = 0.2
 HOW_NOT_WHAT = (
     *("table", "chunk_rows", "workers", "fail_fast", "rejects", "queued", "detach", "rate_limit"),
     *("then", "catch", "finally_", "failed", "cleanup", "missing_source"),
@@ -73,13 +75,38 @@ def fingerprint(identity: list[str], options: Options) -> str | None:
     return None if options.dry_run else hashlib.sha256(dump(same).encode()).hexdigest()
 
 
+def _wait_for_writers(files: list[Pinned], seconds: float) -> bool:
+    """Whether it had to wait. A caller that keeps its own file open is waiting for this run."""
+    deadline, waited = time.monotonic() + seconds, False
+    while writing := writers.find(file.uri for file in files):
+        import psutil
+
+        callers = {parent.pid for parent in psutil.Process().parents()} - {writers.HIDDEN}
+        busy = [(uri, pid) for uri, pids in writing.items() for pid in pids - callers]
+        if not busy:
+            break
+        uri, pid = busy[0]
+        writer = "another process" if pid == writers.HIDDEN else f"process {pid}"
+        problem = f"{uri} is still being written, by {writer}."
+        if time.monotonic() > deadline:
+            raise InputError(f"{problem} Run it again once the file is closed, or load a copy.")
+        if not waited:
+            logging.getLogger("importer").warning("Waiting. %s", problem)
+        waited = True
+        time.sleep(WRITER_POLL)
+    return waited
+
+
 def _pinned(
-    source: sources.Source, options: Options, spool: Spool, pipeline: str | None
+    source: sources.Source, options: Options, spool: Spool, pipeline: str | None, wait: float
 ) -> tuple[list[Pinned], ImporterError | None]:
     """The files, or why they were refused. Where hooks may be waiting, a run is recorded anyway."""
     watched = pipeline or options.catch or options.finally_
     try:
-        return sources.pin(source, spool), None
+        files = sources.pin(source, spool)
+        if _wait_for_writers(files, wait):
+            files = sources.pin(source, spool)
+        return files, None
     except SourceMissingError:
         if watched or options.missing_source == "skip":
             return [], None
@@ -107,7 +134,8 @@ def submit(
     folder = f"{config.spool}/{run_id}"
     spool, ticket = Spool(folder), None
     try:
-        files, refusal = ([only], None) if only else _pinned(source, options, spool, pipeline)
+        wait = config.timeouts.io.amount
+        files, refusal = ([only], None) if only else _pinned(source, options, spool, pipeline, wait)
         if options.rejects:
             options = replace(options, rejects=(rejects := anchored(options.rejects, Path())))
             if sources.among(rejects, files):
@@ -130,7 +158,7 @@ def submit(
                 id=run_id,
                 target=ledger.db.resolve(table),
                 table_name=table,
-                scope=dump({name.lower(): str(value) for name, value in options.scope.items()}),
+                scope=dump({name: str(value) for name, value in options.scope.items()}),
                 mode=options.mode,
                 source=only.uri if only else sources.shown(source),
                 pipeline=pipeline,
@@ -189,13 +217,10 @@ def _twin(ledger: Ledger, run: Run) -> Run | None:
         twin.planned and not twin.queued and not ledger.db.describe(run.table_name)
     ):
         return None
-    newer = runs.select(
-        ledger,
-        f"WHERE target = ? AND turn > ? AND (planned = 1 OR {IS_ACTIVE})",
-        run.target,
-        twin.turn,
-    )
-    newer = [other for other in newer if other.overlaps(twin)]
+    newer = runs.after(ledger, twin, f"planned = 1 OR {IS_ACTIVE}")
+    # Until the table exists nothing tells scopes apart, and only an append minds running twice.
+    if newer and (run.mode == "append" or ledger.db.describe(run.table_name)):
+        newer = runs.overlapping(ledger, twin, newer)
     if run.mode == "append":
         unfinished = twin.active or chunks.unfinished(ledger, twin)
         return (

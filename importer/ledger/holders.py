@@ -11,11 +11,18 @@ from pathlib import Path
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
 
 def _machine() -> str:
-    """Equal for processes that see the same process ids, so also apart for two containers."""
+    """Equal for processes that see the same process ids, so also apart for two containers.
+
+    Cloned hosts have the same name and the same namespace number, but not the same boot id.
+    """
     namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()[:100]}/{namespace.stat().st_ino if namespace.exists() else 0}"
+    boot = BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
+    number = namespace.stat().st_ino if namespace.exists() else 0
+    return f"{socket.gethostname()[:100]}/{boot}:{number}"
 
 
 def new() -> str:

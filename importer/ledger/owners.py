@@ -1,7 +1,8 @@
 """One writer to a table.
 
 Every write transaction starts by checking, and holding, the table's owner row with its epoch. A
-new claim raises the epoch, so a process that wakes after losing the table writes nothing.
+new claim raises the epoch, so a process that wakes after losing the table writes nothing. It also
+takes their owners from the tables that share its rows, such as a partition's parent.
 Transactions lock in one order: the turn, then the owner, then runs and chunks.
 """
 
@@ -10,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from importer.errors import DisplacedError
-from importer.ledger import holders, runs
-from importer.ledger.runs import IS_ACTIVE, Run
+from importer.ledger import holders, runs, targets
+from importer.ledger.runs import IS_ACTIVE, TURNS_A_SECOND, Run
 from importer.ledger.store import Ledger
 
 DIED = "WorkerLostError"
@@ -19,7 +20,9 @@ DIED = "WorkerLostError"
 
 def next_turn(ledger: Ledger, target: str) -> int:
     """Until the transaction ends, nobody else can start or resume a run for this table."""
-    while not ledger.execute("UPDATE {turns} SET turn = turn + 1 WHERE target = ?", target):
+    clock = f"round({{now}} * {TURNS_A_SECOND})"
+    turn = f"CASE WHEN turn < {clock} THEN {clock} ELSE turn END + 1"
+    while not ledger.execute(f"UPDATE {{turns}} SET turn = {turn} WHERE target = ?", target):
         ledger.insert_missing("INSERT INTO {turns} VALUES (?, 0, 0)", "target", target)
         ledger.insert_missing(
             "INSERT INTO {owners} (target, epoch) VALUES (?, 0)", "target", target
@@ -35,13 +38,8 @@ def owner(ledger: Ledger, target: str, lock: bool = False) -> str | None:
 
 def ahead(ledger: Ledger, run: Run) -> list[Run]:
     """The active runs that have the table, or an earlier turn at it. A dry run has no turn."""
-    return runs.select(
-        ledger,
-        f"WHERE target = ? AND {IS_ACTIVE} AND id <> ? AND turn > 0"
-        " AND (turn < ? OR id IN (SELECT run_id FROM {owners} WHERE target = ?)) AND ? > 0"
-        " ORDER BY turn",
-        *(run.target, run.id, run.turn, run.target, run.turn),
-    )
+    others = runs.rivals(ledger, run, IS_ACTIVE) if run.turn else []
+    return [one for one in others if run.follows(one) or owner(ledger, one.target) == one.id]
 
 
 def _blocks(other: Run, run: Run) -> bool:
@@ -57,10 +55,11 @@ def claim(ledger: Ledger, run: Run, holder: str) -> bool:
     """Take the table for a run, and mark it as planning. False if another run comes first."""
     if must_wait(ledger, run):
         return False
-    if previous := owner(ledger, run.target):
+    related = targets.related(ledger, run.target)
+    for previous in filter(None, [owner(ledger, target) for target in related]):
         ledger.db.evict(previous)
     with ledger.transaction():
-        owner(ledger, run.target, lock=True)
+        owning = {target: owner(ledger, target, lock=True) for target in related}
         others = ahead(ledger, run)
         if any(_blocks(other, run) for other in others):
             return False
@@ -70,13 +69,16 @@ def claim(ledger: Ledger, run: Run, holder: str) -> bool:
         if newer := runs.later(ledger, run):
             runs.end(ledger, run.id, "overtaken", error=_overtaken_by(newer[0]))
             return False
-        owning = owner(ledger, run.target)
+        overlapping = runs.overlapping(ledger, run, others)
         for other in others:
-            if not other.queued or other.overlaps(run):
+            if not other.queued or other in overlapping:
                 died = {"error": "Nothing was left to carry it on.", "error_kind": DIED}
                 runs.end(ledger, other.id, "failed", holder=None, **died)
-            elif other.id == owning:  # Workers will plan it anew.
+            elif other.id in owning.values():  # Workers will plan it anew.
                 runs.change(ledger, other.id, status="queued")
+        for target in related:
+            if owning[target]:
+                ledger.execute("UPDATE {owners} SET run_id = NULL WHERE target = ?", target)
         sql = "UPDATE {owners} SET run_id = ?, epoch = epoch + 1 WHERE target = ?"
         ledger.execute(sql, run.id, run.target)
         run.epoch = ledger.value("SELECT epoch FROM {owners} WHERE target = ?", run.target)
@@ -91,13 +93,10 @@ def _overtaken_by(run: Run) -> str:
 def overtake(ledger: Ledger, run: Run) -> None:
     """End the earlier runs that wait for a person, now that this one has a plan."""
     waiting = "status IN ('held', 'partial') OR status = 'failed' AND error_kind = ?"
-    where = f"WHERE target = ? AND turn < ? AND turn > 0 AND ({waiting})"
-    for other in runs.select(ledger, where, run.target, run.turn, DIED):
-        if other.overlaps(run):
-            owed = other.owed or other.status == "held"
-            runs.change(
-                ledger, other.id, status="overtaken", owed=int(owed), error=_overtaken_by(run)
-            )
+    earlier = [other for other in runs.rivals(ledger, run, waiting, DIED) if run.follows(other)]
+    for other in runs.overlapping(ledger, run, earlier):
+        owed = other.owed or other.status == "held"
+        runs.change(ledger, other.id, status="overtaken", owed=int(owed), error=_overtaken_by(run))
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """Runs: what was asked for, and how far it has come."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from importer.errors import UsageError, describe
+from importer.ledger import scopes, targets
 from importer.ledger.store import Ledger
 from importer.model import ACTIVE, Preview, RejectGroup, Status
 from importer.settings.config import Retries, Timeouts
@@ -16,6 +16,8 @@ from importer.settings.values import dump, load
 from importer.storage import Pinned
 
 IS_ACTIVE = f"status IN {ACTIVE}"
+TURNS_A_SECOND = 1_000_000
+"""A turn is at least the time at which it was given, in these units."""
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -78,11 +80,12 @@ class Run(Struct, kw_only=True):
     def active(self) -> bool:
         return self.status in ACTIVE
 
-    def overlaps(self, other: "Run") -> bool:
-        """Whether the two may touch the same rows, so that their order matters."""
-        mine, theirs = json.loads(self.scope), json.loads(other.scope)
-        apart = any(theirs.get(name, value) != value for name, value in mine.items())
-        return not apart and not self.mode == other.mode == "append"
+    def follows(self, other: "Run") -> bool:
+        """Each target counts its own turns, so runs of two targets are ordered by time."""
+        if self.target == other.target:
+            return self.turn > other.turn
+        mine, theirs = ((max(r.turn, r.created_at * TURNS_A_SECOND), r.id) for r in (self, other))
+        return mine > theirs
 
 
 STORED = Run.__struct_fields__[:-1]
@@ -119,10 +122,29 @@ def recent(ledger: Ledger, limit: int, **equal: str | None) -> list[Run]:
     return select(ledger, f"WHERE {where} {order} LIMIT {int(limit)}", *given.values())
 
 
+def rivals(ledger: Ledger, run: Run, condition: str, *params: object) -> list[Run]:
+    """The other runs that meet a condition, of any table that shares rows with this run's."""
+    names = targets.related(ledger, run.target)
+    where = f"WHERE target IN ({', '.join('?' * len(names))}) AND id <> ? AND turn > 0"
+    return select(ledger, f"{where} AND ({condition}) ORDER BY turn", *names, run.id, *params)
+
+
+def overlapping(ledger: Ledger, run: Run, others: Sequence[Run]) -> list[Run]:
+    """Those of its rivals that may touch the run's rows, so that their order matters."""
+    others = [other for other in others if not run.mode == other.mode == "append"]
+    apart = scopes.disjoint(ledger.db, run.table_name, run.scope, [one.scope for one in others])
+    return [other for other in others if other.scope not in apart]
+
+
+def after(ledger: Ledger, run: Run, condition: str) -> list[Run]:
+    """Its rivals with a later turn."""
+    since = f"({condition}) AND (turn > ? OR target <> ?)"
+    return [one for one in rivals(ledger, run, since, run.turn, run.target) if one.follows(run)]
+
+
 def later(ledger: Ledger, run: Run) -> list[Run]:
     """The runs after this one that may have written rows of its scope."""
-    where = "WHERE target = ? AND turn > ? AND planned = 1 ORDER BY turn"
-    return [other for other in select(ledger, where, run.target, run.turn) if other.overlaps(run)]
+    return overlapping(ledger, run, after(ledger, run, "planned = 1"))
 
 
 def add(ledger: Ledger, run: Run, spec: Spec) -> None:

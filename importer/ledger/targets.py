@@ -1,0 +1,33 @@
+"""Which of the ledger's targets hold the same rows."""
+
+import re
+
+from importer.ledger.store import Ledger
+
+
+def _unquoted(target: str) -> str:
+    return re.sub('["`]', "", target)
+
+
+def related(ledger: Ledger, target: str) -> list[str]:
+    """The target, its other spellings, and its ancestors and partitions, but not its siblings.
+
+    A name that was resolved before its table existed keeps the case that it was typed in.
+    """
+    db = ledger.db
+    sql = "SELECT target FROM {turns} WHERE target <> ? AND target NOT LIKE ?"
+    others = [other for (other,) in ledger.query(sql, target, "export %")]
+    if not others or target.startswith("export "):
+        return [target]
+    name = _unquoted(target)
+    found = {target} | {
+        other
+        for other in others
+        if _unquoted(other).lower() == name.lower()
+        and (db.resolve(_unquoted(other)) == db.resolve(name) or not db.describe(name))
+    }
+    if db.name.lower().startswith("postgres"):
+        from importer.destinations.postgres.partitions import lineage
+
+        found |= set(lineage(db, target)).intersection(others)
+    return sorted(found)
