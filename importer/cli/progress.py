@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 from importer.api.follow import Watcher
+from importer.cli import streams
 from importer.cli.root import say
 from importer.model import Summary
 
@@ -95,5 +96,9 @@ class Bars:
 
 @contextmanager
 def showing() -> Iterator[Watcher]:
+    """Neither progress nor the summary that follows can fail the command."""
+    streams.ignore_errors("stderr")
     with ExitStack() as stack:
+        # Only afterwards: an export that cannot write its rows there must fail.
+        stack.callback(streams.ignore_errors, "stdout")
         yield Bars(stack) if sys.stderr.isatty() else Lines()

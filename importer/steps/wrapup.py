@@ -69,9 +69,9 @@ def hooked(ledger: Ledger, run_id: str) -> list[Hooked]:
     ]
 
 
-def _clean_up(run: Run, spec: Spec) -> None:
+def _clean_up(store: Store, run: Run, spec: Spec) -> None:
     """Only the version that was read is archived or removed."""
-    cleanup = spec.options.cleanup
+    cleanup, notes = spec.options.cleanup, []
     for file in (file for file in spec.files if not file.uri.startswith(spec.spool)):
         with suppress(SourceChangedError, SourceMissingError):
             if isinstance(cleanup, Archive):
@@ -80,13 +80,21 @@ def _clean_up(run: Run, spec: Spec) -> None:
                 if storage.exists(place):
                     digest = hashlib.sha256(f"{run.id}{file.uri}".encode()).hexdigest()[:8]
                     place = f"{folder}/{name.stem}.{digest}{name.suffix}"
-                storage.copy(file, place)
-            storage.remove(file)
+                storage.move(file, place)
+            else:
+                storage.remove(file)
+        if storage.exists(file.uri):
+            notes.append(f"{file.uri} changed after it was read, and stays for the next run.")
+            log.warning("%s", notes[-1], extra={"run": run.id})
+    if notes:
+        with store.session() as ledger, ledger.transaction():
+            report = runs.get(ledger, run.id, lock=True).report
+            runs.change(ledger, run.id, report=replace(report, notes=report.notes + notes))
 
 
 def _do(store: Store, run: Run, spec: Spec, duty: Duty) -> None:
     if duty.hook is None:
-        _clean_up(run, spec)
+        _clean_up(store, run, spec)
         return
     from importer.steps import hooks
 

@@ -1,5 +1,6 @@
 """Files on this machine's disks."""
 
+import errno
 import glob
 import os
 import secrets
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from importer.errors import InputError, SourceChangedError, SourceMissingError
-from importer.storage import patterns
+from importer.storage import patterns, writers
 from importer.storage.pinned import Pinned
 
 OPEN_FILES = Path("/proc/self/fd")
@@ -98,20 +99,54 @@ def creating(place: str) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def _check_closed(file: Pinned, path: Path) -> None:
+    if writers.find([str(path)]):
+        raise InputError(f"{file.uri} is open for writing, so it stays where it is.")
+
+
+def _take_away(file: Pinned, place: Path) -> None:
+    """Rename the file. It is put back if a writer came between the check and the move."""
+    path = Path(file.uri)
+    check(file)
+    _check_closed(file, path)
+    path.rename(place)
+    try:
+        _check_closed(file, place)
+        if not pin(place).same(file):
+            raise file.changed()
+    except InputError:
+        if path.exists():
+            raise InputError(f"{path} changed as it was moved. Load {place} by hand.") from None
+        place.rename(path)
+        raise
+
+
+def move(file: Pinned, place: str) -> bool:
+    """Rename this version, so that even an unseen writer's bytes follow it. False if it cannot be.
+
+    A link's target is not the pipeline's to move, and a relative link would break.
+    """
+    if Path(file.uri).is_symlink():
+        return False
+    Path(place).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        _take_away(file, Path(place))
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.ENOENT):
+            raise
+        return False
+    return True
+
+
 def remove(file: Pinned) -> bool:
     """Delete the file, unless another version has taken its place."""
-    path = Path(file.uri)
-    aside = path.with_name(f".{secrets.token_hex(8)}.removing")
+    aside = Path(file.uri).with_name(f".{secrets.token_hex(8)}.removing")
     try:
-        check(file)
-        path.rename(aside)
+        _take_away(file, aside)
     except (SourceChangedError, SourceMissingError, FileNotFoundError):
         return False
-    if same := pin(aside).version == file.version:
-        aside.unlink()
-    elif not path.exists():  # A new one arrived between the check and the move.
-        aside.rename(path)
-    return same
+    aside.unlink()
+    return True
 
 
 def exists(place: str) -> bool:

@@ -83,6 +83,13 @@ def copy(file: Pinned, place: str) -> None:
         shutil.copyfileobj(original, target, 8 << 20)
 
 
+def move(file: Pinned, place: str) -> None:
+    """Move this version. Another that has taken its place stays."""
+    if is_remote(file.uri) or is_remote(place) or not files.move(file, place):
+        copy(file, place)
+        remove(file)
+
+
 def link(place: str, seconds: float) -> str | None:
     """A URL from which anyone can fetch the file for so long. A path has none."""
     if not is_remote(place):

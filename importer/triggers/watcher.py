@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -14,7 +15,7 @@ from importer.api.client import Client
 from importer.errors import ImporterError, SourceMissingError
 from importer.settings.config import expand
 from importer.settings.pipelines import Pipeline
-from importer.storage import Pinned
+from importer.storage import Pinned, writers
 from importer.triggers import arrivals, events
 from importer.triggers.daemon import REVIEW, Clock, Daemon
 from importer.triggers.starting import Report
@@ -22,6 +23,7 @@ from importer.triggers.starting import Report
 if TYPE_CHECKING:
     from importer.triggers.sqs import Message, Queue
 
+log = logging.getLogger("importer")
 SETTLE = 5
 GATHER = 30
 """Messages are gathered, to be put in order, until the queue is empty or for so many seconds."""
@@ -174,10 +176,16 @@ class Watcher(Daemon):
             if arrivals.wants(self.config, pipeline, file.uri)
         }
         needed = 0.0
+        writing = writers.find(file.uri for file, since in sighted.items() if since is not None)
         for file in sorted(sighted, key=arrivals.oldest_first):
             if (since := sighted[file]) is None or self.stop.is_set():
                 continue
-            if now - since >= quiet:
+            if file.uri in writing:
+                if since == now:
+                    message = "Waiting for %s, which is still being written."
+                    log.info(message, file.uri, extra={"pipeline": pipeline.name})
+                needed = quiet
+            elif now - since >= quiet:
                 with arrivals.sparing(partial(self.complain, pipeline.name)):
                     arrivals.take(self.starter, pipeline, file)
                     sighted[file] = None
