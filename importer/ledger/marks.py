@@ -1,6 +1,7 @@
 """Small facts that outlive runs, each under a kind and a name."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -9,6 +10,7 @@ from importer.settings.values import dump, load
 from importer.storage import Pinned
 
 NAME_LENGTH = 180
+BATCH = 200
 UNLOADED = ("failed", "cancelled", "overtaken")
 """After a run that ended so, a trigger takes the same bytes again."""
 
@@ -40,6 +42,29 @@ def put(ledger: Ledger, kind: str, name: str, value: str) -> None:
         get(ledger, kind, name, lock=True)
         sql = "UPDATE {marks} SET value = ?, set_at = {now} WHERE kind = ? AND name = ?"
         ledger.execute(sql, value, kind, _short(name))
+
+
+def get_many(ledger: Ledger, kind: str, names: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for at in range(0, len(names), BATCH):
+        some = {_short(name): name for name in names[at : at + BATCH]}
+        where = f"WHERE kind = ? AND name IN ({', '.join('?' * len(some))})"
+        rows = ledger.query(f"SELECT name, value FROM {{marks}} {where}", kind, *some)
+        found |= {some[name]: value for name, value in rows}
+    return found
+
+
+def put_many(ledger: Ledger, kind: str, values: Mapping[str, str]) -> None:
+    """For marks that only one process at a time writes."""
+    rows = [(kind, _short(name), value) for name, value in values.items()]
+    with ledger.transaction():
+        for at in range(0, len(rows), BATCH):
+            some = rows[at : at + BATCH]
+            where = f"WHERE kind = ? AND name IN ({', '.join('?' * len(some))})"
+            ledger.execute(f"DELETE FROM {{marks}} {where}", kind, *(row[1] for row in some))
+            tuples = ", ".join(["(?, ?, ?, {now})"] * len(some))
+            cells = (cell for row in some for cell in row)
+            ledger.execute(f"INSERT INTO {{marks}} VALUES {tuples}", *cells)
 
 
 def ages(ledger: Ledger, kind: str) -> dict[str, float]:

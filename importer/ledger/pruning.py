@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from importer.ledger import chunks, holders, marks, owners, runs
+from importer.ledger import appended, chunks, holders, marks, owners, runs
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 from importer.storage import Spool
@@ -29,12 +29,22 @@ def _forget_content(ledger: Ledger, run: Run) -> None:
             marks.put_seen(ledger, run.pipeline, run.source, replace(last, content=""))
 
 
+def _lock_if_idle(ledger: Ledger, target: str) -> bool:
+    def idle(owner: str | None) -> bool:
+        return not any(map(holders.alive, runs.select(ledger, "WHERE id = ?", owner or "")))
+
+    # The first look spares waiting for the lock behind a long transaction.
+    return idle(owners.owner(ledger, target)) and idle(owners.owner(ledger, target, lock=True))
+
+
 def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
     pruned = 0
     for old in runs.select(ledger, "WHERE coalesce(ended_at, created_at) < {now} - ?", seconds):
         with ledger.transaction(long=True):
             if not unfinished and _unfinished(ledger, old):
                 continue
+            if old.mode == "append" and not _lock_if_idle(ledger, old.target):
+                continue  # The run that has the table uses the marks that this one would leave.
             if old.active:
                 if holders.alive(old):
                     continue
@@ -42,12 +52,14 @@ def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
             current = runs.select(ledger, "WHERE id = ? {lock}", old.id)
             if not current or current[0].status != old.status or holders.held(current[0]):
                 continue
-            spool = runs.spec(ledger, old.id).spool
+            spec = runs.spec(ledger, old.id)
+            if old.mode == "append" and old.planned:
+                appended.keep(ledger, old, spec)
             _forget_content(ledger, old)
             for part in PARTS:
                 ledger.execute(f"DELETE FROM {{{part}}} WHERE run_id = ?", old.id)
             pruned += ledger.execute("DELETE FROM {runs} WHERE id = ?", old.id)
-        Spool(spool).remove()
+        Spool(spec.spool).remove()
     return pruned
 
 

@@ -1,0 +1,110 @@
+"""How much of each file has been appended to a table. It outlives the runs that did it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from importer.ledger import chunks, marks, runs
+from importer.ledger.runs import Run, Spec
+from importer.ledger.store import Ledger
+from importer.settings.values import dump, load
+
+KIND = "appended"
+
+
+class ByteRange(Struct):
+    """Bytes of a file or, if it is compressed or not CSV, of the copy that is read."""
+
+    start: int
+    stop: int
+    checksum: int
+
+
+class _Span(ByteRange):
+    part: int
+    rows: int
+
+
+class _Coordinates(Struct):
+    spans: list[_Span]
+
+
+class Position(Struct, omit_defaults=True):
+    """What one pipeline, or the runs by hand, have appended of one file."""
+
+    pipeline: str | None
+    size: int
+    run: str | None
+    """The run whose chunks are not among the `ranges` yet."""
+    part: int
+    sample: str = ""
+    """Where a copy is read, a digest of both ends of the file itself."""
+    grown: bool = False
+    ranges: list[ByteRange] = []
+    gaps: bool = False
+    """A run stopped with rows missing between the ranges."""
+    last_row: tuple[str, int, int] | None = None
+    """The run, chunk and row of the last record, while that may have been cut short."""
+
+
+def _name(run: Run, uri: str) -> str:
+    return f"{run.target} {run.scope} {uri}"
+
+
+def get(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Position]]:
+    """Each file's positions, oldest first, with all the chunks that are done."""
+    stored = marks.get_many(ledger, KIND, [_name(run, uri) for uri in uris])
+    found = {uri: load(stored.get(_name(run, uri), "[]"), list[Position]) for uri in uris}
+    if not stored:
+        found |= _unmarked(ledger, run, uris)
+    _add_done_chunks(ledger, (one for positions in found.values() for one in positions))
+    return found
+
+
+def put(ledger: Ledger, run: Run, positions: Mapping[str, list[Position]]) -> None:
+    marks.put_many(ledger, KIND, {_name(run, uri): dump(one) for uri, one in positions.items()})
+
+
+def keep(ledger: Ledger, run: Run, spec: Spec) -> None:
+    """Save what a run's chunks say, before they are pruned."""
+    found = get(
+        ledger, run, [file.uri for file in spec.files if not file.uri.startswith(spec.spool)]
+    )
+    put(ledger, run, {uri: positions for uri, positions in found.items() if positions})
+
+
+def _unmarked(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Position]]:
+    """The first release left no marks, but the chunks of its last run say the same."""
+    where = "WHERE target = ? AND scope = ? AND source = ? AND mode = 'append' AND planned = 1"
+    wanted = set(uris)
+    return {
+        file.uri: [Position(last.pipeline, file.size, last.id, part)]
+        for last in runs.select(
+            ledger, f"{where} ORDER BY turn DESC LIMIT 1", run.target, run.scope, run.source
+        )
+        for part, file in enumerate(runs.spec(ledger, last.id).files)
+        if file.uri in wanted
+    }
+
+
+def _add_done_chunks(ledger: Ledger, positions: Iterable[Position]) -> None:
+    by_run: dict[str, dict[int, Position]] = defaultdict(dict)
+    for position in positions:
+        if position.run:
+            by_run[position.run][position.part], position.run = position, None
+    for run_id, parts in by_run.items():
+        missing = set()
+        for chunk in chunks.select(ledger, run_id, "kind = 'load'"):
+            rows = 0
+            for span in load(chunk.coordinates, _Coordinates).spans:
+                rows += span.rows
+                one = parts.get(span.part)
+                if not one or (one.ranges and span.start < one.ranges[-1].stop):
+                    continue  # The same file was appended again, on purpose.
+                if chunk.state != "done":
+                    missing.add(span.part)
+                    continue
+                one.ranges.append(ByteRange(span.start, span.stop, span.checksum))
+                one.gaps |= span.part in missing
+                one.last_row = run_id, chunk.number, rows - 1
