@@ -1,9 +1,9 @@
 """From a file's text cells to a table's columns: names, types and canonical values."""
 
-from importer.columns.column import Column
+from importer.columns.column import Column, Use
 from importer.columns.convert import Converted, convert
 from importer.columns.names import match
 from importer.columns.survey import Survey
 from importer.columns.values import canonical, comparable
 
-__all__ = ["Column", "Converted", "Survey", "canonical", "comparable", "convert", "match"]
+__all__ = ["Column", "Converted", "Survey", "Use", "canonical", "comparable", "convert", "match"]

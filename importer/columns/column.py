@@ -8,6 +8,10 @@ from importer.schema import ColumnType
 
 Mark = Literal[".", ","]
 Order = Literal["dmy", "mdy"]
+Use = Literal["number", "date", "boolean", "text", "any"]
+"""What expressions need a column to be."""
+Content = Literal["words", "empty", "codes", "mixed", "ambiguous"]
+"""What a text column holds. `codes` are digits; `mixed` has numbers, dates or times among it."""
 
 
 class Form(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +27,8 @@ class Form(Struct, frozen=True, omit_defaults=True):
     nulls: tuple[str, ...] = ()
     source: ColumnType | None = None
     """The type that the file itself declares."""
+    respelt: bool = False
+    """The reader wrote the file's numbers with a decimal comma, which text must not keep."""
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
@@ -35,6 +41,10 @@ class Column(Struct, frozen=True, omit_defaults=True):
     widened: bool = False
     """The table's column must be altered to `type`."""
     form: Form = Form()
+    content: Content = "words"
+    """Set only where expressions read a column that was inferred to be text."""
+    doubt: str = ""
+    """Why such a column is not one of numbers or dates."""
 
     @property
     def hint(self) -> str:

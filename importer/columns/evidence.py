@@ -1,12 +1,13 @@
 """What all the cells of one column say about its type and its form."""
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
 from msgspec.structs import replace
 
 from importer.columns.cells import Cells, meaningful
-from importer.columns.column import Form, Mark, Order
+from importer.columns.column import Content, Form, Mark, Order, Use
 from importer.columns.moments import Moments
 from importer.columns.numbers import FLOAT_DIGITS, Numbers
 from importer.columns.types import new_type, wider
@@ -18,6 +19,7 @@ from importer.settings.reading import Reading
 _NUMBERS = ("integer", "decimal", "float")
 _MOMENTS = ("date", "timestamp", "timestamptz")
 _PROBE = 64
+_CLOCK = r"^[0-9]:[0-9]{2}|^[0-9:]+ ?[AaPp][Mm]$"  # Times that do not sort as text.
 _MARKS: dict[str, Mark] = {"comma": ","}
 _ORDERS: dict[str, Order] = {"dmy": "dmy", "mdy": "mdy"}
 
@@ -68,24 +70,49 @@ class Verdict:
 
 class Evidence:
     def __init__(
-        self, field: Field, reading: Reading, type: ColumnType | None, *, new: bool, named: bool
+        self,
+        field: Field,
+        reading: Reading,
+        type: ColumnType | None,
+        *,
+        new: bool,
+        named: bool,
+        json: bool = False,
+        use: Use | None = None,
     ) -> None:
         """`type` is the table's, or that of --type, in which case the column is `named`."""
+        self.strings = type is None and field.type == ColumnType("text")
+        """The file says that the cells are text."""
+        self.json, self.use = json, use
+        self.quoted = json and field.type == ColumnType("text")
+        if self.quoted:  # JSON has no other way to write a date, so its strings are read as cells.
+            field = replace(field, type=None)
         source = field.type
         self.field, self.reading, self.new = field, reading, new
-        self.declared = type is None and source is not None
-        self.type = type or (new_type(source.kind) if source else None)
+        self.declared = type is None and source is not None and not self.strings
+        self.type = type or (new_type(source.kind) if source and not self.strings else None)
+        if type is None and use in ("text", "boolean"):
+            self.type, self.declared = new_type("text" if use == "text" else "boolean"), False
+        elif self.declared and use == "number" and source and source.kind == "float":
+            self.type = new_type("decimal")  # Its shortest digits make arithmetic exact.
+        self.filled = False
+        self.clock = ""
         self.loose = named or bool(source and field.numeric)
         mark = reading.decimal or ("." if field.numeric else None)
-        self.numbers = Numbers("." if source and field.numeric else mark, self.loose, bool(type))
+        typed = bool(type) or use == "number"
+        self.numbers = Numbers("." if source and field.numeric else mark, self.loose, typed)
         self.moments = Moments(None if source and source.kind != "text" else reading.date_format)
         self.families = self._families()
-        self.probed = self.type is not None
+        self.probed = self.type is not None or use in ("number", "date")
         self.strays: dict[Family, _Strays] = {}
         self.ladder = wider(type) if type and reading.evolve and not new else []
         self.rungs: dict[Mark, int] = {".": 0, ",": 0}
 
     def _families(self) -> list[Family]:
+        if self.type is None and self.use in ("number", "date"):
+            return [self.numbers if self.use == "number" else self.moments]
+        if self.type is None and self.strings and not self.use:
+            return [self.moments] if self.json else []
         if self.type is None:  # Under a --date-format, 20260304 is a date before it is a number.
             return [self.moments, Booleans(), self.numbers]
         if self.type.kind in _NUMBERS:
@@ -95,19 +122,22 @@ class Evidence:
 
     @property
     def idle(self) -> bool:
-        return not self.families and len(self.ladder) < 2
+        return not self.families and len(self.ladder) < 2 and self.use != "any"
 
     def add(self, cells: Cells, lines: pl.Series) -> None:
         if not self.probed:
             self._probe(cells)
+        if self.use == "any":
+            self.filled = self.filled or len(meaningful(cells.text.drop_nulls())) > 0
+            self.clock = self.clock or next(iter(cells.text.filter(cells.matches(_CLOCK))), "")
         for family in list(self.families):
             strays = family.add(cells)
-            if len(strays) and self.type is None:
+            if len(strays) and self.type is None and self.use not in ("number", "date"):
                 if family not in self.strays:
                     line = lines.filter(cells.text == strays[0])[0]
                     self.strays[family] = _Strays(0, strays[0], line)
                 self.strays[family].count += len(strays)
-                if self.strays[family].count > max(family.count, _PROBE):
+                if self.strays[family].count > max(family.count, _PROBE) and not self.use:
                     self.families.remove(family)
         if len(self.ladder) > 1:
             self._climb(cells)
@@ -134,10 +164,16 @@ class Evidence:
             while _held(cells, self.ladder[self.rungs[mark]], trial) < most:
                 self.rungs[mark] += 1
 
-    def verdict(self, suspect: bool) -> Verdict:
+    def verdict(self, suspect: bool, *, key: bool = False) -> Verdict:
         """The best reading so far. `suspect` says that the file may use decimal commas."""
         if self.type is None:
-            return self._infer(suspect)
+            verdict = self._required(suspect) or self._infer(suspect)
+            kind = verdict.type.kind
+            if self.strings and self.use in (None, "any") and not (self.json and kind in _MOMENTS):
+                return verdict if self.json and kind == "text" else self._text()
+            if key and kind == "decimal":
+                return self._text("it is a key, in which 2.10 is not 2.1")
+            return verdict
         if self.type.kind in _NUMBERS:
             verdict = self._as_number(self.type, suspect)
         elif self.type.kind in _MOMENTS:
@@ -152,10 +188,48 @@ class Evidence:
         return verdict
 
     def _form(self) -> Form:
-        return Form(nulls=self.reading.null, source=self.field.type)
+        respelt = self.json and self.field.numeric and not self.quoted
+        return Form(
+            nulls=self.reading.null,
+            source=self.field.type,
+            respelt=respelt and self.reading.decimal == ",",
+        )
 
     def _text(self, why: str = "") -> Verdict:
         return Verdict(ColumnType("text"), self._form(), f"stays text: {why}." if why else "")
+
+    def _required(self, suspect: bool) -> Verdict | None:
+        """The reading where an expression needs numbers or dates. Strays cost their rows."""
+        if self.use == "number":
+            seen = self.numbers
+            whole = seen.count and self._mark(suspect) not in seen.fractions
+            kind: Kind = "integer" if whole and not seen.beyond_64_bits else "decimal"
+            return self._as_number(ColumnType(kind), suspect)
+        return self._as_moment(self._moment_type()) if self.use == "date" else None
+
+    def content(self, suspect: bool) -> tuple[Content, str]:
+        """What a column that stays text holds, and why it is not numbers or dates."""
+        if self.type is not None:
+            return "words", ""
+        if self.use == "any" and not self.filled:
+            return "empty", ""
+        for family, type in ((self.numbers, "decimal"), (self.moments, "date")):
+            strays = self.strays.get(family)
+            found = (
+                self._as_number(ColumnType("decimal"), suspect)
+                if type == "decimal"
+                else self._as_moment(ColumnType("date"))
+            )
+            digits = type == "decimal" and strays and re.fullmatch(r"\+?[0-9]+", strays.value)
+            count = family.count + (self.moments.short_years if type == "date" else 0)
+            if not digits and (not count or (strays and strays.count > count * 4)):
+                continue
+            if found.unclear:
+                return "ambiguous", found.note.removesuffix(".")
+            whole = type == "decimal" and not self.numbers.fractions and (digits or not strays)
+            why = f"it has {strays.value[:40]!r} on line {strays.line}" if strays else ""
+            return "codes" if whole else "mixed", why or f"its values resemble the type {type}"
+        return ("mixed", f"{self.clock!r} resembles a time") if self.clock else ("words", "")
 
     def _infer(self, suspect: bool) -> Verdict:
         for family in self.families:
@@ -198,10 +272,15 @@ class Evidence:
             return self._text("some times are finer than a microsecond")
         if 0 < seen.zoned < seen.count and not zone:
             return self._text("only some times name a zone. --timezone gives the others one")
-        kind: Kind = "timestamptz" if seen.zoned or zone else "timestamp"
-        return self._as_moment(new_type(kind if seen.timed else "date"))
+        return self._as_moment(self._moment_type())
+
+    def _moment_type(self) -> ColumnType:
+        kind: Kind = "timestamptz" if self.moments.zoned or self.reading.timezone else "timestamp"
+        return new_type(kind if self.moments.timed else "date")
 
     def _mark(self, suspect: bool) -> Mark | None:
+        if self.quoted and self.field.numeric and self.numbers.either[","]:
+            return self.reading.decimal  # JSON's numbers do not show what "1,299" means.
         return self.numbers.mark(suspect, _MARKS.get(self.field.hint))
 
     def _as_number(self, type: ColumnType, suspect: bool) -> Verdict:

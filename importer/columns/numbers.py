@@ -12,7 +12,7 @@ from importer.formats.figures import expand
 INTEGER = r"^(?:0|-?[1-9][0-9]*)$"
 FLOAT_DIGITS = 15
 _CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc})"
-_EITHER = r"^[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*$"  # A thousand, or three decimal places?
+EITHER = r"^[^0-9]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9]*$"  # A thousand, or three decimal places?
 # Numbers in a number column, but codes where the type is open: phone numbers, IP addresses.
 _CODE = r"^\+[0-9 ]+$|^[0-9]+(?:\.[0-9]{3}){3}$"
 
@@ -126,7 +126,7 @@ class Numbers:
         if usual != INTEGER and (marked := int(simple.str.contains(mark, literal=True).sum())):
             self.fractions.add(mark)
             either = simple.filter(simple.str.tail(4).str.starts_with(mark))
-            either = either.filter(either.str.contains(_EITHER))
+            either = either.filter(either.str.contains(EITHER))
             self.proofs[mark] += marked - len(either)
             self._doubt(either)
         odd = meaningful(odd)
@@ -151,7 +151,7 @@ class Numbers:
         if not self.given:
             self.proofs["."] += int((fits["."] & ~fits[","]).sum())
             self.proofs[","] += int((fits[","] & ~fits["."]).sum())
-            self._doubt(odd.filter(good & odd.str.contains(_EITHER)))
+        self._doubt(odd.filter(good & odd.str.contains(EITHER)))
         if signs is not None:
             self.currencies.update(dict(signs.filter(good).drop_nulls().value_counts().rows()))
         self.count += int(good.sum())

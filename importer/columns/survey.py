@@ -1,13 +1,13 @@
 """Settle each column's name, type and form, once, from every row of the source."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 from msgspec.structs import replace
 
 from importer.columns import moments
 from importer.columns.cells import Cells
-from importer.columns.column import Column
+from importer.columns.column import Column, Use
 from importer.columns.evidence import Evidence, Verdict
 from importer.columns.names import assign, match, new_names
 from importer.columns.numbers import INTEGER
@@ -26,9 +26,15 @@ class Survey:
         table: Sequence[TableColumn] | None,
         *,
         leave_out: Collection[str] = (),
+        uses: Mapping[str, Use] | None = None,
     ) -> None:
-        """`table` is None for a new table. Its columns in `leave_out` are not loaded."""
+        """`table` is None for a new table. Its columns in `leave_out` are not loaded.
+
+        `uses` has the columns that expressions read and that the table gives no type.
+        """
         _check_options(reading)
+        self._reading, self._new_table, uses = reading, table is None, uses or {}
+        json = all(part.format == "jsonl" for part in layout.parts)
         self._layout, self._nulls = layout, reading.null
         self._notes: list[str] = []
         self._doubt: int | None = None
@@ -43,16 +49,19 @@ class Survey:
         for position, (field, name) in enumerate(zip(layout.fields, names, strict=True)):
             old = existing.get(matched[position] or "")
             clash = old is None and name in existing
+            use = uses.get(name)
             if old and (name in leave_out or old.computed):
                 self._notes.append(f"Left out {field.header!r}: the file does not fill {name}.")
-            elif old is None and table is not None and (clash or not reading.evolve):
+            elif old is None and table is not None and (clash or not (reading.evolve or use)):
                 unknown.append(repr(field.header or name))
             else:
-                named = given.get(position)
+                named, old = given.get(position), None if use else old
                 type = old.type if old else named
                 if old and named and reading.evolve and named.kind == "text" != old.type.kind:
                     type = named
-                evidence = Evidence(field, reading, type, new=old is None, named=bool(named))
+                evidence = Evidence(
+                    field, reading, type, new=old is None, named=bool(named), json=json, use=use
+                )
                 base = old.type if old else ColumnType("text")
                 column = Column(name, field.header, position, base, new=old is None)
                 self._columns.append((column, evidence))
@@ -82,13 +91,13 @@ class Survey:
             evidence.add(cells if sound is None else cells.filter(sound), lines)
             self._asked[position] = cells.asked
 
-    def provisional(self) -> tuple[Column, ...]:
+    def provisional(self, key: Sequence[str] = ()) -> tuple[Column, ...]:
         """The best reading of the rows so far."""
-        return tuple(column for column, _ in self._verdicts())
+        return tuple(column for column, _ in self._verdicts(key))
 
-    def settle(self) -> tuple[tuple[Column, ...], list[str]]:
+    def settle(self, key: Sequence[str] = ()) -> tuple[tuple[Column, ...], list[str]]:
         """The final columns, and a note on each guess."""
-        notes, verdicts = list(self._notes), self._verdicts()
+        notes, verdicts = list(self._notes), self._verdicts(key)
         for column, verdict in verdicts:
             if verdict.unclear:
                 raise InputError(f"Column {column.name}: {verdict.note}")
@@ -101,18 +110,34 @@ class Survey:
             )
         return tuple(column for column, _ in verdicts), notes
 
-    def _verdicts(self) -> list[tuple[Column, Verdict]]:
+    def _verdicts(self, key: Sequence[str]) -> list[tuple[Column, Verdict]]:
+        headers = [column.header for column, _ in self._columns]
+        keyed = {_find(name, self.names, headers) for name in key if self._new_table}
         shown = [e.numbers.shown for _, e in self._columns]
         commas, points = shown.count(","), shown.count(".")
         semicolons = any(part.dialect.delimiter == ";" for part in self._layout.parts)
         found = []
         for (column, evidence), own in zip(self._columns, shown, strict=True):
             suspect = commas > (own == ",") or (semicolons and not points)
-            verdict = evidence.verdict(suspect)
+            verdict = evidence.verdict(suspect, key=len(found) in keyed)
             widened = not column.new and verdict.type != column.type
             column = replace(column, type=verdict.type, form=verdict.form, widened=widened)
+            if column.type.kind == "text" and evidence.use:
+                column = self._for_expressions(column, evidence, suspect)
             found.append((column, verdict))
         return found
+
+    def _for_expressions(self, column: Column, evidence: Evidence, suspect: bool) -> Column:
+        """A text column, with what an expression must know to compare it or to cast it."""
+        reading, (content, doubt) = self._reading, evidence.content(suspect)
+        commas = suspect or evidence.numbers.shown == ","
+        form = replace(
+            column.form,
+            mark=reading.decimal or ("," if commas else "."),
+            date_format=reading.date_format,
+            zone=reading.timezone,
+        )
+        return replace(column, form=form, content=content, doubt=doubt)
 
 
 def _check_options(reading: Reading) -> None:

@@ -77,6 +77,8 @@ def read(cells: Cells, type: ColumnType, form: Form) -> pl.Series:
             return keep(cells.text, ~cells.text.is_in(invalid))
         case "text" if source == "binary":
             return _utf8(cells.text)
+        case "text" if form.respelt:
+            return cells.text.str.replace(r"^(-?[0-9]+),([0-9]+)$", "${1}.${2}")
         case "other":
             return keep(cells.text, cells.text != "")
     return cells.text

@@ -57,15 +57,18 @@ def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str)
             "For a JSON array, `jq -c '.[]'` writes that."
         )
     fields = tuple(
-        Field(
-            key,
-            ColumnType("json") if seen and seen <= set("[{") else None,
-            numeric=not seen.isdisjoint(_NUMBER),
-        )
+        Field(key, _type(seen), numeric=not seen.isdisjoint(_NUMBER))
         for key, seen in starts.items()
     )
     width = len(fields) + 2
     return Layout(fields, (Part(name, spool.pin(copy), "jsonl", width, tuple(range(2, width))),))
+
+
+def _type(starts: set[str]) -> ColumnType | None:
+    """What the first characters of a key's values declare."""
+    if '"' in starts:
+        return ColumnType("text")
+    return ColumnType("json") if starts and starts <= set("[{") else None
 
 
 def _blocks(stream: BinaryIO, name: str) -> Iterator[tuple[bytes, int]]:
