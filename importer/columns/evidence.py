@@ -103,7 +103,7 @@ class Evidence:
         self.numbers = Numbers("." if source and field.numeric else mark, self.loose, typed)
         self.moments = Moments(None if source and source.kind != "text" else reading.date_format)
         self.families = self._families()
-        self.probed = self.type is not None or use in ("number", "date")
+        self.probed = self.type is not None or use is not None
         self.strays: dict[Family, _Strays] = {}
         self.ladder = wider(type) if type and reading.evolve and not new else []
         self.rungs: dict[Mark, int] = {".": 0, ",": 0}
@@ -131,7 +131,8 @@ class Evidence:
             self.filled = self.filled or len(meaningful(cells.text.drop_nulls())) > 0
             self.clock = self.clock or next(iter(cells.text.filter(cells.matches(_CLOCK))), "")
         for family in list(self.families):
-            strays = family.add(cells)
+            hopeless = self.use == "any" and not self._resembles(cells.text, family)
+            strays = meaningful(cells.text.drop_nulls()) if hopeless else family.add(cells)
             if len(strays) and self.type is None and self.use not in ("number", "date"):
                 if family not in self.strays:
                     line = lines.filter(cells.text == strays[0])[0]
@@ -147,12 +148,11 @@ class Evidence:
         first = meaningful(cells.text.drop_nulls().head(_PROBE))
         if len(first):
             self.probed = True
-            self.families = [
-                family
-                for family in self.families
-                if first.str.contains(_LOOKS[type(family)]).any()
-                or (family is self.moments and self.reading.date_format)
-            ]
+            self.families = [one for one in self.families if self._resembles(first, one)]
+
+    def _resembles(self, text: pl.Series, family: Family) -> bool:
+        formatted = family is self.moments and bool(self.reading.date_format)
+        return formatted or text.str.contains(_LOOKS[type(family)]).any()
 
     def _climb(self, cells: Cells) -> None:
         """Find the first type that holds all that the widest does, under either decimal mark."""
@@ -166,6 +166,16 @@ class Evidence:
 
     def verdict(self, suspect: bool, *, key: bool = False) -> Verdict:
         """The best reading so far. `suspect` says that the file may use decimal commas."""
+        verdict = self._verdict(suspect, key)
+        if verdict.type.kind == "text" and self.quoted and self.field.hint == "comma":
+            why = (
+                "it mixes JSON numbers with strings, and --decimal would respell the numbers."
+                " Make it a decimal with --type, or leave --decimal out."
+            )
+            return Verdict(verdict.type, verdict.form, why, unclear=True)
+        return verdict
+
+    def _verdict(self, suspect: bool, key: bool) -> Verdict:
         if self.type is None:
             verdict = self._required(suspect) or self._infer(suspect)
             kind = verdict.type.kind

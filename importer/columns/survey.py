@@ -116,7 +116,7 @@ class Survey:
         shown = [e.numbers.shown for _, e in self._columns]
         commas, points = shown.count(","), shown.count(".")
         semicolons = any(part.dialect.delimiter == ";" for part in self._layout.parts)
-        found = []
+        found: list[tuple[Column, Verdict]] = []
         for (column, evidence), own in zip(self._columns, shown, strict=True):
             suspect = commas > (own == ",") or (semicolons and not points)
             verdict = evidence.verdict(suspect, key=len(found) in keyed)

@@ -23,6 +23,7 @@ from importer.storage import Pinned, Spool, open_pinned
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NAN = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN')
 _NUMBER = "-0123456789"
+_RESPELT = ","  # Among a key's first characters, says that a number was given a decimal comma.
 _Block = tuple[bytes, int, dict[str, set[str]]]
 _SAMPLE = 200
 _SIMPLE_KEYS = 200  # More would make too large a pattern.
@@ -57,7 +58,7 @@ def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str)
             "For a JSON array, `jq -c '.[]'` writes that."
         )
     fields = tuple(
-        Field(key, _type(seen), numeric=not seen.isdisjoint(_NUMBER))
+        Field(key, _type(seen), not seen.isdisjoint(_NUMBER), "comma" if _RESPELT in seen else "")
         for key, seen in starts.items()
     )
     width = len(fields) + 2
@@ -169,6 +170,8 @@ def _table(
         raw = pl.read_lines(b"\n".join([b"0", *[row.get(key, b"null") for row in rows]]))
         values = raw.to_series().slice(1)
         seen.update(set(values.str.head(1).unique()) - {"n"})
+        if reading.decimal == "," and values.str.contains(r"^-?[0-9]+(?:\.|[eE]-)").any():
+            seen.add(_RESPELT)
         cells.append(_text(values, reading).alias(str(len(cells))))
     first = pl.lit(cells[0] if cells else None, pl.String)
     return lines.select(
