@@ -21,7 +21,7 @@ from importer.model import Hooked, RowCounts
 from importer.settings.config import Queues
 from importer.settings.hooks import Archive, Hook
 from importer.settings.values import dump, load
-from importer.steps import claims, exporting
+from importer.steps import archives, claims, exporting
 from importer.steps.lease import Lease
 
 log = logging.getLogger("importer")
@@ -71,7 +71,7 @@ def hooked(ledger: Ledger, run_id: str) -> list[Hooked]:
 
 def _clean_up(store: Store, run: Run, spec: Spec) -> None:
     """Only the version that was read is archived or removed."""
-    cleanup, notes = spec.options.cleanup, []
+    cleanup, notes, moved = spec.options.cleanup, [], {}
     for file in (file for file in spec.files if not file.uri.startswith(spec.spool)):
         with suppress(SourceChangedError, SourceMissingError):
             if isinstance(cleanup, Archive):
@@ -81,15 +81,20 @@ def _clean_up(store: Store, run: Run, spec: Spec) -> None:
                     digest = hashlib.sha256(f"{run.id}{file.uri}".encode()).hexdigest()[:8]
                     place = f"{folder}/{name.stem}.{digest}{name.suffix}"
                 storage.move(file, place)
+                moved[file] = place
             else:
                 storage.remove(file)
         if storage.exists(file.uri):
             notes.append(f"{file.uri} changed after it was read, and stays for the next run.")
-            log.warning("%s", notes[-1], extra={"run": run.id})
-    if notes:
-        with store.session() as ledger, ledger.transaction():
-            report = runs.get(ledger, run.id, lock=True).report
-            runs.change(ledger, run.id, report=replace(report, notes=report.notes + notes))
+    with store.session() as ledger:
+        archives.record(ledger, run, moved)
+        notes += archives.late_writes(ledger, run.pipeline) if run.pipeline else []
+        for note in notes:
+            log.warning("%s", note, extra={"run": run.id})
+        if notes:
+            with ledger.transaction():
+                report = runs.get(ledger, run.id, lock=True).report
+                runs.change(ledger, run.id, report=replace(report, notes=report.notes + notes))
 
 
 def _do(store: Store, run: Run, spec: Spec, duty: Duty) -> None:

@@ -15,6 +15,7 @@ from importer.api.client import Client
 from importer.errors import ImporterError, SourceMissingError
 from importer.settings.config import expand
 from importer.settings.pipelines import Pipeline
+from importer.steps import archives
 from importer.storage import Pinned, writers
 from importer.triggers import arrivals, events
 from importer.triggers.daemon import REVIEW, Clock, Daemon
@@ -163,6 +164,10 @@ class Watcher(Daemon):
         assert pipeline.trigger
         assert pipeline.trigger.poll
         self.starter.resume(pipeline)
+        if pipeline.archive:
+            with self.starter.store(pipeline).session() as ledger:
+                for problem in archives.late_writes(ledger, pipeline.name):
+                    self.complain(pipeline.name, problem)
         settle = pipeline.trigger.settle
         quiet = settle.amount if settle else min(SETTLE, pipeline.trigger.poll.amount)
         quiet *= not storage.is_remote(pipeline.source)  # An object appears only when whole.

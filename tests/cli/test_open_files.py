@@ -87,6 +87,15 @@ def test_cleanup_leaves_a_file_that_a_writer_came_back_to(sqlite, cli, file, cle
     assert (sqlite.count("items"), path.exists()) == (2, False)
 
 
+def test_an_archived_file_that_grows_is_reported_once(sqlite, cli, file):
+    pipeline(source="../in/*.csv", trigger={"poll": "10ms"}, cleanup={"archive": "../done"})
+    file("sku,qty", "a,1", name="in/f.csv")
+    cli("watch", "--once")
+    file("sku,qty", "a,1", "b,2", name="done/f.csv")
+    assert "f.csv grew after it was archived" in cli("watch", "--once", code=1).err
+    cli("watch", "--once")
+
+
 def test_an_archive_keeps_the_late_bytes_of_a_writer_that_was_not_seen(file):
     path = file("sku,qty")
     with path.open("a") as unseen:
