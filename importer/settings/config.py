@@ -197,7 +197,8 @@ def load_config(file: str | os.PathLike[str] | None = None) -> Config:
     values = {k: v if k == "databases" else expand(v, str(path)) for k, v in values.items()}
     # One file may serve machines with and without these, by a variable that is empty.
     values = {k: v for k, v in values.items() if v != "" or k not in ("broker", "ledger_schema")}
-    check_values(values, str(path))
+    # A section with no keys means what it says: the defaults.
+    check_values({k: v for k, v in values.items() if v != {}}, str(path))
     config = checked(values, Config, str(path))
     if "://" in config.pipelines:
         raise UsageError(f"{path}: pipelines is a folder on this machine, not a URL.")

@@ -147,6 +147,8 @@ def read(path: Path, flags: Mapping[str, Any] | None = None) -> Pipeline:
         key: value if key in (*EVENTS, "trigger") else expand(value, origin)
         for key, value in without_nulls(read_yaml(path), Pipeline).items()
     }
+    if "export" in values and values.get("source") == "":  # True of any export.
+        del values["source"]
     validation.check_values(values, origin)
     if "name" in values:
         raise UsageError(f"{origin}: unknown key 'name'. A pipeline has its file's name.")

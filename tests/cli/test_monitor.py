@@ -149,7 +149,8 @@ def test_a_lost_database_and_a_broken_pipeline_reach_the_webhook(cli, file):
         done = cli("monitor", code=1)
     assert "unknown key 'tabel'" in done.out
     assert "\x1b" not in done.out
-    assert [problem["check"] for problem in bodies[0]["problems"]] == ["database", "pipeline"]
+    checks = [problem["check"] for problem in bodies[0]["problems"]]
+    assert checks == ["database", "pipeline", "pipeline"]
     assert PASSWORD not in str(bodies)
     assert "not delivered" in cli("monitor", code=1).err
 
