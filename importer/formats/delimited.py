@@ -2,16 +2,25 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from typing import BinaryIO
 
 import polars as pl
 
 from importer.errors import InputError
-from importer.formats import closing, limits
-from importer.formats.grammar import Grammar, count_lines, read_block, split_lines, whole_lines
+from importer.formats import census, closing, limits
+from importer.formats.grammar import (
+    Grammar,
+    count_lines,
+    read_block,
+    split_lines,
+    stray_quote,
+    whole_lines,
+)
 from importer.formats.layout import Layout, Part, Span
 from importer.formats.records import Text
+from importer.formats.sections import Sections
 from importer.storage import open_pinned
 
 _ODD_SHARE = 50  # A span lists its irregular records if they are at most one in this many.
@@ -23,9 +32,8 @@ def scan(layout: Layout, number: int, chunk_rows: int, body: bytes | None = None
     held: list[memoryview] = []
     held_at, read_to, first_row = part.start, part.start, 0
     waiting = pl.DataFrame()
-    with open_pinned(part.file) if body is None else BytesIO(body) as stream:
-        stream.seek(part.start if body is None else 0)
-        for block, records, final in _blocks(stream, part):
+    with _opened(part, body) as stream:
+        for block, records, final, found in _judged(stream, layout, part, body):
             held.append(block)
             read_to += len(block)
             waiting = pl.concat([waiting, records]) if waiting.height else records
@@ -47,13 +55,50 @@ def scan(layout: Layout, number: int, chunk_rows: int, body: bytes | None = None
                 closes = min(rows, max(0, below - waiting.height))
                 checksum = zlib.crc32(data)
                 span = Span(
-                    number, first_row, rows, line, start, stop, checksum, plain, closes, odd or ()
+                    *(number, first_row, rows, line, start, stop, checksum, plain, closes),
+                    odd=odd or (),
+                    counts=() if odd == () else found.counts,
+                    comments=tuple(chunk["comment"].arg_true()),
+                    foreign=int(chunk["foreign"].sum()),
                 )
                 yield Text(span, data, None if plain else chunk)
                 first_row += rows
             done = waiting["start"][0] if waiting.height else read_to
             _take(held, done - held_at)
             held_at = done
+
+
+@contextmanager
+def _opened(part: Part, body: bytes | None) -> Iterator[BinaryIO]:
+    with open_pinned(part.file) if body is None else BytesIO(body) as stream:
+        stream.seek(part.start if body is None else 0)
+        yield stream
+
+
+def _judged(
+    stream: BinaryIO, layout: Layout, part: Part, body: bytes | None
+) -> Iterator[tuple[memoryview, pl.DataFrame, bool, census.Census]]:
+    """`_blocks`, with each record marked as a `comment` or `foreign`, and the file's census."""
+    sections, found, end = Sections(layout, part), census.Census(), part.start
+    taken = False
+    for block, records, final in _blocks(stream, part):
+        if not (part.numbered or part.quotes_trusted) and (
+            line := sections.grammar.first_swallowing(records, {part.width, part.usual})
+        ):
+            raise stray_quote(part.name, line)
+        if not taken and census.is_needed(records, end, sections):
+            late, taken = end > part.start, True
+            with _opened(part, body) as again:
+                everything = (some for _, some, _ in _blocks(again, part))
+                whole = [records] if final and not late else everything
+                found = census.take(whole, layout, part, late=late)
+        end = records["end"][-1] if records.height else end
+        marked = records.with_columns(
+            plain=pl.col("plain") & (not found.counts or part.usual in found.counts),
+            comment=sections.is_comment() if found.comments else False,
+            foreign=pl.col("line") >= found.second_table if found.second_table else False,
+        )
+        yield block, marked, final, found
 
 
 def _take(held: list[memoryview], size: int) -> list[memoryview]:
@@ -75,6 +120,8 @@ def read(layout: Layout, span: Span) -> Text:
     if span.plain:
         return Text(span, data)
     records, _ = _split(data, part, span.start, span.first_line, final=True)
+    if span.counts and part.usual not in span.counts:
+        records = records.with_columns(plain=False)
     return Text(span, data, _without_blanks(records))
 
 
@@ -92,7 +139,8 @@ def _odd_lines(records: pl.DataFrame) -> tuple[tuple[int, int, int], ...] | None
 def _split(data: bytes, part: Part, at: int, line: int, *, final: bool) -> tuple[pl.DataFrame, int]:
     """The records, placed in the file, and how many bytes are dealt with."""
     grammar = Grammar(part.dialect)
-    records = grammar.records(*split_lines(data, part.name, line), part.width, final=final)
+    lines, line_end = split_lines(data, part.name, line)
+    records = grammar.records(lines, line_end, part.width, part.trailing, final=final)
     used = records["end"][-1] if records.height else 0
     end = pl.col("end") + at
     records = records.with_columns(pl.col("line") + line, end, start=end.shift(fill_value=at))

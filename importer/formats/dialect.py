@@ -2,13 +2,21 @@
 
 import codecs
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 import polars as pl
 
 from importer.errors import UsageError
 from importer.formats import header, limits
-from importer.formats.grammar import Grammar, count_lines, not_encoded, split_lines, whole_lines
+from importer.formats.grammar import (
+    Grammar,
+    count_lines,
+    not_encoded,
+    split_lines,
+    stray_quote,
+    whole_lines,
+)
 from importer.formats.header import Row
 from importer.formats.layout import Dialect, Layout, Part
 from importer.settings.reading import Reading
@@ -28,6 +36,7 @@ class _Trial:
     rows: list[Row]
     ends: list[int]
     malformed: set[int]
+    records: pl.DataFrame
 
     def score(self, reading: Reading) -> tuple[float, int]:
         """How many rows agree with the header, and how wide that is."""
@@ -35,13 +44,15 @@ class _Trial:
             return 0, 0
         top, *below = self.rows[header.locate(self.rows, reading) :]
         width = len(top.cells)
-        if width < 2 or top.line in self.malformed:
+        if width < 2:
             return 0, 0
         fitting = [
             row
             for row in below
             if row.extent <= width and len(row.cells) > 1 and row.line not in self.malformed
         ]
+        if top.line in self.malformed:  # A stray quote in the header, or the wrong dialect.
+            return (0.5, width) if 2 * len(fitting) > len(below) else (0, 0)
         return 1 + sum(1 if len(row.cells) >= width else 0.9 for row in fitting), width
 
 
@@ -74,8 +85,22 @@ def describe(file: Pinned, name: str, reading: Reading) -> Layout:
     if found.rows:
         start += best.ends[found.rows - 1]
     cells, line = found.cells, 1 + count_lines(data[:start])
-    part = Part(name, file, "csv", cells.stop, tuple(cells), best.dialect, start, line)
+    lengths = Counter(len(row.cells) for row in best.rows[found.rows :])
+    usual = lengths.most_common(1)[0][0] if lengths else 0
+    if found.mended:
+        usual = len(best.rows[found.rows - 1].cells)
+    trusted = found.mended or reading.escape is not None
+    top, counts = best.records.head(found.rows), {cells.stop, max(usual, cells.stop)}
+    if not trusted and (stray := Grammar(best.dialect).first_swallowing(top, counts)):
+        raise stray_quote(name, stray)
+    part = Part(
+        *(name, file, "csv", cells.stop, tuple(cells), best.dialect, start, line),
+        trailing=max(0, usual - cells.stop),
+        quotes_trusted=trusted,
+    )
     notes = (*_guesses(best.dialect, reading), *found.notes)
+    if best.rows[found.rows :] and usual > len(best.rows[max(found.rows - 1, 0)].cells):
+        notes += ("Most rows have more separators than the header. Check that it lacks none.",)
     return Layout(found.fields, (part,), notes=notes, mended=found.mended)
 
 
@@ -122,7 +147,8 @@ def _try(dialect: Dialect, lines: pl.Series, name: str, line: int, final: bool) 
             limits.check_columns(limits.RECORD_CELLS, name)
         records = records.filter(pl.col("line") < crowded)
     rows = list(map(Row, records["line"], grammar.cells(records).to_list()))
-    return _Trial(dialect, rows, records["end"].to_list(), set(records.filter("malformed")["line"]))
+    malformed = set(records.filter("malformed")["line"])
+    return _Trial(dialect, rows, records["end"].to_list(), malformed, records)
 
 
 def _guesses(dialect: Dialect, reading: Reading) -> list[str]:

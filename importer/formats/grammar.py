@@ -63,6 +63,13 @@ def not_encoded(name: str, line: int, encoding: str) -> InputError:
     )
 
 
+def stray_quote(name: str, line: int) -> InputError:
+    return InputError(
+        f"{name}, line {line}: a quoted cell runs over lines that each look like a whole row. "
+        """Give --quote '' if they are rows, or --quote '"' if they are one cell."""
+    )
+
+
 def count_lines(data: bytes) -> int:
     if b"\r" not in data:
         return data.count(b"\n")
@@ -109,6 +116,10 @@ class Grammar:
         self._cell = f"{cell}{d}"
         self._any_cell = f"{cell}(?:{d}|{_END})"
         self._delimiter = d
+        # Two inch marks, as in `2"x4,8"`, are not a pair of quotes.
+        rest = f"[^{d}{q}{s}][^{q}]*{d}[^{q}]*"
+        pair = f"(?:[^{d}{q}{s}0-9]{q}{rest}|[0-9]{q}{rest}[^{q}0-9]){q}"
+        self._glued = rf"\A(?:{cell}{d})*(?:{pad}{solid}[^{d}{q}]*)?{pair}(?:{d}|{_END})"
         self._escaped = f"{q}({q})|{e}([{q}{e}])"
         tight = rf"{solid}(?:[^{d}{q}\r\n]*{solid})?"
 
@@ -118,24 +129,30 @@ class Grammar:
         self._plain_cell, self._flat_cell = f"{filled('')}?", filled(r"\r\n")
         self._ascii = (dialect.delimiter + dialect.quote).isascii()
 
-    def records(self, lines: pl.Series, end: str, width: int, *, final: bool) -> pl.DataFrame:
+    def records(
+        self, lines: pl.Series, end: str, width: int, trailing: int = 0, *, final: bool
+    ) -> pl.DataFrame:
         """The records in a block of whole lines, but for a last one that may yet go on.
 
         Columns: `text`, with its line end unless it is plain; `line`, from 0; `end`, in bytes;
         `blank`; `malformed`; `unclosed`, when the fault is a quote left open; `plain`, when polars
-        reads it right; `tall`, when it has several lines.
+        reads it right and it has `width` cells and `trailing` separators; `tall`, when it has
+        several lines.
         """
         line = pl.col("text")
         frame: pl.DataFrame = lines.to_frame("text").select(
             line,
             line=pl.int_range(pl.len(), dtype=pl.Int64),
             end=(line.str.len_bytes().cast(pl.Int64) + len(end)).cum_sum(),
-            plain=self._is_plain(line, width),
-            blank=line.str.contains(self._blank),
+            plain=self._is_plain(line, width, trailing),
+            blank=False,
             malformed=False,
             unclosed=False,
             tall=False,
         )
+        # A plain line is blank only if it has nothing but its separators and its end.
+        if not (frame["plain"] & (lines.str.len_bytes() > width + trailing + 1)).all():
+            frame = frame.with_columns(blank=line.str.contains(self._blank))
         if end and not frame["plain"].all():
             frame = frame.with_columns(line + end)
         if frame["plain"].all() or not self.dialect.quote:
@@ -145,13 +162,13 @@ class Grammar:
         frame = frame.with_columns(
             frame["malformed"].scatter(odd["line"], True), frame["unclosed"].scatter(opening, True)
         )
-        return self._join(frame, width, final) if len(opening) else frame
+        return self._join(frame, width, trailing, final) if len(opening) else frame
 
-    def _is_plain(self, text: pl.Expr, width: int) -> pl.Expr:
+    def _is_plain(self, text: pl.Expr, width: int, trailing: int) -> pl.Expr:
         if not width or not self._ascii:
             return pl.lit(False)
         cell, d = self._plain_cell, self._delimiter
-        return text.str.contains(rf"\A{cell}(?:{d}{cell}){{{width - 1}}}{d}*{_END}")
+        return text.str.contains(rf"\A{cell}(?:{d}{cell}){{{width - 1}}}{d}{{{trailing}}}{_END}")
 
     def all_plain(self, texts: pl.Series, width: int) -> pl.Series:
         """Whether each text is whole lines, each a plain record that has a first cell."""
@@ -159,7 +176,7 @@ class Grammar:
         pattern = rf"\A(?:{cell}(?:{d}{cell}?){{{width - 1}}}\r?\n)+\z"
         return texts.to_frame().select(pl.first().str.contains(pattern) & self._ascii).to_series()
 
-    def _join(self, lines: pl.DataFrame, width: int, final: bool) -> pl.DataFrame:
+    def _join(self, lines: pl.DataFrame, width: int, trailing: int, final: bool) -> pl.DataFrame:
         """Join each line that ends inside quotes to the lines up to the one that closes them."""
         text, line = pl.col("text"), pl.col("line")
         quoted = lines.filter(text.str.contains(self.dialect.quote, literal=True))
@@ -188,13 +205,46 @@ class Grammar:
             .group_by("line", maintain_order=True)
             .agg(text, pl.col("end").last())
             .with_columns(text.list.join(""), blank=False, malformed=False, unclosed=False)
-            .with_columns(plain=self._is_plain(text, width), tall=True)
+            .with_columns(plain=self._is_plain(text, width, trailing), tall=True)
         )
         return pl.concat([lines.filter(~within), joined.select(lines.columns)]).sort("line")
 
     def count(self, text: pl.Expr) -> pl.Expr:
         """The number of cells in each well-formed record."""
         return self._terminated(text).str.count_matches(self._cell)
+
+    def ends_empty(self, text: pl.Expr) -> pl.Expr:
+        """Whether each well-formed record's last cell has nothing in it."""
+        bare = text.str.strip_chars_end(self.spaces + "\r\n")
+        ends = ("", self.dialect.quote * 2)
+        return pl.any_horizontal(bare.str.ends_with(self.dialect.delimiter + end) for end in ends)
+
+    def lost_separator(self, text: pl.Expr) -> pl.Expr:
+        """Whether a quoted cell has run into the one before it, as in `Rake"long, light"`."""
+        return text.str.contains(self._glued) if self.dialect.quote else pl.lit(False)
+
+    def first_swallowing(self, records: pl.DataFrame, counts: set[int]) -> int | None:
+        """The first record of several lines that are whole rows, if a quote is a stray."""
+        delimiter, quote = self.dialect.delimiter, _code(self.dialect.quote)
+        text, line = pl.col("text"), pl.col("line")
+        if min(counts) < 2 or not records["tall"].any():
+            return None
+        tall = records.filter("tall").filter(
+            text.str.count_matches(delimiter, literal=True) >= 2 * min(counts) - 2
+        )
+        lines = tall.select(line, text.str.extract_all(r"[^\r\n]+")).explode("text")
+        opened = text.str.replace(f"{quote}([^{quote}]*)$", "${1}")
+        repaired = pl.when(line.is_first_distinct()).then(opened).otherwise(text)
+        unquoted = text.str.count_matches(delimiter, literal=True) + 1
+        whole = unquoted.is_in(counts) | self.count(repaired).is_in(counts)
+        # A long run of rows may hold a bad one, so most will do if the first and last are whole.
+        found = (
+            lines.select(line, whole=whole)
+            .group_by("line")
+            .agg(ends=pl.first("whole") & pl.last("whole"), share=pl.mean("whole"))
+            .filter("ends", pl.col("share") >= 0.75)
+        )
+        return int(found["line"].sort()[0]) if found.height else None
 
     def first_crowded(self, records: pl.DataFrame) -> int | None:
         """The line of the first record that has too many cells to be worth splitting."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from importer.errors import InputError
-from importer.formats import limits, rejects
+from importer.formats import headless, limits, rejects
 from importer.formats.layout import Field
 from importer.settings.reading import Reading
 
@@ -54,6 +54,11 @@ def fold(name: str) -> str:
     """A name without its case, spacing and punctuation."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return "".join(c for c in plain if unicodedata.category(c)[0] in "LMN")
+
+
+def is_common(some: int, rows: int) -> bool:
+    """Whether so many of a file's rows show a habit of its writer, and not a few slips."""
+    return 2 * some > rows or some >= 2 + rows / 10
 
 
 def locate(rows: Sequence[Row], reading: Reading) -> int:
@@ -104,6 +109,46 @@ def _follows_titles(titles: Sequence[Row], row: Row, below: Sequence[Row]) -> bo
     return lone or apart or detail or _have_figures(below)
 
 
+def _width(header: Row, below: Sequence[Row]) -> int:
+    """Blank headings at the end are columns only where rows of that length are usual."""
+    alike = [row for row in below if len(row.cells) == len(header.cells)]
+    extents = [row.extent for row in alike] if 2 * len(alike) > len(below) else []
+    return max(header.extent, 1, *extents)
+
+
+def _width_without_header(rows: Sequence[Row]) -> int:
+    """The first row may be the odd one, so the longest length that is common counts."""
+    lengths = sorted((len(row.cells) for row in rows), reverse=True)
+    usual = next(length for n, length in enumerate(lengths, 1) if is_common(n, len(rows)))
+    if len(rows) < 3:
+        usual = len(rows[0].cells)
+    return max(1, *(row.extent for row in rows if len(row.cells) <= usual))
+
+
+def _check_header(rows: Sequence[Row], index: int, names: Sequence[str], name: str) -> None:
+    """Refuse a guess that would lose rows: the header itself, or a table above it."""
+    line = rows[index].line
+    if headless.is_row(names, [row.cells for row in rows[index + 1 :]]):
+        raise InputError(
+            f"{name}, line {line}: this looks like a row, not a header. Give --no-header if it "
+            f"is a row, or --skip-rows {line - 1} if it is the header."
+        )
+    # Where every line ends in a separator, the header must have as many as the rows.
+    below = rows[index + 1 :]
+    trailing = not names[-1] and all(row.cells[-1] is None for row in below)
+    if trailing and len(below) > 1 and all(len(row.cells) != len(names) for row in below):
+        raise InputError(
+            f"{name}, line {line}: the header has more or fewer separators than each row. Correct "
+            f"it, or give --skip-rows {line - 1} if its headings stand over the right cells."
+        )
+    above = [row for row in rows[:index] if len(row.filled) > 2]
+    if len(above) > 2 and not above[0].figures and _have_figures(above[1:]):
+        raise InputError(
+            f"{name} holds two tables, on lines {above[0].line} and {line}. Give --skip-rows "
+            f"{above[0].line - 1} for the first, or --skip-rows {line - 1} for the second."
+        )
+
+
 def interpret(rows: Sequence[Row], reading: Reading, name: str) -> Header:
     if not rows:
         past = " below the lines that --skip-rows skips" if reading.skip_rows else ""
@@ -113,11 +158,12 @@ def interpret(rows: Sequence[Row], reading: Reading, name: str) -> Header:
     names = [(cell or "").strip().strip("\ufeff\u200b") for cell in row.cells]
     if rejects.is_header(names):
         return Header(index + 1, rejects.read_header(names[: row.extent]), (), mended=True)
-    # Blank headings at the end are columns only where a row of the same length fills them.
-    width = max(row.extent, 1, *(other.extent for other in below if len(other.cells) <= len(names)))
+    width = _width_without_header(rows) if reading.no_header else _width(row, below)
     limits.check_columns(width, name)
     if reading.no_header:
         return Header(0, tuple(Field(f"column_{n + 1}") for n in range(width)), ())
+    if reading.skip_rows is None:
+        _check_header(rows, index, names, name)
     notes = []
     if index:
         notes.append(

@@ -47,6 +47,15 @@ class Part(Struct, frozen=True, omit_defaults=True):
     """Cells that follow each Parquet row, from folders named `column=value`."""
     rows: int = 0
     """How many rows a Parquet file has."""
+    trailing: int = 0
+    """How many separators its first rows have after their last cell."""
+    quotes_trusted: bool = False
+    """A quoted cell is one cell, even where its lines look like rows."""
+
+    @property
+    def usual(self) -> int:
+        """How many cells a record is expected to have, counting empty ones at the end."""
+        return self.width + self.trailing
 
     @property
     def numbered(self) -> bool:
@@ -60,6 +69,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     notes: tuple[str, ...] = ()
     mended: bool = False
     """The source is a rejects file."""
+    pad_short_rows: bool = False
 
     @property
     def header(self) -> tuple[str, ...]:
@@ -84,6 +94,12 @@ class Span(Struct, frozen=True, omit_defaults=True):
     """How many of its last rows are the file's closing total and notes."""
     odd: tuple[tuple[int, int, int], ...] = ()
     """The row and the range of bytes, both within a plain span, of each irregular record."""
+    counts: tuple[int, ...] = ()
+    """The numbers of cells that its file's rows may have. Empty where any will do."""
+    comments: tuple[int, ...] = ()
+    """Which of its rows are comment lines."""
+    foreign: int = 0
+    """How many of its last rows belong to a second table."""
 
     def verify(self, checksum: int, part: Part) -> None:
         if checksum != self.checksum:

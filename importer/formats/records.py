@@ -13,6 +13,10 @@ from importer.formats.rejects import unguard
 _UNCLOSED = "has a quote that never closes"
 _MALFORMED = "has text after a closing quote; see --quote and --escape"
 _SURPLUS = "has more cells than the header"
+_SHORT = "has fewer cells than the other rows, so its values may have moved; see --pad-short-rows"
+_COMMENT = "is a comment, not data"
+_FOREIGN = "belongs to a second table; load that from a file of its own"
+_EXTRA = "(extra)"  # An empty surplus cell in a rejects file, where it must stay visible.
 _CUT_OFF = "is short and has no line end: the file may have been cut off"
 
 _Table = tuple[pl.DataFrame, pl.DataFrame | None]  # Cells, and their flaws.
@@ -27,7 +31,8 @@ class Text(NamedTuple):
 
     @property
     def simple(self) -> bool:
-        return self.span.plain and not (self.span.odd or self.span.closing)
+        span = self.span
+        return span.plain and not (span.odd or span.closing or span.comments or span.foreign)
 
     def kind(self, layout: Layout) -> object:
         """Equal for texts that read as one, put end to end."""
@@ -53,7 +58,7 @@ def to_batch(layout: Layout, texts: Sequence[Text], rows: pl.Series | None = Non
     """The rows of texts of one kind, or only these of them."""
     span, data, records = texts[0]
     part, data = layout.parts[span.part], b"".join(text.data for text in texts)
-    flaws = doubt = None
+    flaws = None
     lines, parts = _places(texts)
     if rows is not None and texts[0].simple and 0 < 2 * len(rows) < len(lines):
         data = read_lines(with_feeds(data))[rows].str.join("\n").cast(pl.Binary).item() + b"\n"
@@ -61,26 +66,54 @@ def to_batch(layout: Layout, texts: Sequence[Text], rows: pl.Series | None = Non
     if records is None:
         cells, flaws = _read_lines(data, span, part)
     else:
-        (cells, flaws), lines = _read_records(records, part), records["line"]
-        doubt = None if part.numbered else _first_doubt(records, part)
+        (cells, flaws), lines = _read_records(records, span, part), records["line"]
     if part.numbered:
         lines, fault = cells.to_series(0).cast(pl.Int64).alias("line"), cells.to_series(1)
         if fault.null_count() < len(fault):
             flaws = (no_flaws(len(fault)) if flaws is None else flaws).with_columns(
                 reason=pl.coalesce(fault, "reason"), broken=True
             )
-    batch = Batch(arrange(cells, part.order), lines, parts, flaws, doubt)
+    batch = Batch(arrange(cells, part.order), lines, parts, flaws)
     if layout.mended:
-        batch = unguard(batch)
-    if span.closing:
-        closing = line_numbers(0, span.rows) >= span.rows - span.closing
-        batch = batch.reject(closing, "is a closing total or note, not data")
+        reasons = cells.to_series(min(part.order) - 1)
+        batch = _reject_uncorrected(unguard(batch), reasons, layout)
+    batch = _reject_non_rows(batch, span)
     if len(layout.fields) > 1 and (batch.cells.to_series() == layout.fields[0].header).any():
         same = (pl.nth(n).fill_null("") == name for n, name in enumerate(layout.header))
         repeats = batch.cells.select(pl.all_horizontal(same)).to_series()
         batch = batch.reject(repeats, "repeats the header")
     batch = batch.reject_nul() if b"\0" in data else batch
     return batch if rows is None else batch.take(rows)
+
+
+def _reject_non_rows(batch: Batch, span: Span) -> Batch:
+    if not (span.closing or span.comments or span.foreign):
+        return batch
+    row, reason = pl.int_range(pl.len()), pl.col("reason")
+    closing = (row >= span.rows - span.closing) & (reason.is_null() | (reason == _SHORT))
+    found = (
+        pl.when(row.is_in(span.comments))
+        .then(pl.lit(_COMMENT))
+        .when(row >= span.rows - span.foreign)
+        .then(pl.lit(_FOREIGN))
+        .when(closing)
+        .then(pl.lit("is a closing total or note, not data"))
+    )
+    flaws = batch.all_flaws().with_columns(
+        reason=pl.coalesce(found, reason), broken=pl.coalesce(found == _FOREIGN, "broken")
+    )
+    return Batch(batch.cells, batch.lines, batch.parts, flaws)
+
+
+def _reject_uncorrected(batch: Batch, reasons: pl.Series, layout: Layout) -> Batch:
+    """A rejects file gives each row a full set of cells, so only `_reason` shows these faults."""
+    for reason in (_COMMENT, _FOREIGN):
+        batch = batch.reject(reasons.eq_missing(reason), reason)
+    short = batch.all_flaws()["missing"].is_not_null()
+    for reason in (_UNCLOSED, _MALFORMED, _CUT_OFF, _SHORT):
+        if not layout.pad_short_rows:
+            batch = batch.reject(short & reasons.eq_missing(reason), reason)
+    return batch
 
 
 def _read_plain(data: bytes, part: Part) -> pl.DataFrame:
@@ -105,20 +138,20 @@ def _read_lines(data: bytes, span: Span, part: Part) -> _Table:
     view = memoryview(data)
     regular = b"".join(view[a:b] for a, b in zip((0, *stops), (*starts, len(data)), strict=True))
     lines = pl.Series([data[start:stop].decode() for _, start, stop in span.odd])
-    others = _read_irregular(Grammar(part.dialect).records(lines, "", 0, final=True), part)
+    others = _read_irregular(Grammar(part.dialect).records(lines, "", 0, final=True), span, part)
     plain = pl.repeat(True, span.rows, eager=True).scatter(rows, False)
     return _merge(plain, _read_plain(with_feeds(regular), part), *others)
 
 
-def _read_records(records: pl.DataFrame, part: Part) -> _Table:
+def _read_records(records: pl.DataFrame, span: Span, part: Part) -> _Table:
     plain = records["plain"]
     if not plain.any():
-        return _read_irregular(records, part)
+        return _read_irregular(records, span, part)
     text = records["text"].filter(plain).str.strip_chars_end("\r\n")
     cells = _read_plain(text.str.join("\n").cast(pl.Binary).item() + b"\n", part)
     if plain.all():
         return cells, None
-    return _merge(plain, cells, *_read_irregular(records.filter(~plain), part))
+    return _merge(plain, cells, *_read_irregular(records.filter(~plain), span, part))
 
 
 def _merge(
@@ -134,15 +167,17 @@ def _merge(
     return cells, flaws
 
 
-def _read_irregular(records: pl.DataFrame, part: Part) -> _Table:
+def _read_irregular(records: pl.DataFrame, span: Span, part: Part) -> _Table:
     grammar, text, cells = Grammar(part.dialect), pl.col("text"), pl.col("cells")
     records = records.with_columns(grammar.cells(records))
     table = records.select(
         cells.list.get(cell, null_on_oob=True).alias(str(cell)) for cell in range(part.width)
     )
-    if not records["malformed"].any() and (records["cells"].list.len() == part.width).all():
-        return table, None
     count, surplus = cells.list.len().cast(pl.Int32), cells.list.slice(part.width)
+    unusual = ~count.is_in(span.counts) if span.counts else pl.lit(False)
+    glued = grammar.lost_separator(text) if span.counts else pl.lit(False)
+    if records.filter(pl.col("malformed") | unusual | glued | (count != part.width)).is_empty():
+        return table, None
     overfull = surplus.list.join("") != ""
     short = (count < part.width) & (not part.numbered)
     reason = (
@@ -156,6 +191,12 @@ def _read_irregular(records: pl.DataFrame, part: Part) -> _Table:
         .then(pl.lit(_SURPLUS if part.width > 1 else f"{_SURPLUS}; see --delimiter"))
         .when(short & ~text.str.ends_with("\n") & ~text.str.ends_with("\r"))
         .then(pl.lit(_CUT_OFF))
+        .when(glued)
+        .then(pl.lit("lacks a separator before a quoted cell"))
+        .when(unusual & (count > max(span.counts, default=0)))
+        .then(pl.lit(_SURPLUS))
+        .when(unusual)
+        .then(pl.lit(_SHORT))
     )
     position = pl.element().replace_strict(part.order, range(len(part.order)), default=None)
     lacked = pl.int_ranges(pl.when(short).then(count), part.width)
@@ -164,20 +205,10 @@ def _read_irregular(records: pl.DataFrame, part: Part) -> _Table:
         position=None,
         broken=reason.is_not_null(),
         missing=lacked.list.eval(position).list.drop_nulls(),
-        surplus=pl.when(overfull).then(surplus),
+        surplus=pl.when(overfull)
+        .then(surplus)
+        .when((unusual | glued) & (count >= part.width))
+        .then(pl.lit([_EXTRA])),
     ).cast(FLAWS)
     sound = flaws["reason"].null_count() == flaws["missing"].null_count() == flaws.height
     return table, None if sound else flaws
-
-
-def _first_doubt(records: pl.DataFrame, part: Part) -> int | None:
-    """The first record of several lines in which each line would be a whole row by itself."""
-    if part.width < 2 or not records["tall"].any():
-        return None
-    text, delimiter = pl.col("text"), part.dialect.delimiter
-    cells = pl.element().str.count_matches(delimiter, literal=True) + 1
-    tall = records.filter(
-        "tall", text.str.count_matches(delimiter, literal=True) >= 2 * part.width - 2
-    )
-    found = tall.filter(text.str.extract_all(r"[^\r\n]+").list.eval(cells == part.width).list.all())
-    return int(found["line"][0]) if found.height else None

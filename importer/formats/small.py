@@ -9,6 +9,7 @@ from importer.formats import closing, delimited, limits
 from importer.formats.grammar import Grammar
 from importer.formats.layout import Layout, Span
 from importer.formats.records import Text
+from importer.formats.sections import Sections
 from importer.storage import open_pinned
 
 
@@ -32,7 +33,9 @@ def scan(layout: Layout, numbers: range, chunk_rows: int) -> Iterator[Text]:
             bodies.append(stream.read())
     try:
         texts = pl.Series(bodies).cast(pl.String)
-        regular = Grammar(parts[0].dialect).all_plain(texts, parts[0].width).to_list()
+        suspect = Sections(layout, parts[0]).suspect.replace(r"\A", "(?m)^", 1)
+        whole = Grammar(parts[0].dialect).all_plain(texts, parts[0].width)
+        regular = (whole & ~texts.str.contains(suspect)).to_list()
     except pl.exceptions.ComputeError:  # The long way names the file and line that are not UTF-8.
         regular = [False] * len(parts)
     for number, part, data, plain in zip(numbers, parts, bodies, regular, strict=True):

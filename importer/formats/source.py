@@ -10,6 +10,7 @@ from importer.errors import InputError
 from importer.formats import dialect, jsonl, rejects, unpack
 from importer.formats.header import fold
 from importer.formats.layout import Field, Layout
+from importer.settings.options import Options
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned
 
@@ -47,7 +48,8 @@ def prepare(files: Sequence[Pinned], reading: Reading, spool: Spool) -> Layout:
         )
     notes = dict.fromkeys(note for layout in layouts for note in layout.notes)
     uris = tuple(file.uri for file in files)
-    return Layout(fields, tuple(parts), uris, tuple(notes), first.mended)
+    pad = isinstance(reading, Options) and reading.pad_short_rows
+    return Layout(fields, tuple(parts), uris, tuple(notes), first.mended, pad)
 
 
 def _opening(layout: Layout, file: Pinned) -> bytes | None:
@@ -80,6 +82,12 @@ def _describe(
         head = _head(file)
         if head.startswith(unpack.PACKED) and not _is_workbook(file, name, head):
             raise InputError(f"{name} is compressed twice. Unpack it first.")
+    if unpack.is_tar(head):
+        file = unpack.untar(file, name, spool, f"{copy}.member")
+        head = _head(file)
+        packed = head.startswith(unpack.PACKED) and not _is_workbook(file, name, head)
+        if packed or unpack.is_tar(head):
+            raise InputError(f"{name} is a tar archive of another archive. Unpack it first.")
     if not head:
         raise InputError(f"{name} is empty: it has no header and no rows.")
     if start := rejects.START.match(head):
@@ -97,7 +105,7 @@ def _describe(
         if head.startswith(magic) and not reading.format:
             raise InputError(f"{name} is {what}. Save it as CSV, xlsx, JSON Lines or Parquet.")
     file = unpack.transcode(file, name, reading.encoding, spool, f"{copy}.utf8")
-    named = re.search(r"\.(jsonl|ndjson)(\.\w+)?$", name, re.IGNORECASE) and not start
+    named = re.search(r"\.(jsonl|ndjson)(\.tar)?(\.\w+)?$", name, re.IGNORECASE) and not start
     if reading.format == "jsonl" or (not reading.format and (named or _JSON.match(_head(file)))):
         return jsonl.describe(file, name, reading, spool, f"{copy}.csv")
     return dialect.describe(file, name, reading)

@@ -4,15 +4,18 @@ import bz2
 import codecs
 import gzip
 import lzma
+import shutil
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import IO, BinaryIO, cast
 
 from importer.errors import InputError, UsageError
 from importer.formats import limits
 from importer.formats.grammar import count_lines, not_encoded
+from importer.formats.package import Package
 from importer.storage import Pinned, Spool, open_pinned
 
 ZIP = b"PK\x03\x04"
@@ -25,7 +28,7 @@ DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.B
 def is_workbook(file: Pinned, name: str) -> bool:
     with open_pinned(file) as stream:
         try:
-            return "xl/workbook.xml" in zipfile.ZipFile(stream).namelist()
+            return Package(zipfile.ZipFile(stream)).is_workbook
         except DAMAGE as error:
             raise damaged(name, error) from error
 
@@ -67,17 +70,36 @@ def _open(stream: BinaryIO, name: str) -> IO[bytes]:
 
         return cast(IO[bytes], pa.CompressedInputStream(stream, "zstd"))
     archive = zipfile.ZipFile(stream)
-    members = [
-        member.filename
-        for member in archive.infolist()
-        if not member.is_dir() and not member.filename.rpartition("/")[2].startswith(".")
-    ]
-    if len(members) != 1:
+    paths = [member.filename for member in archive.infolist() if not member.is_dir()]
+    return archive.open(_only(paths, name, "zip"))
+
+
+def _only(paths: Sequence[str], name: str, kind: str) -> str:
+    """An archive's one file, apart from hidden ones such as macOS adds."""
+    visible = [path for path in paths if not path.rpartition("/")[2].startswith(".")]
+    if len(visible) != 1:
         raise InputError(
-            f"{name} holds {len(members)} files, and a zip must hold one. Unpack it, and name "
+            f"{name} holds {len(visible)} files, and a {kind} must hold one. Unpack it, and name "
             "the file or a glob."
         )
-    return archive.open(members[0])
+    return visible[0]
+
+
+def is_tar(head: bytes) -> bool:
+    return head[257:265] in (b"ustar\x0000", b"ustar  \0")
+
+
+def untar(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
+    with open_pinned(file) as stream, spool.create(copy) as target:
+        try:
+            with tarfile.open(fileobj=stream, mode="r:") as archive:
+                paths = [member.name for member in archive if member.isfile()]
+                member = archive.getmember(_only(paths, name, "tar archive"))
+                limits.check_unpacked(member.size, file.size, name)  # It may be sparse.
+                shutil.copyfileobj(cast(IO[bytes], archive.extractfile(member)), target)
+        except tarfile.TarError as error:
+            raise damaged(name, error) from error
+    return spool.pin(copy)
 
 
 def transcode(file: Pinned, name: str, encoding: str, spool: Spool, copy: str) -> Pinned:

@@ -8,7 +8,7 @@ import polars as pl
 
 from importer import columns, formats, storage
 from importer.schema import ColumnType, TableColumn
-from importer.settings.reading import Reading
+from importer.settings.options import Options
 
 
 @dataclass
@@ -46,7 +46,7 @@ def stored(value, type):
 
 def load(source: Path, *, into=None, key=(), chunk_rows=100_000, **options) -> Loaded:
     """Scan and settle, then read each chunk again and check that both passes agree."""
-    reading, spool = Reading(**options), storage.Spool(str(source.parent / ".spool"))
+    reading, spool = Options(**options), storage.Spool(str(source.parent / ".spool"))
     layout = stored(formats.prepare(storage.find(str(source)), reading, spool), formats.Layout)
     survey, scanned = columns.Survey(layout, reading, into), []
     for spans, batch in formats.scan(layout, chunk_rows):

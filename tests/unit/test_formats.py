@@ -101,14 +101,11 @@ def test_bad_shapes_cost_their_own_rows(chunk_rows, tmp_path):
         "Total,,30\n\nPrices exclude tax\n"
     )
     loaded = load_text(tmp_path, content, chunk_rows=chunk_rows)
-    assert loaded.lines == [3, 7, 8]
-    assert list(loaded.rejected) == [2, 4, 5, 6, 9, 11]
+    assert loaded.lines == [3, 7]
+    assert list(loaded.rejected) == [2, 4, 5, 6, 8, 9, 11]
     assert loaded.kinds == ["integer", "text", "integer"]
-    assert loaded.short == [(8, "qty")]
-
-
-def test_a_stray_quote_that_an_inch_mark_closes_is_noted(tmp_path):
-    assert "line 2" in load_text(tmp_path, 'a,b,c\n1,"Big,4\n2,x,5\n3,TV 27",6\n').notes
+    padded = load_text(tmp_path, content, chunk_rows=chunk_rows, pad_short_rows=True)
+    assert (padded.lines, padded.short) == ([3, 7, 8], [(8, "qty")])
 
 
 @pytest.mark.parametrize(
@@ -161,7 +158,7 @@ def test_wrong_flags_are_usage_errors(options, tmp_path):
 def test_files_share_chunks_whatever_their_order_of_columns(tmp_path):
     (tmp_path / "1.csv").write_text(PLAIN)
     (tmp_path / "2.csv").write_text("QTY;Name;SKU\n6;Axe;C\n7;Saw\n")
-    loaded = load(tmp_path / "*.csv")
+    loaded = load(tmp_path / "*.csv", pad_short_rows=True)
     assert loaded.rows == [*ROWS, ("C", "Axe", "6"), (None, "Saw", "7")]
     assert (loaded.chunks, loaded.short) == (1, [(3, "sku")])
     (tmp_path / "3.csv").write_text("sku,name,stock\n")
@@ -275,7 +272,7 @@ def test_rejects_are_safe_and_load_again_unchanged(tmp_path):
         [["=note", "n"], *([n, "?"] for n in notes)]
     )
     into = table(note="text", n="integer")
-    text = rejects_of(load_text(tmp_path, source.getvalue(), into=into))
+    text = rejects_of(load_text(tmp_path, source.getvalue(), into=into, escape='"'))
     header, *rows = csv.reader(io.StringIO(text, newline=""))
     assert header == ["_line", "_column", "_reason", "'=note", "n"]
     assert [row[3] for row in rows[:5]] == ["'=1+1", "''=1", "'tis", "' @x", "-5"]
@@ -286,7 +283,8 @@ def test_rejects_are_safe_and_load_again_unchanged(tmp_path):
 
 def test_rejects_keep_surplus_and_missing_cells(tmp_path):
     into = table(id="integer", name="text", qty="integer")
-    text = rejects_of(load_text(tmp_path, "id,name,qty\n1,a,b,=c,4\n?,Hoe\n", into=into))
+    content = "id,name,qty\n1,a,b,=c,4\n?,Hoe\n"
+    text = rejects_of(load_text(tmp_path, content, into=into, pad_short_rows=True))
     assert text.splitlines()[1].endswith("1,a,b,'=c,4")
     mended = load_text(tmp_path, text.replace("?", "2"), into=into)
     assert (list(mended.rejected), mended.short) == ([2], [(3, "qty")])

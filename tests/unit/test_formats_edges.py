@@ -29,7 +29,7 @@ from tests.unit.reading import load, load_text
     ],
 )
 def test_a_last_row_is_data_unless_it_closes_the_table(content, rejected, tmp_path):
-    assert list(load_text(tmp_path, content).rejected) == rejected
+    assert list(load_text(tmp_path, content, pad_short_rows=True).rejected) == rejected
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,8 @@ def test_the_header_is_told_from_what_stands_above_it(content, header, tmp_path)
 def test_a_few_irregular_lines_keep_their_places(end, tmp_path):
     lines = [f"{n},é{n}" for n in range(500)]
     lines[0], lines[70], lines[71], lines[499] = '0, " a "', "70,a,b", '71,"a"b', "499"
-    loaded = load_text(tmp_path, end.join(["id,name", *lines, ""]), chunk_rows=250)
+    content = end.join(["id,name", *lines, ""])
+    loaded = load_text(tmp_path, content, chunk_rows=250, pad_short_rows=True)
     assert (list(loaded.rejected), loaded.short) == ([72, 73], [(501, "name")])
     middle = [(str(n), f"é{n}") for n in range(1, 499) if n not in (70, 71)]
     assert loaded.rows == [("0", " a "), *middle, ("499", None)]

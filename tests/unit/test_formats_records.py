@@ -7,7 +7,7 @@ import pytest
 
 from importer import formats, storage
 from importer.errors import InputError
-from importer.formats import delimited, limits
+from importer.formats import census, delimited, limits
 from importer.formats.layout import Dialect, Field, Layout, Part
 from tests.unit.reading import load, table
 
@@ -74,7 +74,8 @@ def reference(text, dialect, width):
 def split(folder, text, dialect, width, chunk_rows):
     path = folder / "data.csv"
     path.write_bytes(text.encode())
-    part = Part(path.name, storage.find(str(path))[0], "csv", width, tuple(range(width)), dialect)
+    (file,) = storage.find(str(path))
+    part = Part(path.name, file, "csv", width, tuple(range(width)), dialect, quotes_trusted=True)
     layout, rows = Layout((Field("heading"),) * width, (part,)), []
     for spans, batch in formats.scan(layout, chunk_rows):
         again = formats.read(layout, spans)
@@ -118,6 +119,7 @@ def check(seed, folder, monkeypatch):
     width = rng.randint(1, 4)
     text = random_text(rng, dialect, width)
     monkeypatch.setattr(limits, "BLOCK_BYTES", rng.choice([5, 23, 1 << 20, 1 << 20]))
+    monkeypatch.setattr(census, "is_needed", lambda *_: False)  # Rows of any length will do here.
     monkeypatch.setattr(delimited, "_ODD_SHARE", 2)
     monkeypatch.setattr("importer.formats.grammar._WORTH_POLARS", rng.choice([0, 0, 1 << 20]))
     wanted = reference(text, dialect, width)

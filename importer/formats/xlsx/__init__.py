@@ -15,7 +15,8 @@ from importer.errors import InputError, nearest
 from importer.formats import header, limits, unpack
 from importer.formats.header import Row
 from importer.formats.layout import Layout, Part
-from importer.formats.xlsx import markup, sheet
+from importer.formats.package import Package
+from importer.formats.xlsx import markup, merged, sheet
 from importer.formats.xlsx.book import Book, Sheet
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned
@@ -32,14 +33,15 @@ _FIRST, _LAST = _ROW.ne_missing(_ROW.shift()), _ROW.ne_missing(_ROW.shift(-1))
 
 def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str) -> Layout:
     notes: list[str] = []
+    merges: list[pl.DataFrame] = []
     used, numeric = set[int](), set[int]()
     with (
         open_pinned(file) as stream,
         spool.create(copy) as target,
-        closing(_blocks(stream, file.size, name, reading, notes)) as blocks,
+        closing(_blocks(stream, file.size, name, reading, notes, merges)) as blocks,
     ):
         sample, first = _sample(blocks)
-        found = header.interpret(sample, reading, name)
+        found = _header(sample, merges[0], reading, name)
         width, skip, above, size = found.cells.stop, found.rows, 0, 0
         for cells in chain(first, blocks):
             if skip:
@@ -63,13 +65,33 @@ def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str)
     return Layout(fields, (part,), notes=(*notes, *found.notes), mended=found.mended)
 
 
+def _header(rows: list[Row], merges: pl.DataFrame, reading: Reading, name: str) -> header.Header:
+    """A header whose cells are merged down over a row of subheadings ends with that row."""
+    found = header.interpret(rows, reading, name)
+    if not 0 < found.rows < len(rows) or rows[found.rows].figures:
+        return found
+    top, below = rows[found.rows - 1].line, rows[found.rows].line
+    if merges.filter(pl.col("top") <= top, pl.col("bottom") >= below).is_empty():
+        return found
+    lower = _header(rows[found.rows :], merges, replace(reading, skip_rows=below - 1), name)
+    note = f"Took line {below} as the header: the headings above are merged down to it."
+    return header.Header(found.rows + lower.rows, lower.fields, lower.notes or (note,))
+
+
 def _blocks(
-    stream: BinaryIO, size: int, name: str, reading: Reading, notes: list[str]
+    stream: BinaryIO,
+    size: int,
+    name: str,
+    reading: Reading,
+    notes: list[str],
+    merges: list[pl.DataFrame],
 ) -> Generator[pl.DataFrame, None, None]:
     """The cells of the rows that are not blank. `solid` ones hold more than spaces."""
     try:
-        book, total = Book(ZipFile(stream), size, name), 0
-        for cells in _choose(book, reading, notes):
+        book, total = Book(Package(ZipFile(stream)), size, name), 0
+        chosen = _choose(book, reading, notes)
+        merges.append(merged.ranges(book, chosen))
+        for cells in merged.fill(sheet.cells(book, chosen, reading.decimal or "."), merges[0]):
             cells = cells.filter((reading.skip_rows or 0) < _LINE)
             total += _check(cells, name)
             limits.check_unpacked(total, size, name)  # Each use of a shared text counts.
@@ -82,9 +104,9 @@ def _blocks(
         raise unpack.damaged(name, error) from error
 
 
-def _choose(book: Book, reading: Reading, notes: list[str]) -> Iterator[pl.DataFrame]:
-    """The cells of --sheet, or of the first visible sheet that holds a table."""
-    titles, mark = [each.title for each in book.sheets], reading.decimal or "."
+def _choose(book: Book, reading: Reading, notes: list[str]) -> Sheet:
+    """--sheet, or the first visible sheet that holds a table."""
+    titles = [each.title for each in book.sheets]
     if reading.sheet is None:
         candidates = [each for each in book.sheets if each.visible] or book.sheets[:1]
     else:
@@ -100,7 +122,7 @@ def _choose(book: Book, reading: Reading, notes: list[str]) -> Iterator[pl.DataF
     if len(titles) > 1 and reading.sheet is None:
         others = ", ".join(repr(title) for title in titles if title != chosen.title)
         notes.append(f"Read the sheet {chosen.title!r}, not {others}; --sheet names another.")
-    return sheet.cells(book, chosen, mark)
+    return chosen
 
 
 def _holds_table(book: Book, candidate: Sheet) -> bool:

@@ -4,22 +4,26 @@ import posixpath
 import re
 from dataclasses import dataclass
 from xml.etree import ElementTree
-from zipfile import ZipFile
 
 import polars as pl
 
 from importer.errors import InputError
 from importer.formats import limits
+from importer.formats.package import Package
 from importer.formats.xlsx import markup
 
 # Built-in formats have only a number. These stand for them, as far as reading goes.
 _BUILT_IN = {
     **dict.fromkeys((*range(14, 18), *range(27, 32), 36, *range(50, 59)), "yyyy-mm-dd"),
     **dict.fromkeys((*range(18, 22), *range(32, 36), 45, 47), "hh:mm:ss"),
-    22: "yyyy-mm-dd hh:mm",
-    46: "[h]:mm:ss",
+    **dict.fromkeys((*range(71, 75), 81), "yyyy-mm-dd"),  # Thai, as are all from 71 on.
+    **dict.fromkeys((75, 76, 78, 80), "hh:mm:ss"),
+    **dict.fromkeys((22, 77), "yyyy-mm-dd hh:mm"),
+    **dict.fromkeys((46, 79), "[h]:mm:ss"),
 }
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[(?!(?:h+|m+|s+)])[^]]*]')
+_THAI = str.maketrans("วดปชนท", "dmyhms")
+_ERA_YEAR = re.compile(r"bb|\bg+e+\b|^e+\b(?![+-])")  # Buddhist, Japanese and Taiwanese years.
 _STYLE = {"kind": pl.String, "digits": pl.Int64, "hours": pl.Boolean, "days": pl.Boolean}
 
 
@@ -31,10 +35,13 @@ class Sheet:
 
 
 class Book:
-    def __init__(self, archive: ZipFile, size: int, name: str) -> None:
-        limits.check_unpacked(sum(member.file_size for member in archive.infolist()), size, name)
+    def __init__(self, archive: Package, size: int, name: str) -> None:
+        limits.check_unpacked(archive.size, size, name)
         self.archive, self.name = archive, name
-        main = next(iter(self._links("").get("officeDocument", {}).values()), "xl/workbook.xml")
+        stated = self._links("").get("officeDocument", {}).values()
+        main = next(filter(archive.__contains__, stated), archive.usual_workbook)
+        if main is None:
+            raise InputError(f"{name} is not a workbook: it has no xl/workbook.xml.")
         root, links = self._tree(main), self._links(main)
         paths = links.get("worksheet", {})
         self.sheets = [
@@ -55,7 +62,7 @@ class Book:
         self.texts = self._texts(self._part(links, "sharedStrings"))
 
     def _check(self, path: str, most: int, what: str) -> None:
-        if self.archive.getinfo(path).file_size > most:
+        if self.archive.info(path).file_size > most:
             raise InputError(
                 f"{self.name} is past the limit of {most // limits.MB} MB on a workbook's {what}, "
                 "decompressed. Save it as CSV."
@@ -71,15 +78,15 @@ class Book:
         folder, file = posixpath.split(path)
         listing = posixpath.join(folder, "_rels", f"{file}.rels")
         links: dict[str, dict[str, str]] = {}
-        for link in self._tree(listing) if listing in self.archive.namelist() else ():
-            target = posixpath.normpath(posixpath.join(folder, link.attrib["Target"])).lstrip("/")
+        for link in self._tree(listing) if listing in self.archive else ():
+            target = posixpath.join(folder, link.attrib["Target"].replace("\\", "/"))
             kind = posixpath.basename(link.attrib["Type"])
             links.setdefault(kind, {})[link.attrib["Id"]] = target
         return links
 
     def _part(self, links: dict[str, dict[str, str]], kind: str) -> str | None:
-        paths = (*links.get(kind, {}).values(), f"xl/{kind}.xml")
-        return next(filter(set(self.archive.namelist()).__contains__, paths), None)
+        paths = (*links.get(kind, {}).values(), f"xl/{kind}.xml", f"{kind}.xml")
+        return next(filter(self.archive.__contains__, paths), None)
 
     def _formats(self, path: str | None) -> list[str]:
         if path is None:
@@ -106,6 +113,9 @@ class Book:
 def _style(code: str) -> tuple[str, int, bool, bool]:
     if set(code) == {"0"}:  # A code shown with its zeros.
         return "number", min(len(code), 255), False, False
-    letters = set(_LITERAL.sub("", code).partition(";")[0].lower())
+    section = _LITERAL.sub("", code).partition(";")[0].lower()
+    if not re.search("[0#]", section):  # Beside digits, Thai letters are a unit.
+        section = section.translate(_THAI)
+    letters = set(_ERA_YEAR.sub("y", section))
     kind = "duration" if "[" in letters else "moment" if letters & set("ymdhs") else "number"
     return kind, 0, "h" in letters, bool(letters & set("yd"))

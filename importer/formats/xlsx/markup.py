@@ -9,11 +9,11 @@ import html
 import io
 import re
 from collections.abc import Iterator
-from zipfile import ZipFile
 
 import polars as pl
 
 from importer.formats import limits
+from importer.formats.package import Package
 
 BLOCK_CHARACTERS = 2 * limits.MB
 _LEAF = r"<[ftv](?:\s[^<>]*)?(?:/>|>[^<]*</[ftv]\s*>)"
@@ -31,7 +31,7 @@ class TooLargeError(Exception):
     """An element is past the limit on a record."""
 
 
-def elements(archive: ZipFile, path: str, parent: str, child: str) -> Iterator[pl.Series]:
+def elements(archive: Package, path: str, parent: str, child: str) -> Iterator[pl.Series]:
     """What follows each `<child` in `parent`, with no comments, CDATA or prefixes."""
     start, rest, unclosed = f"<{child}", "", ""
     prefix: str | None = None
@@ -63,7 +63,21 @@ def elements(archive: ZipFile, path: str, parent: str, child: str) -> Iterator[p
     raise ValueError(f"{path} has no whole <{parent}>")
 
 
-def _encoding(archive: ZipFile, path: str) -> str:
+def tags(archive: Package, path: str, name: str) -> pl.Series:
+    """The attributes of each element of this name, wherever it stands."""
+    pattern, found, rest = re.compile(rf"<(?:[\w.-]+:)?{name}(\s[^<>]*)>"), [], ""
+    with archive.open(path) as member:
+        stream = io.TextIOWrapper(member, _encoding(archive, path))
+        while block := stream.read(BLOCK_CHARACTERS):
+            block, rest = _without_asides(rest + block)
+            if len(rest) > limits.RECORD_BYTES:
+                break  # Reading the elements names the line.
+            if name in block:
+                found.append(pl.Series(pattern.findall(block), dtype=pl.String))
+    return pl.concat([pl.Series(dtype=pl.String), *found])
+
+
+def _encoding(archive: Package, path: str) -> str:
     with archive.open(path) as member:
         head = member.read(100)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

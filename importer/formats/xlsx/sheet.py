@@ -79,7 +79,7 @@ def _split(rows: pl.DataFrame) -> pl.DataFrame:
         .unnest("tag")
     )
     names = found["column"].str.strip_chars_end("0123456789")
-    columns = {each: _column(each) for each in names.unique()}
+    columns = {each: column_number(each) for each in names.unique()}
     found = found.with_columns(names.replace_strict(columns).cast(pl.Int64))
     if "" in columns:  # A cell with no address follows the one before it.
         count = pl.int_range(pl.len())
@@ -91,7 +91,7 @@ def _split(rows: pl.DataFrame) -> pl.DataFrame:
     return found
 
 
-def _column(letters: str) -> int | None:
+def column_number(letters: str) -> int | None:
     if not letters:
         return None
     if len(letters) > 3 or not (letters.isascii() and letters.isalpha()):

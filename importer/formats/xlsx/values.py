@@ -40,7 +40,10 @@ def read(cells: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
     text = cells["text"]
     match kind:
         case "shared":
-            text = book.texts.gather(text.str.strip_chars().cast(pl.UInt32))
+            numbers = text.str.strip_chars().cast(pl.UInt32)
+            if (numbers >= len(book.texts)).any():
+                raise ValueError("the shared strings that hold its cells' text are missing")
+            text = book.texts.gather(numbers)
         case "result" | "error":
             text = markup.unescape(text)
         case "boolean":
