@@ -133,9 +133,11 @@ def _check_header(rows: Sequence[Row], index: int, names: Sequence[str], name: s
             f"{name}, line {line}: this looks like a row, not a header. Give --no-header if it "
             f"is a row, or --skip-rows {line - 1} if it is the header."
         )
-    # Where every line ends in a separator, the header must have as many as the rows.
+    # Where every line ends in a separator, the header must have as many as the rows. A quote
+    # inside a heading shows where one was lost.
     below = rows[index + 1 :]
-    trailing = not names[-1] and all(row.cells[-1] is None for row in below)
+    glued = any(re.search(r'[^\W\d]"[^\W\d]', heading) for heading in names)
+    trailing = (glued or not names[-1]) and all(row.cells[-1] is None for row in below)
     if trailing and len(below) > 1 and all(len(row.cells) != len(names) for row in below):
         raise InputError(
             f"{name}, line {line}: the header has more or fewer separators than each row. Correct "

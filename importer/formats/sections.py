@@ -38,7 +38,8 @@ class Sections:
         if self.part.dialect.delimiter in " \t":
             spaced = "(?:#+|//+) [^ ]"
         alone = rf"|{_MARK}[^{d}0-9][^{d}]*[{d}\s]*\z" if len(self.part.order) > 1 else ""
-        return _TEXT.str.contains(rf"\A{self._lead} *(?:{spaced}{alone})")
+        prose = rf"#\pL+{d}? \pL"
+        return _TEXT.str.contains(rf"\A{self._lead} *(?:{spaced}|{prose}{alone})")
 
     def second_table(self, records: pl.DataFrame) -> int | None:
         """The line on which another table starts. Give it each block's records, with `count`."""

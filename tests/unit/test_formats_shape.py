@@ -97,7 +97,16 @@ def test_rejected_shapes_load_only_once_corrected(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "comment", ["# checked", "# checked, twice, today", "#checked", "// old,,", "-- page two --"]
+    "comment",
+    [
+        "# checked",
+        "# checked, twice, today",
+        "#checked",
+        "#sold out,ask,Ann",
+        "#note, see below",
+        "// old,,",
+        "-- page two --",
+    ],
 )
 @pytest.mark.parametrize("pad", [False, True])
 def test_comments_are_not_rows(comment, pad, tmp_path):
@@ -164,6 +173,7 @@ def test_ordinary_rows_and_headers_are_left_alone(content, tmp_path):
         ('a,b,c\n1,"Big,4\n2,x,5\n3,TV 27",6\n', "line 2.*--quote"),
         ('a,b,c\n"1,5","Big,4\n3,TV 27","6,5"\n', "line 2.*--quote"),
         ('a,"b,c\nx,TV 27",y\nx,y,z\n', "line 1.*--quote"),
+        ('sku"name",note\nA,Rake,\nB,Hoe,\n', "more or fewer separators"),
         ("sku,,name,qty\nA,Rake,4\nB,Hoe,5\n", "--pad-short-rows"),
         (PLAIN + "\ndepot,city,staff,vans\n" + "D1,Rome,3,4\n" * 9, "two tables.*--skip-rows 4"),
     ],
