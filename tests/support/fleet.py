@@ -55,10 +55,12 @@ class Fleet:
 
     def pipeline(self, name="items", **keys):
         Path("pipelines").mkdir(exist_ok=True)
-        Path(f"pipelines/{name}.yaml").write_text(json.dumps(PIPELINE | keys))
+        usual = {"finally": PIPELINE["finally"]} if "export" in keys else PIPELINE
+        Path(f"pipelines/{name}.yaml").write_text(json.dumps(usual | keys))
 
     def worker(self, *flags, faults=""):
-        worker = self.cli.start("worker", "--concurrency", 1, *flags, faults=faults)
+        flags = flags if "--concurrency" in flags else ("--concurrency", 1, *flags)
+        worker = self.cli.start("worker", *flags, faults=faults)
 
         def announced():
             assert worker.process.poll() is None, worker.err
