@@ -10,6 +10,7 @@ import pytest
 
 from importer import storage
 from tests.support.aws import aws, moto_server  # noqa: F401
+from tests.support.fleet import PIPELINE
 from tests.support.servers import wait_for
 
 PAUSE = "importer.writers.delimited:_has_padding:1:pause"
@@ -19,7 +20,8 @@ def test_a_worker_exports_to_s3_and_the_link_is_not_kept(fleet, sqlite, aws):  #
     sqlite.sql("CREATE TABLE items AS SELECT 7 AS n")
     fleet.configure(databases={"shop": sqlite.url})
     export = {"table": "items", "to": aws.url("items-{date}.csv")}
-    fleet.pipeline("out", source="", database="shop", export=export)
+    keys = {"database": "shop", "export": export, "finally": PIPELINE["finally"]}
+    Path("pipelines/out.yaml").write_text(json.dumps(keys))
     worker = fleet.worker()
     summary = fleet.cli("run", "out", "--json").summary
     assert date.fromisoformat(summary["file"][-14:-4])
