@@ -42,6 +42,9 @@ Kind = Literal[
 ]
 NUMBER_MARK = "\x02"
 """Stands before a number that a SQLite column of no type holds, so that undo can store it so."""
+STRAY_MARK = "\0"
+"""Stands before a SQLite value that its column's canonical text cannot tell, such as a blob among
+text. The SQL literal follows."""
 Event = Literal["insert", "update"]
 EVENTS: tuple[Event, ...] = ("insert", "update")
 
@@ -86,6 +89,8 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     """The database may hold two different texts equal here, as under a case-blind collation."""
     restamped: bool = False
     """The database sets it to the time whenever an update leaves it out."""
+    sequence: str | None = None
+    """The sequence that fills it, where writing an id does not move that by itself."""
 
 
 class Reference(Struct, frozen=True):
@@ -109,13 +114,21 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """Columns under any other rule that sets rows against each other, such as a partial index."""
     self_references: tuple[str, ...] = ()
     """Columns on either end of a foreign key from this table to itself."""
+    tree: tuple[Reference, ...] = ()
+    """Those foreign keys."""
     triggers: tuple[Event, ...] = ()
+    rewritten: tuple[str, ...] = ()
+    """Columns that a trigger may assign when a row is inserted."""
     cascades: tuple[Reference, ...] = ()
     """The foreign keys through which a delete here changes rows of their tables."""
     unseen: str | None = None
     """Why there may be more of them than the role can see."""
     fragile: tuple[str, ...] = ()
-    """Columns whose update would blank the rows that refer to them."""
+    """Columns whose update would blank rows that refer to them, directly or down a chain."""
+    followers: tuple[Reference, ...] = ()
+    """The foreign keys through which an update here changes rows of their tables."""
+    maybe_fragile: tuple[str, ...] = ()
+    """Columns of which the role cannot see whether they are such."""
     parents: tuple[Reference, ...] = ()
     checks: tuple[str, ...] = ()
     """The SQL of its check constraints."""
@@ -136,4 +149,6 @@ class Table(Struct, frozen=True, omit_defaults=True):
     def tangled(self, key: tuple[str, ...]) -> set[str]:
         """The columns in which one row's value can get a row with another key refused."""
         others = (index for index in self.unique if not key or not set(key) <= set(index))
-        return {*self.exclusive, *self.self_references}.union(*others)
+        found = {*self.exclusive, *self.self_references}.union(*others)
+        derived = any(column.computed and column.name in found for column in self.columns)
+        return set(self.names) if derived else found

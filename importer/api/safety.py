@@ -6,10 +6,14 @@ from importer.api.confirming import check_revision
 from importer.api.steering import Steering
 from importer.api.submit import Ticket, enter, new_id, reopen
 from importer.errors import ImporterError, UsageError
-from importer.ledger import Ledger, holders, jobs, owners, runs
+from importer.ledger import Ledger, holders, jobs, owners, records, runs
 from importer.ledger.runs import Report, Run, Spec
 from importer.model import Change, Summary
 from importer.settings.options import Options
+
+
+def _left_rows(undo: Run | None) -> bool:
+    return bool(undo and undo.report.rejects)
 
 
 def why_not_undone(ledger: Ledger, run: Run) -> str | None:
@@ -17,7 +21,7 @@ def why_not_undone(ledger: Ledger, run: Run) -> str | None:
         return f"it is an {run.kind}"
     if run.active:
         return f"it has not ended; `importer cancel {run.id}` ends it"
-    if run.status == "undone":
+    if run.status == "undone" and not _left_rows(records.last_undo(ledger, run.id)):
         return "it is undone already"
     if not run.planned:
         return "it wrote nothing"
@@ -67,7 +71,7 @@ class Safety(Steering):
         store, found = self.find(run)
         with store.session() as ledger:
             # After an undo's dry run or its crash, `last` still means the run to take back.
-            if found.kind == "undo" and found.status != "succeeded":
+            if found.kind == "undo" and (found.status != "succeeded" or _left_rows(found)):
                 found = runs.get(ledger, runs.spec(ledger, found.id).undoes or "")
             if why := why_not_undone(ledger, found):
                 raise ImporterError(f"Run {found.id} cannot be undone: {why}.")

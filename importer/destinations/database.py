@@ -36,6 +36,7 @@ class Database(ABC):
         self.name = public_url(url)
         self.timeout = timeout
         self.in_transaction = False
+        self._savepoints = 0
 
     @abstractmethod
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]: ...
@@ -168,23 +169,31 @@ class Database(ABC):
             self.in_transaction = False
 
     @contextmanager
-    def savepoint(self, stay: Callable[[], bool] = lambda: False) -> Iterator[None]:
-        """An error inside takes back only what was done inside.
+    def savepoint(
+        self, stay: Callable[[], bool] = lambda: False, keep: bool = True
+    ) -> Iterator[None]:
+        """An error inside takes back only what was done inside. Without `keep`, so does its end.
 
         If `stay` then holds, the rest of the transaction goes on inside the savepoint.
         """
-        self.execute("SAVEPOINT attempt")
+        self._savepoints += 1
+        name = f"SAVEPOINT attempt{self._savepoints}"  # In MySQL, one of the same name replaces it.
         try:
+            self.execute(name)
             yield
         except ImporterError as error:
             try:
-                self.execute("ROLLBACK TO SAVEPOINT attempt")
-                self.execute("RELEASE SAVEPOINT attempt")
+                self.execute(f"ROLLBACK TO {name}")
+                self.execute(f"RELEASE {name}")
             except ImporterError:
                 raise self.lost(error) from error
             raise
+        finally:
+            self._savepoints -= 1
+        if not keep:
+            self.execute(f"ROLLBACK TO {name}")
         if not stay():
-            self.execute("RELEASE SAVEPOINT attempt")
+            self.execute(f"RELEASE {name}")
 
     @staticmethod
     def lost(error: ImporterError) -> ImporterError:

@@ -7,6 +7,7 @@ database allows in a name.
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,7 +15,7 @@ import polars as pl
 from importer.destinations.database import Database, Params
 from importer.destinations.versions import Versions
 from importer.errors import DatabaseError
-from importer.schema import Table, TableColumn
+from importer.schema import STRAY_MARK, Reference, Table, TableColumn
 
 ADDRESS = "\0address"
 """Where a row lies, as a number in the table's physical order. Only `addressed` tables have it."""
@@ -58,6 +59,8 @@ class Rows(ABC):
     """SQL for the address of a row of `t`."""
     key_first = False
     """Even a new table has its key from the start."""
+    verbatim = False
+    """The values to write were read from this table, and keep their spelling."""
 
     @abstractmethod
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
@@ -120,9 +123,16 @@ class Rows(ABC):
     def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
         """Values of a type that only the database reads, as it would store them."""
 
-    def catch_up(self) -> str | None:
-        """After ids were given, make sure that generated ones go on above them, or say why not."""
-        return None
+    @abstractmethod
+    def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
+        """For each row that the table would take, its INDEX and its key as triggers leave it.
+
+        The keys are as `shown` gives them. A row whose key exists counts as taken. Nothing stays.
+        """
+
+    def reserve_ids(self, column: TableColumn, ids: pl.Series) -> None:
+        """Move the column's sequence past these ids and the table's, and never backwards."""
+        return
 
     # What they share.
 
@@ -221,11 +231,11 @@ class Rows(ABC):
             for position, name in enumerate(names)
         )
 
-    def inside(self) -> str:
+    def inside(self, alias: str = "t") -> str:
         if not set(self.scope) <= set(self.columns):  # The run has yet to add the column.
             return "1 = 0"
         terms = (
-            f"{self.of(name)} = {self.literal(self.columns[name], value)}"
+            f"{alias}.{self.db.quote(name)} = {self.literal(self.columns[name], value)}"
             for name, value in self.scope.items()
         )
         return " AND ".join(terms) or "1 = 1"
@@ -241,11 +251,13 @@ class Rows(ABC):
             self.db.query(f"SELECT count(*) FROM {self.table.sql} t WHERE {self.inside()}")[0][0]
         )
 
-    def locked(self, join: str) -> str:
-        """A join of `s` and `t` that also locks the rows of `t`."""
+    def locked(self, join: str, fully: bool = False) -> str:
+        """A join of `s` and `t` that locks the rows of `t`; `fully`, even against new children."""
         return join
 
-    def fetch(self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False) -> pl.DataFrame:
+    def fetch(
+        self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False, fully: bool = False
+    ) -> pl.DataFrame:
         """The rows whose keys the database holds equal to these, with INDEX and INSIDE."""
         extra = {INDEX: self.given(INDEX, len(self.key)), **self.located}
         if self.scope:
@@ -253,7 +265,8 @@ class Rows(ABC):
         frames = []
         for source, params in self.staged(self.in_key_order(numbered(keys.select(self.key)))):
             join = f"{source} CROSS JOIN {self.table.sql} t WHERE {self.matching(self.key)}"
-            frames.append(self.read(names, self.locked(join) if lock else join, params, extra))
+            tail = self.locked(join, fully) if lock else join
+            frames.append(self.read(names, tail, params, extra))
         inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
         return pl.concat(frames).with_columns(pl.col(INDEX).cast(pl.UInt32), inside.alias(INSIDE))
 
@@ -297,28 +310,92 @@ class Rows(ABC):
         """Delete every row within the scope."""
         return self.db.execute(self.deleting("(SELECT 1) s", self.inside()))
 
-    def cascades_into(self, keys: pl.DataFrame | None) -> str | None:
-        """A table that deleting these rows (None: all within the scope) would change."""
-        for reference in self.table.cascades:
-            pairs = zip(reference.columns, reference.targets, strict=True)
-            # SQLite compares under the left side's collation, and a foreign key under the parent's.
-            link = " AND ".join(f"{self.of(b)} = r.{self.db.quote(a)}" for a, b in pairs)
-            tables = f"{self.table.sql} t JOIN {reference.table} r ON {link}"
-            if keys is None:
-                found = bool(self.db.query(f"SELECT 1 FROM {tables} WHERE {self.inside()} LIMIT 1"))
-            else:
-                where = f"WHERE {self.matching(self.key)} LIMIT 1"
-                found = any(
-                    self.db.query(f"SELECT 1 FROM {source} CROSS JOIN {tables} {where}", params)
-                    for source, params in self.staged(keys[list(self.key)])
+    def reserve(self, frame: pl.DataFrame, new: pl.Expr | bool = True) -> None:
+        """Before the `new` rows go in, so that the application's next id is free come what may."""
+        for column in (c for c in self.table.columns if c.sequence and c.name in frame.columns):
+            whole = pl.col(column.name).str.replace(r"\.0*$", "").cast(pl.Int64, strict=False)
+            if len(ids := frame.filter(new).select(whole).to_series().drop_nulls()):
+                self.reserve_ids(column, ids)
+
+    def cascades(self) -> Sequence[Reference]:
+        """The foreign keys through which a delete here changes rows of their tables."""
+        return self.table.cascades
+
+    def lock_parents(self, frame: pl.DataFrame | None) -> None:
+        """Until the transaction ends, no new row can refer to these (None: all within the scope).
+
+        One that is on its way is waited for. The frame has the key, and whatever is referred to.
+        """
+        if frame is None:
+            join = f"(SELECT 1 AS one) s CROSS JOIN {self.table.sql} t WHERE {self.inside()}"
+            self.db.query(f"SELECT count(*) FROM {self.locked(join, fully=True)}")
+        else:
+            self.fetch(frame, [], lock=True, fully=True)
+
+    def free_joins(self) -> AbstractContextManager[None]:
+        """Inside, the server may choose any kind of join, as a foreign key may have no index."""
+        return nullcontext()
+
+    def _link(self, reference: Reference) -> str:
+        pairs = zip(reference.columns, reference.targets, strict=True)
+        # SQLite compares under the left side's collation, and a foreign key under the parent's.
+        return " AND ".join(f"{self.of(b)} = r.{self.db.quote(a)}" for a, b in pairs)
+
+    def any_referred(self, reference: Reference) -> bool:
+        """Whether any row within the scope is referred to, by a row that is not itself one."""
+        tables = f"{self.table.sql} t JOIN {reference.table} r ON {self._link(reference)}"
+        where = self.inside()
+        if reference in self.table.tree:
+            where += f" AND ({self.inside('r')}) IS NOT TRUE"
+        with self.free_joins():
+            return bool(self.db.query(f"SELECT 1 FROM {tables} WHERE {where} LIMIT 1"))
+
+    def _referring(
+        self, keys: pl.DataFrame, reference: Reference, names: Sequence[str]
+    ) -> pl.DataFrame:
+        listed = [f"r.{self.db.quote(name)}" for name in names]
+        listed.append(f"{self.given(INDEX, len(self.key))} AS _importer_index")
+        frames = []
+        with self.free_joins():
+            for source, params in self.staged(numbered(keys.select(self.key))):
+                found = (
+                    f"(SELECT DISTINCT {', '.join(listed)} FROM {source} CROSS JOIN"
+                    f" {self.table.sql} t JOIN {reference.table} r ON {self._link(reference)}"
+                    f" WHERE {self.matching(self.key)}) t"
                 )
-            if found:
-                return reference.table
-        return None
+                frames.append(self.read(names, found, params, {INDEX: "t._importer_index"}))
+        return pl.concat(frames).with_columns(pl.col(INDEX).cast(pl.UInt32))
+
+    def referred(self, keys: pl.DataFrame, reference: Reference) -> pl.Series:
+        """The positions of those keys whose rows a row of the reference's table refers to."""
+        return self._referring(keys, reference, [])[INDEX]
+
+    def children(self, keys: pl.DataFrame, reference: Reference) -> pl.DataFrame:
+        """Under a foreign key to this same table: each child's key, and its parent's INDEX."""
+        return self._referring(keys, reference, self.key)
+
+    def stored_keys(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """`keys_if_inserted`, as a frame of canonical text. It uses up none of the table's ids."""
+        ids = (c for c in self.table.columns if c.generated and c.type.kind == "integer")
+        frame = frame.with_columns(pl.lit("0").alias(c.name) for c in ids if c.name not in frame)
+        schema = dict.fromkeys([INDEX, *self.key], pl.String)
+        with self.db.transaction(long=True):
+            found = pl.DataFrame(self.keys_if_inserted(frame), schema=schema, orient="row")
+        return found.with_columns(
+            pl.col(INDEX).cast(pl.UInt32),
+            *(self.tidy(self.columns[name], found[name]).alias(name) for name in self.key),
+        )
 
 
 def numbered(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX))
+
+
+def _text_or_stray(value: bytes) -> str:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return f"{STRAY_MARK}CAST(X'{value.hex()}' AS TEXT)"
 
 
 def split(joined: Sequence[bytes], between: str, null: str) -> list[pl.Series]:
@@ -326,7 +403,8 @@ def split(joined: Sequence[bytes], between: str, null: str) -> list[pl.Series]:
     try:
         whole = pl.Series(joined).cast(pl.String)
     except pl.exceptions.ComputeError:  # SQLite lets a text column hold any bytes.
-        whole = pl.Series([text.decode(errors="replace") for text in joined])
+        values = (map(_text_or_stray, text.split(between.encode())) for text in joined)
+        whole = pl.Series(list(map(between.join, values)))
     return [
         values.set(values == null, None) if null.encode() in text else values
         for text, values in zip(joined, whole.str.split(between), strict=True)

@@ -16,8 +16,9 @@ from importer.model import ChunkCounts, RowCounts
 COUNTS = ("inserted", "updated", "unchanged", "superseded", "rejected", "deleted", "kept")
 State = Literal["pending", "done", "failed", "forgotten"]
 """A forgotten job has failed, and is no longer listed as such."""
-Kind = Literal["load", "repair", "delete", "undo", "step", "hook"]
-"""A repair puts right the rows of a done chunk that someone changed while the run stood still."""
+Kind = Literal["load", "repair", "delete", "retry", "undo", "step", "hook"]
+"""A repair puts right the rows of a done chunk that someone changed while the run stood still.
+A retry records what a second try at a done chunk's leftover achieved."""
 
 
 class Chunk(Struct, kw_only=True):
@@ -27,7 +28,10 @@ class Chunk(Struct, kw_only=True):
     coordinates: str = ""
     weight: int = 0
     work: bytes | None = None
-    """The rows that need writing, as Parquet. None means that all are new."""
+    """The rows that need writing, as Parquet. None means that all are new.
+
+    Once the chunk is done: its leftover, the rows that get a second try after the deletes.
+    """
     counts: RowCounts
     """Until the chunk is done, only the rows that the planner found nothing to do for."""
 
@@ -98,16 +102,47 @@ def pending(ledger: Ledger, run_id: str, deletes: bool = False) -> list[int]:
 
 
 def complete(
-    ledger: Ledger, run_id: str, number: int, counts: RowCounts, refused: Sequence[int] = ()
+    ledger: Ledger,
+    run_id: str,
+    number: int,
+    counts: RowCounts,
+    refused: Sequence[int] = (),
+    leftover: bytes | None = None,
 ) -> None:
     """Record a chunk as done, in the transaction that wrote its rows. It succeeds only once."""
     if not ledger.execute(
-        f"UPDATE {{chunks}} SET state = 'done', work = NULL, holder = NULL, refused = ?,"
+        f"UPDATE {{chunks}} SET state = 'done', work = ?, holder = NULL, refused = ?,"
         f" {', '.join(f'{name} = ?' for name in COUNTS)}"
         " WHERE run_id = ? AND number = ? AND state = 'pending'",
-        *(json.dumps(refused) if refused else None, *_counted(counts), run_id, number),
+        *(leftover, json.dumps(refused) if refused else None, *_counted(counts), run_id, number),
     ):
         raise DisplacedError(f"Chunk {number} of run {run_id} was done by another worker.")
+
+
+def with_leftovers(ledger: Ledger, run_id: str) -> list[Chunk]:
+    return select(ledger, run_id, "state = 'done' AND work IS NOT NULL", work=True)
+
+
+def amend(
+    ledger: Ledger, run_id: str, number: int, counts: RowCounts, leftover: bytes | None
+) -> None:
+    """After a second try at a done chunk: `counts` has the rows that it still rejects or keeps."""
+    sql = "UPDATE {chunks} SET rejected = ?, kept = ?, work = ? WHERE run_id = ? AND number = ?"
+    ledger.execute(sql, counts.rejected, counts.kept, leftover, run_id, number)
+
+
+def drop_leftovers(ledger: Ledger, run_id: str) -> None:
+    sql = "UPDATE {chunks} SET work = NULL WHERE run_id = ? AND state = 'done' AND work IS NOT NULL"
+    ledger.execute(sql, run_id)
+
+
+def next_number(ledger: Ledger, run_id: str) -> int:
+    return int(ledger.value("SELECT max(number) + 1 FROM {chunks} WHERE run_id = ?", run_id))
+
+
+def keys_to_delete(ledger: Ledger, run_id: str) -> int:
+    sql = "SELECT sum(weight) FROM {chunks} WHERE run_id = ? AND kind = 'delete'"
+    return int(ledger.value(sql, run_id) or 0)
 
 
 def writers(ledger: Ledger, run_id: str, epoch: int) -> list[str]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from importer.ledger import runs
+from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 from importer.model import RejectGroup
 from importer.settings.values import dump, load
@@ -39,6 +41,11 @@ def clear_rejects(ledger: Ledger, run_id: str) -> None:
     ledger.execute("DELETE FROM {rejects} WHERE run_id = ?", run_id)
 
 
+def replace_rejects(ledger: Ledger, run_id: str, finder: int, found: Sequence[Rejects]) -> None:
+    ledger.execute("DELETE FROM {rejects} WHERE run_id = ? AND finder = ?", run_id, finder)
+    add_rejects(ledger, run_id, finder, found)
+
+
 def rejects_of(ledger: Ledger, run_id: str, number: int) -> list[bytes]:
     sql = "SELECT data FROM {rejects} WHERE run_id = ? AND number = ?"
     return [data for (data,) in ledger.query(sql, run_id, number)]
@@ -67,6 +74,12 @@ def add_changes(ledger: Ledger, run_id: str, number: int, pieces: Sequence[Chang
             "INSERT INTO {changes} VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(run_id, number, piece, one.action, one.hasher, one.hashes, one.data),
         )
+
+
+def last_undo(ledger: Ledger, run_id: str) -> Run | None:
+    """The latest undo of a run that came to its end. Its rejects are the rows still to restore."""
+    found = runs.recent(ledger, 1, fingerprint=f"undo {run_id}", status="succeeded")
+    return next(iter(found), None)
 
 
 def changed_chunks(ledger: Ledger, run_id: str) -> dict[int, int]:

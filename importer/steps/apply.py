@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import polars as pl
@@ -17,6 +17,7 @@ from importer.steps.frames import (
     ACTION,
     AT,
     COLUMN,
+    EXISTS,
     GROUP,
     LACKS,
     MORE,
@@ -34,10 +35,15 @@ SEVERAL = "\0several"
 """The row's key stands more than once among the rows in hand."""
 WRITTEN = pl.col(ACTION).is_in(["insert", "update"])
 REJECTED = pl.col(ACTION) == "rejected"
+BARRED = pl.DataFrame(schema={AT: pl.Int64, COLUMN: pl.String, REASON: pl.String})
 
 
 class StaleError(ImporterError):
     """A statement reached fewer rows than it was given."""
+
+
+class RekeyedError(ImporterError):
+    """Some rows that were written are not there under their keys."""
 
 
 def stamp(type: ColumnType) -> str:
@@ -68,19 +74,22 @@ def rejecting(frame: pl.DataFrame, bad: pl.Expr, column: pl.Expr, reason: pl.Exp
     )
 
 
+def with_rejects(frame: pl.DataFrame, rejects: pl.DataFrame) -> pl.DataFrame:
+    """Reject the rows whose AT are listed, each with its COLUMN and REASON."""
+    found = rejects.select(AT, pl.col(COLUMN).alias("\0c"), pl.col(REASON).alias("\0r"))
+    frame = frame.join(found, on=AT, how="left", maintain_order="left")
+    frame = rejecting(frame, pl.col("\0r").is_not_null(), pl.col("\0c"), pl.col("\0r"))
+    return frame.drop("\0c", "\0r")
+
+
 def with_refusals(
     frame: pl.DataFrame, among: pl.DataFrame, refusals: Sequence[Refusal]
 ) -> pl.DataFrame:
     """Reject the rows that were refused when `among`, a part of the frame, was written."""
     if not refusals:
         return frame
-    schema = {"index": pl.UInt32, "\0c": pl.String, "\0r": pl.String}
-    found = pl.DataFrame(refusals, schema=schema, orient="row").unique("index", keep="first")
-    found = found.with_columns(among[AT].gather(found["index"])).drop("index")
-    frame = frame.join(found, on=AT, how="left", maintain_order="left")
-    return rejecting(frame, pl.col("\0r").is_not_null(), pl.col("\0c"), pl.col("\0r")).drop(
-        "\0c", "\0r"
-    )
+    found = pl.DataFrame(refusals, schema=BARRED.schema, orient="row").unique(AT, keep="first")
+    return with_rejects(frame, found.with_columns(among[AT].gather(found[AT])))
 
 
 @dataclass
@@ -90,6 +99,10 @@ class Applier:
     plan: Plan
     rows: Rows
     pad_short_rows: bool = False
+    pretended: pl.DataFrame | None = None
+    """In a dry run: for each GROUP, the `old` values that earlier chunks would have left."""
+    barred: pl.DataFrame = field(default_factory=BARRED.clear)
+    """Rows that are rejected whatever the table holds."""
 
     @property
     def watched(self) -> list[str]:
@@ -122,6 +135,8 @@ class Applier:
         frame = frame.with_columns(
             e.alias(name) for name, e in blanks.items() if name not in present
         )
+        if self.pretended is not None and GROUP in frame.columns:
+            frame = frame.update(self.pretended, on=GROUP, include_nulls=True)
         existing = (
             pl.when(any_differs(plan, plan.compared) | pl.col(SEVERAL))
             .then(action("update"))
@@ -137,6 +152,19 @@ class Applier:
         if plan.scope and plan.key:
             reason = pl.lit("belongs to a row outside the scope")
             frame = rejecting(frame, pl.col(INSIDE).eq_missing(False), pl.lit(plan.key[-1]), reason)
+        if self.barred.height:
+            frame = with_rejects(frame, self.barred)
+        for name in (name for name in plan.key if plan.table.column(name).generated):
+            first = (
+                pl.col(RANK).first().over(GROUP) == 0 if GROUP in frame.columns else pl.lit(True)
+            )
+            taken = ~pl.col(EXISTS) & pl.col(INSIDE).is_not_null() & first
+            reason = pl.lit("another writer took this id while the run was under way")
+            frame = rejecting(frame, taken, pl.lit(name), reason)
+        for name in () if plan.cascade else set(plan.table.maybe_fragile) & set(plan.compared):
+            moves = ~new & pl.col(old(name)).is_not_null() & differs(plan.table, name)
+            reason = pl.lit(f"changing it could blank rows of {plan.table.unseen}")
+            frame = rejecting(frame, moves, pl.lit(name), reason)
         if LACKS in frame.columns and plan.key and not self.pad_short_rows:
             reason = pl.lit(
                 "the row is too short, and would erase a value; --pad-short-rows lets it"
@@ -177,6 +205,25 @@ class Applier:
         frame = frame.with_columns(
             pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in plan.stamps
         )
+        if not (plan.key and plan.table.triggers):
+            return self._write(frame, likely, stay)
+        # Neither the next run nor an undo could find a row that has lost its key.
+        while True:
+            with suppress(RekeyedError), self.rows.db.savepoint():
+                result = self._write(frame, likely, lambda: False)
+                written = result.filter(WRITTEN)
+                if written.height:
+                    written = numbered(written).join(self.rows.fetch(written, []), INDEX, "anti")
+                if written.is_empty():
+                    return result
+                why = {COLUMN: plan.key[-1], REASON: "a trigger of the table changes the row's key"}
+                lost = written.select(AT, *(pl.lit(text).alias(n) for n, text in why.items()))
+                self.barred = self.barred.vstack(lost)
+                raise RekeyedError
+
+    def _write(
+        self, frame: pl.DataFrame, likely: Callable[[pl.DataFrame], None], stay: Callable[[], bool]
+    ) -> pl.DataFrame:
         # In an ordered run, earlier chunks may have inserted a key since the plan was made.
         for trust in [False] if GROUP in frame.columns else [True, False]:
             examined = self.examine(frame, trust, lock=True)
@@ -283,8 +330,9 @@ def net_of_repeats(
         .alias(ACTION)
     )
     before = group.replace_strict(dict(refused), default=0, return_dtype=pl.UInt32)
+    elsewhere = (pl.col(RANK).last() + 1 - pl.len()).over(GROUP)
     counted = (
-        pl.when(repeated & (pl.col(RANK).first().over(GROUP) > before))
+        pl.when(repeated & (elsewhere > before))
         .then(action("superseded"))
         .when((pl.col(ACTION) == "unchanged") & pl.col(MORE).last().over(GROUP) & repeated)
         .then(action("update"))

@@ -34,12 +34,15 @@ def _prepare(ledger: Ledger, job: Job, chunk: Chunk) -> Load | Delete | Revert:
     return Load(job, chunk, job.rows(ledger), locate)
 
 
-def too_many_rejects(ledger: Ledger, job: Job) -> InputError | None:
+def too_many_rejects(ledger: Ledger, job: Job, final: bool = True) -> InputError | None:
+    """Until it is `final`, each row that will be deleted may yet make room for a rejected one."""
     limit, run = job.spec.options.max_rejected, job.run
     if limit is None:
         return None
     rejected = chunks.totals(ledger, [run.id])[run.id][0].rejected
     allowed = Limit(limit).of(run.report.read)
+    if job.plan.retries_refused and not final:
+        allowed += chunks.keys_to_delete(ledger, run.id)
     if rejected <= allowed + run.report.approved.get("max_rejected", 0):
         return None
     return InputError(f"{rejected:,} rows are rejected so far, and max_rejected is {limit}.")
@@ -68,8 +71,9 @@ def _write(ledger: Ledger, job: Job, number: int, work: Load | Delete | Revert, 
         outcome = work.write(ledger)
         records.add_rejects(ledger, run.id, number, outcome.rejects)
         records.add_changes(ledger, run.id, number, outcome.changes)
-        chunks.complete(ledger, run.id, number, outcome.counts, outcome.refused)
-        if outcome.rejects and not job.plan.atomic and (breach := too_many_rejects(ledger, job)):
+        chunks.complete(ledger, run.id, number, outcome.counts, outcome.refused, outcome.leftover)
+        checked = outcome.rejects and not job.plan.atomic
+        if checked and (breach := too_many_rejects(ledger, job, final=False)):
             runs.halt(ledger, run.id, "failed", breach)
 
 

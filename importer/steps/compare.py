@@ -32,10 +32,12 @@ class Difference:
     weights: dict[int, int] = field(default_factory=dict)
     """How many rows each chunk has to write."""
     updates: int = 0
+    inserts: bool = True
+    """Whether any valid row's key is new."""
     live: int = 0
     """The table's rows within the scope, where it was read for deletes."""
-    absent: list[bytes] = field(default_factory=list)
-    """The keys that the file lacks, a chunk's worth each."""
+    absent: list[tuple[int, bytes]] = field(default_factory=list)
+    """The keys that the file lacks, a chunk's worth each, with their number."""
     deletes: int = 0
 
 
@@ -88,8 +90,8 @@ def _all_in_order(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _split(frames: Sequence[pl.DataFrame], size: int) -> Iterator[bytes]:
-    return (pack(piece) for piece in pl.concat(frames).iter_slices(size))
+def split(frames: Sequence[pl.DataFrame], size: int) -> Iterator[tuple[int, bytes]]:
+    return ((piece.height, pack(piece)) for piece in pl.concat(frames).iter_slices(size))
 
 
 def compare(
@@ -100,7 +102,7 @@ def compare(
         table = None
     if table is None and not repeats:
         return Difference()
-    result = Difference()
+    result = Difference(inserts=False)
     extra = (ORDERED if plan.ordered else UNORDERED) if repeats else {}
     todo = Pile(NUMBER, pl.Schema(WORK | extra), file.rows)
     absent: list[pl.DataFrame] = []
@@ -122,6 +124,7 @@ def compare(
             result.updates += rows.filter(EXISTS)[KEY].n_unique()
         else:
             result.updates += int(rows[EXISTS].sum())
+        result.inserts |= not rows[EXISTS].all()
         todo.add(rows)
         if not present[VALID].all():
             bad = present[AT].filter(~present[VALID])
@@ -133,10 +136,10 @@ def compare(
             result.deletes += gone.height
             absent.append(gone)
             if sum(map(len, absent)) >= deletes:
-                result.absent += _split(absent, deletes)
+                result.absent += split(absent, deletes)
                 absent = []
     if absent and deletes:
-        result.absent += _split(absent, deletes)
+        result.absent += split(absent, deletes)
     result.work = {}
     listed = dict.fromkeys(range(len(file.sizes)), 0)
     for parts in each_bucket(partial(_by_chunk, todo), todo):

@@ -4,23 +4,15 @@ from collections.abc import Callable
 
 import polars as pl
 
-from importer.destinations.rows import ADDRESS, INDEX, INSIDE, Rows
-from importer.errors import InputError, RefusedError
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, SKIPPED, Rows, numbered
+from importer.errors import RefusedError
 from importer.ledger import Ledger
 from importer.ledger.chunks import Chunk
 from importer.model import RowCounts
-from importer.steps import recording
+from importer.steps import recording, tree
 from importer.steps.apply import stamp
-from importer.steps.frames import REASON, old, unpack
+from importer.steps.frames import REASON, old, pack, unpack
 from importer.steps.loading import Job, Outcome
-
-
-def refuse_cascade(rows: Rows, keys: pl.DataFrame | None, remedy: str) -> None:
-    if other := rows.cascades_into(keys):
-        raise InputError(f"Deleting from {rows.table.name} could cascade into {other}. {remedy}")
-
-
-CASCADE = "Use --soft-delete COL to mark the rows instead, or --cascade to let it."
 
 
 def by_halves(
@@ -31,7 +23,7 @@ def by_halves(
     try:
         with rows.db.savepoint():
             if frame.height and write(frame) != frame.height:
-                raise RefusedError("a trigger or a rule of the table skipped the row")
+                raise RefusedError(SKIPPED)
     except RefusedError as error:
         if half := frame.height // 2:
             return pl.concat(by_halves(rows, part, write) for part in (frame[:half], frame[half:]))
@@ -39,15 +31,50 @@ def by_halves(
     return frame.with_columns(pl.lit(reason, pl.String).alias(REASON))
 
 
+def _would_cascade(rows: Rows, level: pl.DataFrame) -> pl.DataFrame:
+    """The rows, with a REASON on each whose delete would change another row."""
+    reasons = pl.repeat(None, level.height, dtype=pl.String, eager=True)
+    for link in rows.cascades():
+        if link in rows.table.tree:  # A row that refers to itself takes nothing with it.
+            own = numbered(level.select(rows.key))
+            places = rows.children(level, link).join(own, on=own.columns, how="anti")[INDEX]
+        else:
+            places = rows.referred(level, link)
+        reasons.scatter(places.unique(), f"deleting it would cascade into {link.table}")
+    return level.with_columns(reasons.alias(REASON))
+
+
+def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFrame:
+    """Delete whole rows, children first. They come back in that order, as from `by_halves`.
+
+    The plan has looked for cascades, but the application may have added a child since.
+    """
+    if frame.height and rows.cascades() and not cascade:
+        rows.lock_parents(frame)
+    tried = []
+    for level in tree.levels(rows, frame):
+        if level.height and not cascade:
+            level = _would_cascade(rows, level)
+            tried.append(level.filter(pl.col(REASON).is_not_null()))
+            level = level.filter(pl.col(REASON).is_null())
+        tried.append(by_halves(rows, level, rows.delete))
+    result = pl.concat(tried)
+    if cascade and result[REASON].count():  # One that was refused may have gone with another.
+        there = pl.int_range(pl.len()).is_in(rows.fetch(result, [])[INDEX].to_list())
+        result = result.with_columns(pl.when(there).then(REASON).alias(REASON))
+    return result
+
+
 class Delete:
     def __init__(self, job: Job, chunk: Chunk, rows: Rows) -> None:
         self.job, self.rows, self.keys = job, rows, unpack(chunk.work or b"")
 
     def write(self, ledger: Ledger) -> Outcome:
-        plan, rows = self.job.plan, self.rows
+        plan, rows, options = self.job.plan, self.rows, self.job.spec.options
         marks = [name for name in (plan.soft_delete, plan.touch) if name and plan.soft_delete]
         names = marks or [column.name for column in plan.table.columns if not column.computed]
-        frame = rows.fetch(self.keys, list(dict.fromkeys([*plan.key, *names])), lock=True)
+        targets = [] if marks else [name for link in rows.cascades() for name in link.targets]
+        frame = rows.fetch(self.keys, list(dict.fromkeys([*plan.key, *names, *targets])), lock=True)
         frame = frame.filter(INSIDE).drop(INDEX, INSIDE)
         frame = frame.with_columns(pl.col(name).alias(old(name)) for name in names)
         if plan.soft_delete:
@@ -56,12 +83,12 @@ class Delete:
             )
             frame = by_halves(rows, frame, lambda some: rows.update(some, marks))
         else:
-            if not self.job.spec.options.cascade:
-                refuse_cascade(rows, frame if frame.height else self.keys, CASCADE)
-            frame = by_halves(rows, frame.drop(ADDRESS, strict=False), rows.delete)
-        done = frame.filter(pl.col(REASON).is_null())
-        outcome = Outcome(RowCounts(deleted=done.height, kept=frame.height - done.height))
-        if self.job.spec.options.record:
+            frame = delete(rows, frame.drop(ADDRESS, strict=False), options.cascade)
+        done, kept = (frame.filter(pl.col(REASON).is_null() == way) for way in (True, False))
+        outcome = Outcome(RowCounts(deleted=done.height, kept=kept.height))
+        if kept.height and plan.retries_refused:
+            outcome.leftover = pack(kept.select(plan.key))
+        if options.record:
             outcome.changes = recording.changes(
                 "update" if marks else "delete", done, plan, marks, names
             )

@@ -7,9 +7,8 @@ from importer.ledger import Ledger, chunks, jobs, owners, records, runs
 from importer.ledger.runs import Run
 from importer.model import Status
 from importer.settings.values import Limit
-from importer.steps import chunk
+from importer.steps import cascades, chunk, leftovers, undo
 from importer.steps.begin import give_up
-from importer.steps.deleting import CASCADE, refuse_cascade
 from importer.steps.lease import HaltedError, Lease
 from importer.steps.loading import Job
 
@@ -44,12 +43,18 @@ def _last_writes(lease: Lease, ledger: Ledger, job: Job) -> None:
     if job.plan.atomic:
         _all_at_once(lease, ledger, job)
     elif not chunks.pending(ledger, run.id):
-        _apply(lease, ledger, job, _deletes(ledger, run))
-    if any(job.plan.table.column(name).generated for name in job.plan.loaded):
-        with owners.writing(ledger, run):
-            if (note := job.rows(ledger).catch_up()) and note not in run.report.notes:
-                run.report.notes.append(note)
-                runs.change(ledger, run.id, report=run.report)
+        _delete(lease, ledger, job)
+
+
+def _delete(lease: Lease, ledger: Ledger, job: Job) -> None:
+    numbers = _deletes(ledger, job.run)
+    if numbers and job.plan.retries_refused:
+        leftovers.sift(lease, ledger, job)
+    _apply(lease, ledger, job, numbers)
+    if job.plan.retries_refused and not chunks.pending(ledger, job.run.id, deletes=True):
+        leftovers.retry(lease, ledger, job)
+        if breach := chunk.too_many_rejects(ledger, job):
+            raise breach
 
 
 def _deletes(ledger: Ledger, run: Run) -> list[int]:
@@ -78,11 +83,15 @@ def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
     with owners.writing(ledger, run, long=True):
         cleared = 0
         if job.clears:
+            table = job.rows(ledger)
             if not job.spec.options.cascade:
-                refuse_cascade(job.rows(ledger), None, CASCADE)
-            cleared = job.rows(ledger).clear()
+                if table.cascades():
+                    table.lock_parents(None)
+                cascades.refuse_other_tables(table, None)
+            cleared = table.count()  # A delete's own count leaves out the rows that it cascades to.
+            table.clear()
         _apply(lease, ledger, job, chunks.pending(ledger, run.id))
-        _apply(lease, ledger, job, _deletes(ledger, run))
+        _delete(lease, ledger, job)
         rows = chunks.totals(ledger, [run.id])[run.id][0]
         if breach := chunk.too_many_rejects(ledger, job):
             raise breach
@@ -105,7 +114,12 @@ def _verdict(ledger: Ledger, run: Run) -> tuple[Status, str | None]:
     if run.halt == "succeeded":  # Its source is missing, and its options say to skip that.
         run.report.notes.append(f"Skipped: {run.error}")
         return run.halt, None
-    if run.halt and (run.halt != "cancelled" or not run.planned or parts.done < parts.total):
+    if run.halt and (
+        run.halt != "cancelled"
+        or not run.planned
+        or parts.done < parts.total
+        or leftovers.are_due(ledger, run.id)
+    ):
         return run.halt, run.error
     if parts.failed:
         if chunks.pending(ledger, run.id, deletes=True):
@@ -140,7 +154,7 @@ def _end(ledger: Ledger, run: Run) -> None:
         report.notes = [note for note in report.notes if note != NOT_DELETED]
         report.rejects = records.causes(ledger, run.id)
         status, why = ("failed", keyless) if keyless else _verdict(ledger, current)
-        runs.end(ledger, run.id, status, error=why, report=report)
         if run.kind == "undo" and status == "succeeded":
-            runs.change(ledger, runs.spec(ledger, run.id).undoes or "", status="undone", error=None)
+            undo.conclude(ledger, current)
+        runs.end(ledger, run.id, status, error=why, report=report)
         owners.release(ledger, run)

@@ -33,6 +33,14 @@ def old(name: str) -> str:
     return f"\0old {name}"
 
 
+def made(name: str) -> str:
+    """In an undo's record: `=` and the value that the database put in its place, or empty for NULL.
+
+    Null where the database left the column as the undo meant it.
+    """
+    return f"\0made {name}"
+
+
 def differs(table: Table, name: str) -> pl.Expr:
     type = table.column(name).type
     return comparable(name, type).ne_missing(comparable(old(name), type))

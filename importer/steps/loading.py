@@ -17,7 +17,7 @@ from importer.ledger.records import Changes, Rejects
 from importer.ledger.runs import Run, Spec
 from importer.model import RowCounts
 from importer.settings.values import load
-from importer.steps import recording
+from importer.steps import recording, rekeying
 from importer.steps.apply import REJECTED, Applier, net_of_repeats
 from importer.steps.frames import (
     ACTION,
@@ -33,10 +33,12 @@ from importer.steps.frames import (
     REASON,
     all_new,
     differing,
+    pack,
     places,
     unpack,
 )
 from importer.steps.shape import Coordinates, Plan
+from importer.steps.side_effects import Excuses
 from importer.steps.values import Typed, digest, typed
 
 
@@ -47,6 +49,8 @@ class Job:
     run: Run
     spec: Spec
     plan: Plan
+    excuses: Excuses | None = None
+    """An undo works them out once."""
 
     @classmethod
     def load(cls, ledger: Ledger, run: Run) -> "Job":
@@ -74,6 +78,8 @@ class Outcome:
     changes: list[Changes] = field(default_factory=list)
     refused: list[int] = field(default_factory=list)
     """The GROUP of each rejected row of a repeated key."""
+    leftover: bytes | None = None
+    """The work that may succeed at a second try, once the run's deletes are through."""
 
 
 @dataclass
@@ -105,14 +111,13 @@ class Load:
         )
         self.reading = self._read(self.number, chunk.coordinates, work)
         frame, self.faults = self.reading.frame, self.reading.faults
+        self.work = all_new(self.number, frame.height) if work is None else work
         foreseen = load(chunk.coordinates, Coordinates).faults if chunk.kind == "load" else 0
         if digest(self.faults["row"]) != foreseen:
             raise DatabaseError(
                 "A table that the run looks values up in has changed since its plan."
             )
-        self.frame = frame.hstack(
-            (all_new(self.number, frame.height) if work is None else work).drop(AT)
-        )
+        self.frame = frame.hstack(self.work.drop(AT))
         if self.faults.height:
             self.frame = self.frame.filter(self.reading.typed.valid)
         self.result = self.frame.clear()
@@ -125,6 +130,7 @@ class Load:
         rows = (at % CHUNK).cast(pl.UInt32)
         batch = self.job.read(coordinates, rows if len(rows) < size else None)
         read = typed(batch, self.job.plan, self.rows, coordinates.clean)
+        rekeying.as_stored(read, self.job.plan, self.rows)
         frame = read.values.hstack([at, batch.lines.alias(LINE), batch.parts.alias(PART)])
         if read.short.height:
             lacks = read.short.with_columns(at[read.short["row"]]).group_by(AT)
@@ -176,7 +182,14 @@ class Load:
                 )
             return Outcome(RowCounts())
         groups = bad[GROUP].drop_nulls().to_list() if GROUP in bad.columns else []
-        return Outcome(counts, self._rejects(bad), refused=groups)
+        outcome = Outcome(counts, self._rejects(bad), refused=groups)
+        if bad.height and plan.retries_refused:
+            loaded = self.result.filter(~REJECTED)
+            left = self.work.join(loaded, on=AT, how="anti")
+            outcome.leftover = pack(
+                left.join(bad.select(AT, COLUMN, REASON), on=AT, how="left").sort(AT)
+            )
+        return outcome
 
     def _rejects(self, bad: pl.DataFrame) -> list[Rejects]:
         if bad.is_empty() and self.faults.is_empty():
@@ -200,9 +213,11 @@ class Load:
             pieces += recording.rejects(number, batch, some, self.job.plan)
         return pieces
 
-    def write(self, ledger: Ledger) -> Outcome:
-        repeats = GROUP in self.frame.columns
-        refused = chunks.refused_repeats(ledger, self.job.run.id) if repeats else Counter()
+    def write(self, ledger: Ledger, refused: Counter[int] | None = None) -> Outcome:
+        if refused is None:
+            repeats = GROUP in self.frame.columns
+            refused = chunks.refused_repeats(ledger, self.job.run.id) if repeats else Counter()
+        self.rows.reserve(self.frame, ~pl.col(EXISTS))
         recorded = bool(self.job.plan.key and self.job.spec.options.record)
         early: list[tuple[pl.DataFrame, Future[list[Changes]]]] = []
         with ThreadPoolExecutor(1) as pool:

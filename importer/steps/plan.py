@@ -15,8 +15,7 @@ from importer.ledger.runs import Run, Spec
 from importer.model import Preview, RowCounts
 from importer.settings.options import names
 from importer.settings.values import Rate, dump, load
-from importer.steps import guards
-from importer.steps.deleting import CASCADE, refuse_cascade
+from importer.steps import cascades, compare, guards, tree
 from importer.steps.frames import (
     AT,
     CHUNK,
@@ -61,6 +60,8 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     plan, rows, report = found.plan, surveyor.rows, run.report
     report.key, report.read = list(plan.key), found.read
     deletes = _may_delete(run, spec, found, rows)
+    if deletes and not plan.soft_delete:
+        _plan_deletes(surveyor, options.cascade)
     found.plan = plan = replace(
         plan, deletes=deletes, atomic=options.atomic or (deletes and not plan.key)
     )
@@ -72,6 +73,9 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         return
     lease.check()
     lease.progress = 0, 0
+    if found.ids and found.difference.inserts:  # From here on, the application draws other ids.
+        with owners.writing(ledger, run, long=True):
+            rows.reserve(pl.concat(found.ids))
     if not run.planned:
         _alter(ledger, job, rows)
         surveyor.memory.confirm(ledger, plan)
@@ -130,11 +134,22 @@ def _may_delete(run: Run, spec: Spec, found: Findings, rows: Rows) -> bool:
         return False
     if plan.soft_delete and not plan.key:
         raise UsageError("--soft-delete needs a key.")
-    if not (options.cascade or plan.soft_delete):
-        for keys in map(unpack, difference.absent) if plan.key else [None]:
-            with rows.db.transaction(write=False, long=True):
-                refuse_cascade(rows, keys, CASCADE)
     return True
+
+
+def _plan_deletes(surveyor: Surveyor, cascade: bool) -> None:
+    """Refuse those that would cascade, and put children before their parents."""
+    rows, plan, difference = surveyor.rows, surveyor.found.plan, surveyor.found.difference
+    for keys in (unpack(keys) for _, keys in difference.absent) if plan.key else [None]:
+        if not cascade:
+            with rows.db.transaction(write=False, long=True):
+                cascades.refuse_other_tables(rows, keys)
+    if rows.table.tree and difference.absent:
+        absent = pl.concat(unpack(keys) for _, keys in difference.absent)
+        if not cascade:
+            cascades.refuse_own_table(rows, plan, absent, surveyor.valid_rows())
+        levels = tree.levels(rows, absent)
+        difference.absent = list(compare.split(levels, surveyor.options.chunk_rows))
 
 
 def _chunks(ledger: Ledger, job: Job, found: Findings, earlier: list[Chunk]) -> list[Chunk]:
@@ -162,7 +177,8 @@ def _chunks(ledger: Ledger, job: Job, found: Findings, earlier: list[Chunk]) -> 
             chunk = finished[number]
         loads.append(chunk)
     more += [
-        Chunk(number=0, kind="delete", work=keys, counts=RowCounts()) for keys in difference.absent
+        Chunk(number=0, kind="delete", weight=count, work=keys, counts=RowCounts())
+        for count, keys in difference.absent
     ]
     first = max([len(loads) - 1, *finished]) + 1
     return loads + [replace(chunk, number=first + offset) for offset, chunk in enumerate(more)]

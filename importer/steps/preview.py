@@ -6,12 +6,14 @@ from collections.abc import Sequence
 import polars as pl
 
 from importer.ahead import mapped
+from importer.destinations.rows import INSIDE
 from importer.errors import UsageError
 from importer.ledger import records
 from importer.ledger.chunks import Chunk
 from importer.model import Breach, Change, Preview, RowCounts
 from importer.schema import Table
 from importer.settings.values import Limit
+from importer.steps.apply import REJECTED
 from importer.steps.frames import ACTION, GROUP, MORE, differing, differs, old, unpack
 from importer.steps.lease import Lease
 from importer.steps.loading import Job, Load, Outcome
@@ -57,6 +59,8 @@ class Rehearsal:
         self.lease, self.job, self.before, self.chunks = lease, job, before, chunks
         self.preview = Preview(RowCounts(), {}, [], [])
         self.limits = jump_limits(job)
+        self.refused = Counter[int]()
+        self.pretended: pl.DataFrame | None = None
         self.jumps = {
             name: Breach(f"max_jump {name}", str(limit), 0, 0, [])
             for name, limit in self.limits.items()
@@ -70,18 +74,30 @@ class Rehearsal:
             load = Load(self.job, chunk, rows, lambda number: self.chunks[number].coordinates)
             # The planner has not seen the rows outside the scope, and one of them may have the key.
             trust = set(plan.scope) <= set(plan.key) and GROUP not in load.frame.columns
+            applier = load.applier
             with ledger.transaction(write=False):
-                outcome = load.run(lambda frame: load.applier.examine(frame, trust), Counter())
-        return outcome, load.result
+                applier.pretended = self.pretended
+                outcome = load.run(lambda frame: applier.examine(frame, trust), self.refused)
+                if GROUP not in load.frame.columns:
+                    return outcome, load.result
+                self._pretend(load.result, outcome)
+                # What is shown of a repeated key is its last row, against the table as it is.
+                applier.pretended = None
+                return outcome, applier.examine(load.frame.filter(~pl.col(MORE)), trust)
+
+    def _pretend(self, result: pl.DataFrame, outcome: Outcome) -> None:
+        """Keep what this chunk would write, for the keys that come again in later ones."""
+        self.refused.update(outcome.refused)
+        last = result.filter(~REJECTED).drop_nulls(GROUP).unique(GROUP, keep="last")
+        values = (pl.col(name).alias(old(name)) for name in self.job.plan.compared)
+        now = last.select(GROUP, pl.lit(True).alias(INSIDE), *values)
+        both = now if self.pretended is None else pl.concat([self.pretended, now])
+        ended = result.filter(~pl.col(MORE))
+        self.pretended = both.unique(GROUP, keep="last").join(ended, on=GROUP, how="anti")
 
     def _note(self, frame: pl.DataFrame) -> None:
         plan, preview = self.job.plan, self.preview
-        final = (
-            frame.filter(pl.col(GROUP).is_null() | ~pl.col(MORE))
-            if GROUP in frame.columns
-            else frame
-        )
-        updates, inserts = (final.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
+        updates, inserts = (frame.filter(pl.col(ACTION) == way) for way in ("update", "insert"))
         for name, count in differing(plan.table, updates, plan.compared).items():
             preview.columns[name] = preview.columns.get(name, 0) + count
         for name, breach in self.jumps.items():
@@ -112,7 +128,8 @@ class Rehearsal:
                 preview.rows += chunk.counts
             else:
                 waiting.append(chunk)
-        for chunk, (outcome, frame) in zip(waiting, mapped(self._examine, waiting), strict=True):
+        examined = map(self._examine, waiting) if plan.ordered else mapped(self._examine, waiting)
+        for chunk, (outcome, frame) in zip(waiting, examined, strict=True):
             preview.rows += outcome.counts
             self._note(frame)
             if keep_rejects and outcome.rejects:

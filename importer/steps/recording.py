@@ -10,8 +10,8 @@ from importer.destinations.integers import to_bytes
 from importer.formats import Batch, rejected_cells
 from importer.ledger.records import MOST_CAUSES, Changes, Rejects
 from importer.model import Change, RejectGroup
-from importer.schema import NUMBER_MARK
-from importer.steps.frames import AT, LINE, PART, old, pieces
+from importer.schema import NUMBER_MARK, STRAY_MARK
+from importer.steps.frames import AT, LINE, PART, made, old, pieces
 from importer.steps.shape import Plan
 
 EXAMPLE_LENGTH = 80
@@ -66,7 +66,10 @@ def change(plan: Plan, action: Any, row: dict[str, Any], names: Sequence[str]) -
     after = {name: row[name] for name in names if name in row and action != "delete"}
     key = {name: row[name] for name in plan.key}
     key, before, after = (
-        {name: value and value.removeprefix(NUMBER_MARK) for name, value in side.items()}
+        {
+            name: value and value.removeprefix(NUMBER_MARK).removeprefix(STRAY_MARK)
+            for name, value in side.items()
+        }
         for side in (key, before, after)
     )
     return Change(action, key, before, after, row.get(LINE))
@@ -79,6 +82,7 @@ def changes(
     if frame.is_empty():
         return []
     places = [name for name in (LINE, PART) if name in frame.columns]
+    places += [name for name in frame.columns if name.startswith(made(""))]
     kept = frame.select(*dict.fromkeys([*plan.key, *new]), *map(old, before), *places)
     return [
         Changes(action, hasher(), key_hashes(piece, plan), data)

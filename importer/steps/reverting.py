@@ -1,24 +1,23 @@
 """A chunk of an undo: one chunk's recorded changes, taken back where they still stand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from importer.destinations.rows import ADDRESS, INDEX, INSIDE, numbered
-from importer.ledger import Ledger, records
+from importer.ledger import Ledger, records, runs
 from importer.ledger.chunks import Chunk
 from importer.ledger.records import Rejects
 from importer.model import RowCounts
-from importer.steps import recording
+from importer.steps import recording, side_effects
 from importer.steps.apply import any_differs
-from importer.steps.deleting import by_halves, refuse_cascade
-from importer.steps.frames import AT, LINE, PART, REASON, old, pieces, unpack
+from importer.steps.deleting import by_halves, delete
+from importer.steps.frames import AT, LINE, PART, REASON, differs, old, pieces, unpack
 from importer.steps.loading import Job, Outcome
 
 OPPOSITE = {"insert": "delete", "update": "update", "delete": "insert"}
 COUNTED = {"insert": "inserted", "update": "updated", "delete": "deleted"}
-NO_CASCADE = "Undo could not bring those back, so it leaves the table as it is."
 EDITED = "the row was kept, because it has been changed since the run"
 GONE = "the row has been deleted since the run"
 
@@ -37,8 +36,23 @@ class Revert:
         assert job.spec.undoes
         self.job, self.number, self.plan = job, chunk.number, job.plan
         self.rows = ledger.db.rows(job.plan.table, job.plan.key, {})
+        self.rows.verbatim = True
         found = records.changes(ledger, job.spec.undoes, int(chunk.coordinates))
         self.records = [(action, unpack(data).reverse()) for action, data in reversed(found)]
+        if chunk.work:  # An earlier undo has dealt with the others.
+            left = unpack(chunk.work)
+            self.records = [
+                (action, some)
+                for action, record in self.records
+                if (
+                    some := record.join(left, on=left.columns, how="semi", maintain_order="left")
+                ).height
+            ]
+        if job.excuses is None and side_effects.possible(job.plan.table):
+            undone = runs.get(ledger, job.spec.undoes)
+            job.excuses = side_effects.Excuses(ledger, undone, job.plan.table, job.plan.key)
+        self.pretended: Sequence[pl.DataFrame] = ()
+        """In a dry run: the `old` values that the chunks before would have restored, by key."""
         self.counts = RowCounts()
         self.kept: list[pl.DataFrame] = []
 
@@ -52,6 +66,15 @@ class Revert:
         )
         self.counts.rejected += frame.height
 
+    def _edited(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+        edited = pl.repeat(False, frame.height, eager=True)
+        for name in names:
+            other = frame.select(differs(self.plan.table, name)).to_series()
+            if self.job.excuses and other.any():
+                other &= ~self.job.excuses.cover(frame, name)
+            edited |= other
+        return edited
+
     def _step(self, action: str, record: pl.DataFrame, lock: bool) -> Step:
         plan, table = self.plan, self.plan.table
         columns = [column.name for column in table.columns if not column.computed]
@@ -64,14 +87,16 @@ class Revert:
             )
         wrote = [name for name in columns if name in record.columns and name not in plan.key]
         before = record.select(pl.col(old(n)).alias(n) for n in columns if old(n) in record.columns)
-        names = wrote if action == "update" else columns
+        names = wrote if action == "update" and not self.job.excuses else table.names
         now = self.rows.fetch(record, names, lock).rename({name: old(name) for name in names})
         given = record.select(name for name in (*plan.key, *wrote, LINE) if name in record.columns)
         frame = numbered(given).join(now, on=INDEX, how="left", maintain_order="left")
+        for restored in self.pretended:
+            frame = frame.update(restored, on=plan.key, include_nulls=True)
         there = frame[INSIDE].is_not_null()
         stands = ~there
         if action != "delete":
-            stands = there & ~frame.with_columns(any_differs(plan, wrote).alias(INSIDE))[INSIDE]
+            stands = there & ~self._edited(frame, wrote)
         frame, back = frame.with_columns(before.get_columns()), ~there
         if action != "insert":
             back = (
@@ -101,21 +126,27 @@ class Revert:
         stored = enumerate(pieces(kept, self.plan.blob_size))
         return [Rejects(self.number, [] if n else groups, data) for n, (_, data) in stored]
 
-    def _writer(self, step: Step) -> Callable[[pl.DataFrame], int]:
+    def _insert(self, frame: pl.DataFrame, names: list[str]) -> int:
         rows = self.rows
+        if not rows.table.triggers:
+            return rows.insert(frame.select(names))
+        ways = pl.repeat("insert", frame.height, eager=True)
+        return frame.height - len(rows.write_each(frame, ways, names, []))
 
-        def insert(frame: pl.DataFrame) -> int:
-            if not rows.table.triggers:
-                return rows.insert(frame.select(step.names))
-            ways = pl.repeat("insert", frame.height, eager=True)
-            return frame.height - len(rows.write_each(frame, ways, step.names, []))
-
+    def _try(self, step: Step) -> pl.DataFrame:
+        rows, frame = self.rows, step.frame.drop(REASON, strict=False)
+        if step.action == "delete":
+            present = (pl.col(old(n)).alias(n) for n in rows.table.names if n not in rows.key)
+            return delete(rows, frame.with_columns(present))
         if step.action == "update":
-            return lambda frame: rows.update(frame, step.names)
-        return insert if step.action == "insert" else rows.delete
+            return by_halves(rows, frame, lambda some: rows.update(some, step.names))
+        rows.reserve(frame)
+        return by_halves(rows, frame, lambda some: self._insert(some, step.names))
 
     def _record(self, step: Step, frame: pl.DataFrame) -> Sequence[records.Changes]:
-        held = [name for name in self.plan.table.names if old(name) in frame.columns]
+        held = [column.name for column in self.plan.table.columns if not column.computed]
+        if step.action != "delete":
+            frame = side_effects.noted(self.rows, frame, step.names)
         before = {"insert": [], "update": step.names, "delete": held}[step.action]
         frame = frame.drop(LINE, PART, ADDRESS, strict=False)
         return recording.changes(step.action, frame, self.plan, step.names, before)
@@ -123,13 +154,11 @@ class Revert:
     def write(self, ledger: Ledger) -> Outcome:
         steps = [step for step in self.examine(lock=True) if step.frame.height]
         changes: list[records.Changes] = []
-        for step in (step for step in steps if step.action == "delete"):
-            refuse_cascade(self.rows, step.frame, NO_CASCADE)
         # One row's return may have to wait for another's, as where they swapped a unique value.
         while steps:
             waiting = sum(step.frame.height for step in steps)
             for step in steps:
-                tried = by_halves(self.rows, step.frame, self._writer(step))
+                tried = self._try(step)
                 done = tried.filter(pl.col(REASON).is_null())
                 changes += self._record(step, done)
                 self.count(step.action, done.height)

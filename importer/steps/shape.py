@@ -52,6 +52,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     deletes: bool = False
     """The mode asks for deletes, and the file is whole enough to be trusted with them."""
     atomic: bool = False
+    cascade: bool = False
     ordered: bool = False
     """Rows can affect each other, so all are applied in file order, one chunk at a time."""
 
@@ -91,6 +92,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def interacts(self) -> bool:
         return bool(self.tangled or self.table.triggers)
+
+    @property
+    def retries_refused(self) -> bool:
+        """A row that the run deletes may be all that stands in the way of one that it loads."""
+        return bool(self.deletes and self.key and self.interacts)
 
 
 def _given(
@@ -272,6 +278,7 @@ def draft(
         created=(*filter(None, [created]), *required),
         soft_delete=soft_delete,
         blob_size=db.blob_size,
+        cascade=options.cascade,
     )
 
 

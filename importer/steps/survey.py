@@ -1,9 +1,10 @@
 """The planner's pass over the source, and what it finds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 
+import polars as pl
 from msgspec.structs import replace
 
 from importer import formats
@@ -14,7 +15,7 @@ from importer.ledger import Ledger
 from importer.ledger.runs import Run
 from importer.schema import Table
 from importer.settings.options import Options, names
-from importer.steps import keys, shape
+from importer.steps import keys, rekeying, shape
 from importer.steps.compare import Difference, compare
 from importer.steps.hashes import FileSide
 from importer.steps.lease import Lease
@@ -38,6 +39,8 @@ class Findings:
     """The line of the first record whose key cannot be read."""
     difference: Difference = field(default_factory=Difference)
     notes: list[str] = field(default_factory=list)
+    ids: list[pl.DataFrame] = field(default_factory=list)
+    """Each chunk's least and greatest values in the columns that a sequence fills."""
 
     @property
     def read(self) -> int:
@@ -96,13 +99,21 @@ class Surveyor:
         self.lease.check()
         found, plan = self.found, self.found.plan
         read = typed(batch, plan, self.rows)
+        unknown = rekeying.as_stored(read, plan, self.rows)
         self.file.rows += len(batch)
+        if counted := [c.name for c in self.before.columns if c.sequence and c.name in plan.loaded]:
+            ids = read.values.filter(read.valid).select(
+                pl.col(counted).cast(pl.Int64, strict=False)
+            )
+            found.ids += [ids.min().cast(pl.String), ids.max().cast(pl.String)]
         if plan.key:
             self.file.add(len(found.chunks), read, plan)
         if self.stored:
             self.stored.meet(self.rows, read)
         if self.deletes and found.unreadable is None:
             found.unreadable = _unreadable(batch, read, plan)
+        if self.deletes and found.unreadable is None and len(unknown):
+            found.unreadable = int(batch.lines[unknown[0]])
         found.chunks.append(Coordinates(spans, read.clean, digest(read.faults["row"])))
         found.faults.append(read.faults.height)
         self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
@@ -194,10 +205,15 @@ class Surveyor:
         return found
 
     def _values(self, number: int) -> Typed:
-        chunk = self.found.chunks[number]
-        return typed(
-            formats.read(self.layout, chunk.spans), self.found.plan, self.rows, chunk.clean
-        )
+        chunk, plan = self.found.chunks[number], self.found.plan
+        read = typed(formats.read(self.layout, chunk.spans), plan, self.rows, chunk.clean)
+        rekeying.as_stored(read, plan, self.rows)
+        return read
+
+    def valid_rows(self) -> Iterator[pl.DataFrame]:
+        """Another pass over the source."""
+        for read in map(self._values, range(len(self.found.chunks))):
+            yield read.values.filter(read.valid)
 
     def close(self) -> None:
         self.stack.close()

@@ -1,28 +1,41 @@
 """The plan step of an undo: a chunk for each chunk that changed rows, last first."""
 
+import polars as pl
 from msgspec.structs import replace
 
-from importer.errors import DatabaseError
+from importer.errors import DatabaseError, InputError
 from importer.formats.layout import Field, Layout
 from importer.ledger import Ledger, chunks, owners, records, runs
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run, Spec
 from importer.model import Preview, RowCounts
 from importer.settings.values import load
-from importer.steps.deleting import refuse_cascade
-from importer.steps.frames import differing
+from importer.steps import cascades, side_effects
+from importer.steps.frames import differing, differs, old, pack, unpack
 from importer.steps.lease import Lease
 from importer.steps.loading import Job
 from importer.steps.plan import UNFORESEEN
 from importer.steps.preview import samples
-from importer.steps.reverting import NO_CASCADE, Revert
+from importer.steps.reverting import Revert
 from importer.steps.shape import Plan
+
+NO_CASCADE = "Undo could not bring those back, so it leaves the table as it is."
 
 
 def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
     plan, table = load(runs.plan(ledger, undone) or "", Plan), ledger.db.describe(run.table_name)
     if not table or not set(plan.key) <= set(table.names):
         raise DatabaseError(f"{run.table_name}, or its key, is gone since run {undone}.")
+    gone = [name for name in plan.table.names if name not in table.names]
+    new = [name for name in table.names if name not in plan.table.names]
+    if gone and new:
+        raise DatabaseError(
+            f"{table.name} has lost the column {gone[0]} and gained {new[0]} since run {undone}."
+            f" That may be a rename, so undo needs a column named {gone[0]} again."
+        )
+    run.report.notes = [f"The column {name} is gone, and is not restored." for name in gone]
+    if runs.spec(ledger, undone).options.cascade:
+        run.report.notes.append("What the run did to other tables is not undone.")
     return replace(
         plan,
         layout=Layout(tuple(map(Field, plan.key)), ()),
@@ -34,32 +47,76 @@ def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
     )
 
 
+def _refuse_blanking(revert: Revert, frame: pl.DataFrame, name: str) -> None:
+    table, moving = revert.plan.table, frame.filter(differs(revert.plan.table, name))
+    moving = moving.drop_nulls(old(name))
+    links = [link for link in table.followers if name in link.targets] if moving.height else []
+    others = [link.table for link in links if len(revert.rows.referred(moving, link))]
+    if moving.height and name in table.maybe_fragile:
+        others.append(table.unseen or "")
+    if others:
+        raise InputError(f"Restoring {name} could blank rows through {others[0]}. {NO_CASCADE}")
+
+
 def _rehearse(lease: Lease, ledger: Ledger, job: Job, todo: list[Chunk]) -> Preview:
     preview, plan = Preview(RowCounts(), {}, [], []), job.plan
+    undone, pretended = job.spec.undoes or "", list[pl.DataFrame]()
+    repeats = chunks.totals(ledger, [undone])[undone][0].superseded  # A row may change twice.
     for chunk in todo:
         lease.check()
         revert = Revert(ledger, job, chunk)
+        revert.pretended = pretended
         with ledger.transaction(write=False):
             for step in (step for step in revert.examine() if step.frame.height):
                 revert.count(step.action, step.frame.height)
                 if step.action == "delete":
-                    refuse_cascade(revert.rows, step.frame, NO_CASCADE)
+                    cascades.refuse_other_tables(revert.rows, step.frame, NO_CASCADE)
                 if all(sample.action != step.action for sample in preview.samples):
                     preview.samples += samples(plan, step.action, step.frame, step.names)
+                if step.action == "update" and repeats:
+                    restored = (pl.col(name).alias(old(name)) for name in step.names)
+                    pretended.append(step.frame.select(*plan.key, *restored))
                 if step.action == "update":
                     for name, count in differing(plan.table, step.frame, step.names).items():
                         preview.columns[name] = preview.columns.get(name, 0) + count
+                        if name in (*plan.table.fragile, *plan.table.maybe_fragile):
+                            _refuse_blanking(revert, step.frame, name)
         preview.rows += revert.counts
         if job.spec.options.dry_run:
             records.add_rejects(ledger, job.run.id, chunk.number, revert.rejects())
     return preview
 
 
+def _left(ledger: Ledger, earlier: Run, key: tuple[str, ...]) -> dict[int, pl.DataFrame]:
+    """For each chunk of an earlier undo, the keys of the rows that it left."""
+    cells = [pl.col(str(position)).alias(name) for position, name in enumerate(key)]
+    return {
+        chunk.number: pl.concat(
+            map(unpack, records.rejects_of(ledger, earlier.id, chunk.number))
+        ).select(cells)
+        for chunk in chunks.select(ledger, earlier.id)
+        if chunk.counts.rejected
+    }
+
+
+def conclude(ledger: Ledger, run: Run) -> None:
+    """An undo that restored nothing leaves the run as it was."""
+    undone, rows = (
+        runs.spec(ledger, run.id).undoes or "",
+        chunks.totals(ledger, [run.id])[run.id][0],
+    )
+    if rows.changed or not rows.rejected:
+        runs.change(ledger, undone, status="undone", error=None)
+    if overruled := side_effects.columns(ledger, run.id):
+        run.report.notes.append(f"The database set {', '.join(overruled)} in restored rows itself.")
+    if rows.rejected:
+        run.report.notes.append(f"`importer undo {undone}` tries the rows that are left again.")
+
+
 def plan_undo(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     assert spec.undoes
     job, report = Job(run, spec, _plan(ledger, run, spec.undoes)), run.report
     sizes = records.changed_chunks(ledger, spec.undoes)
-    done = {chunk.number for chunk in chunks.select(ledger, run.id) if chunk.state == "done"}
     todo = [
         Chunk(
             number=number,
@@ -69,11 +126,17 @@ def plan_undo(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
             counts=RowCounts(),
         )
         for number, source in enumerate(sorted(sizes, reverse=True))
-        if number not in done
     ]
-    report.key, report.read = list(job.plan.key), sum(sizes.values())
-    if runs.spec(ledger, spec.undoes).options.cascade and not run.planned:
-        report.notes = ["What the run's deletes did to other tables is not undone."]
+    if earlier := records.last_undo(ledger, spec.undoes):
+        left = _left(ledger, earlier, job.plan.key)
+        todo = [
+            replace(chunk, work=pack(left[chunk.number]), weight=left[chunk.number].height)
+            for chunk in todo
+            if chunk.number in left
+        ]
+    report.key, report.read = list(job.plan.key), sum(chunk.weight for chunk in todo)
+    done = {chunk.number for chunk in chunks.select(ledger, run.id) if chunk.state == "done"}
+    todo = [chunk for chunk in todo if chunk.number not in done]
     if spec.options.dry_run:
         records.clear_rejects(ledger, run.id)
         report.preview, report.rejects = (
@@ -83,7 +146,8 @@ def plan_undo(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         report.notes.append(UNFORESEEN)
         runs.end(ledger, run.id, "planned", report=report, plan=job.plan)
         return
-    if job.plan.table.cascades or job.plan.table.unseen:
+    table = job.plan.table
+    if job.rows(ledger).cascades() or table.unseen or table.fragile:
         _rehearse(lease, ledger, job, todo)  # To refuse before the first write.
     with owners.writing(ledger, run, long=True):
         chunks.replace_undone(ledger, run.id, todo)

@@ -101,9 +101,11 @@ def test_a_role_with_row_privileges_only(request, cli, file, kind):
     db.sql(*filter(str.strip, script.split(";")), *grants)
     if kind == "mariadb":
         importer.run(feed(1, 10), table="items", database=narrow)
-        with pytest.raises(importer.InputError, match="cannot see"):
-            importer.run(feed(1, 9), table="items", database=narrow, mode="sync")
-        db.sql("DELETE FROM items", f"{rights} {name}.* TO {role}")
+        for wider in (f"{rights} {name}.*", "GRANT REFERENCES ON *.*"):
+            with pytest.raises(importer.InputError, match=r"cannot see \(GRANT REFERENCES"):
+                importer.run(feed(1, 9), table="items", database=narrow, mode="sync")
+            db.sql(f"{wider} TO {role}")
+        db.sql("DELETE FROM items")
     assert three_nights(db, database=narrow)
     assert kind == "postgres" or db.tables() == {"items"}
 

@@ -40,14 +40,20 @@ class Model:
         )
         return (self.checked and (row[2] or 0) < 0) or (self.unique_tag and clash)
 
+    def _valid(self, row, depot):
+        return row is not None and depot in (None, row[0])
+
     def apply(self, lines, update=HEADER[2:], sync=False, depot=None):
         """The counts, and the numbers of the lines that are bad in themselves."""
-        before, applied, present, bad = dict(self.table), Counter(), set(), []
+        before, applied, bad = dict(self.table), Counter(), []
+        gone = []
+        if sync and any(self._valid(parse(cells), depot) for cells in lines):
+            present = {self.key(int(Decimal(cells[0])), cells[1]) for cells in lines if cells[1]}
+            gone = [key for key in self.table if key not in present and depot in (None, key[0])]
+        for key in gone:  # So that none of them stands in the way of a listed row.
+            del self.table[key]
         for number, cells in enumerate(lines, 2):
-            row = parse(cells)
-            if cells[1]:
-                present.add(self.key(int(Decimal(cells[0])), cells[1]))
-            if row is None or depot not in (None, row[0]):
+            if not self._valid(row := parse(cells), depot):
                 bad.append(number)
                 continue
             key = self.key(*row[:2])
@@ -64,9 +70,7 @@ class Model:
         for key in applied:
             same = before.get(key) == self.table[key]
             counts["unchanged" if same else "updated" if key in before else "inserted"] += 1
-        if sync and len(bad) < len(lines):
-            gone = [key for key in self.table if key not in present and depot in (None, key[0])]
-            counts["deleted"] = len([self.table.pop(key) for key in gone])
+        counts["deleted"] = len(gone)
         return counts, bad
 
 

@@ -2,9 +2,12 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from importer.errors import DatabaseError, UsageError
+from importer.destinations.chains import Link, blanking
+from importer.errors import UsageError
 from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
 
 if TYPE_CHECKING:
@@ -33,7 +36,7 @@ HERE = "table_schema = %s AND table_name = %s"
 # The foreign keys that start or end at a table. An unreadable rule counts as the worst.
 LINKS = """
 SELECT k.table_schema, k.table_name, k.constraint_name, k.referenced_table_schema,
-  k.referenced_table_name, coalesce(delete_rule, 'CASCADE'), coalesce(update_rule, ''),
+  k.referenced_table_name, coalesce(delete_rule, 'CASCADE'), coalesce(update_rule, 'SET'),
   k.column_name, k.referenced_column_name
 FROM information_schema.key_column_usage k LEFT JOIN information_schema.referential_constraints r
   ON r.constraint_schema {0} %s AND r.constraint_schema = k.table_schema
@@ -41,6 +44,7 @@ FROM information_schema.key_column_usage k LEFT JOIN information_schema.referent
 WHERE k.table_schema {0} %s AND k.referenced_table_name IS NOT NULL
   AND %s IN (k.table_name, k.referenced_table_name) ORDER BY k.ordinal_position
 """
+UNSEEN = "tables that this role cannot see (GRANT REFERENCES ON *.* shows it their foreign keys)"
 HARMLESS = ("RESTRICT", "NO ACTION")
 ESCAPES = {"''": "'", "\\\\": "\\", "\\n": "\n", "\\r": "\r", "\\0": "\0"}
 
@@ -119,17 +123,20 @@ def _column(db: "Connection", table: str, row: tuple[Any, ...]) -> TableColumn:
     declared += f" {IN_UTC}" * (comment == "UTC" and declared.startswith("datetime"))
     type = type_of(declared, db.blob_size or 0)
     narrow = bool(collation) and not collation.startswith("utf8mb4")
+    sequence = re.fullmatch(r"nextval\((.*)\)", default or "")  # MariaDB has sequences too.
     return TableColumn(
         name,
         type,
         declared + (f" COLLATE {collation}" if collation else ""),
         nullable=nullable == "YES",
         has_default=default not in (None, "NULL"),
-        generated="auto_increment" in extra or bool(re.search(r"(?i)uuid\w*\(", default or "")),
+        generated="auto_increment" in extra
+        or bool(sequence or re.search(r"(?i)uuid\w*\(", default or "")),
         computed=bool(re.search("(VIRTUAL|STORED) GENERATED|ROW (START|END)", extra)),
         parsed=narrow or declared.startswith(("char(", "binary(", "json", "set(")),
         loose=bool(collation) and collation not in EXACT,
         restamped="on update" in extra.lower(),
+        sequence=sequence[1] if sequence else None,
     )
 
 
@@ -204,14 +211,40 @@ def distant_cascades(db: "Connection", table: Table) -> list[Reference]:
     ]
 
 
-def _unseen(db: "Connection", schema: str) -> str | None:
-    """A role sees a foreign key only with rights on the table that has it."""
-    try:
-        db.query(f"EXPLAIN DELETE FROM {db.quote(schema)}._importer_nothing")
-    except DatabaseError as error:
-        if "denied" in str(error):
-            return f"tables that this role cannot see (it lacks row privileges on {schema}.*)"
-    return None
+def _update_links(
+    db: "Connection", place: tuple[str, str]
+) -> Iterator[tuple[tuple[str, str], Link]]:
+    """The table's columns come in lower case, as a foreign key may spell them its own way."""
+    for link, columns in (_links(db, place, "=") | _links(db, place, "<>")).items():
+        if link[3:5] == place and link[6] not in HARMLESS:
+            for column, target in zip(*columns, strict=True):
+                yield (link[0], link[1]), Link(target.lower(), column.lower(), link[6] != "CASCADE")
+
+
+def _granted(db: "Connection", privileges: str, on: str) -> bool:
+    """Whether the user or one of its roles has such a privilege on such a place. Both are regex."""
+    grants = "\n".join(line.replace("\\", "") for (line,) in db.query("SHOW GRANTS"))
+    return bool(re.search(rf"(?m)^GRANT .*\b(ALL|{privileges})\b.* ON {on} TO ", grants))
+
+
+def _triggers(db: "Connection", place: tuple[str, str]) -> list[tuple[str, str | None]]:
+    """Each one's event, and its text if the role may read that."""
+    found = db.query(
+        "SELECT lower(event_manipulation), action_statement FROM information_schema.triggers"
+        " WHERE event_object_schema = %s AND event_object_table = %s",
+        place,
+    )
+    if found or db.mariadb:
+        return [(event, text) for event, text in found]
+    # MySQL hides even their existence from a role without TRIGGER, so they must be assumed.
+    on = rf"(\*|{re.escape(db.quote(place[0]))})\.(\*|{re.escape(db.quote(place[1]))})"
+    return [] if _granted(db, "TRIGGER", on) else [(event, None) for event in EVENTS]
+
+
+def _assigns(text: str | None, column: str) -> bool:
+    """Whether a trigger's text suggests that it changes the column. It errs towards yes."""
+    target = rf"new`?\s*\.\s*[`\"]?{re.escape(column)}(?!\w)"
+    return not text or bool(re.search(rf"(?is)\b(set|call|into)\b[^;]*?\b{target}", text))
 
 
 def labels(declared: str) -> tuple[str, ...]:
@@ -255,43 +288,44 @@ def describe(db: "Connection", name: str) -> Table | None:
         )
     ]
     unique, exclusive = _indexes(db, place, [column.name for column in columns])
-    links = _links(db, place, "=")
-    if len(unique) > 1:  # Another schema may refer to a column that a run would update.
-        links |= _links(db, place, "<>")
     spelt = {column.name.lower(): column.name for column in columns}
-    parents, cascades, own, fragile = [], [], [], []
-    for (child_schema, child, _, parent_schema, parent, rule, on_update), (
-        sources,
-        targets,
-    ) in links.items():
-        if (child_schema, child) == place:
-            parents.append(
-                Reference(f"{db.quote(parent_schema)}.{db.quote(parent)}", sources, targets)
-            )
-        if (parent_schema, parent) == place:
-            targets = tuple(spelt.get(target.lower(), target) for target in targets)
-            own += [*sources, *targets] * ((child_schema, child) == place)
-            fragile += list(targets) * on_update.startswith("SET")
-            if rule not in HARMLESS:
-                cascades.append(
-                    Reference(f"{db.quote(child_schema)}.{db.quote(child)}", sources, targets)
-                )
-    events = db.query(
-        "SELECT lower(event_manipulation) FROM information_schema.triggers"
-        " WHERE event_object_schema = %s AND event_object_table = %s",
-        place,
-    )
+    # A foreign key refers to an index, and no run updates the key that it goes by.
+    listed = f"SELECT column_name FROM information_schema.statistics WHERE {HERE}"
+    several = len(unique) > 1 or {name for (name,) in db.query(listed, place)}.difference(*unique)
+    links = _links(db, place, "=") | (_links(db, place, "<>") if several else {})
+    parents, cascades, followers, tree = [], [], [], []
+    for link, (sources, targets) in links.items():
+        child, parent = (".".join(map(db.quote, pair)) for pair in (link[:2], link[3:5]))
+        if child == sql:
+            parents.append(Reference(parent, sources, targets))
+        if parent == sql:
+            found_as = tuple(spelt.get(target.lower(), target) for target in targets)
+            tree += [Reference(child, sources, found_as)] * (child == sql)
+            cascades += [Reference(child, sources, found_as)] * (link[5] not in HARMLESS)
+            followers += [Reference(child, sources, found_as)] * (link[6] not in HARMLESS)
+    fragile = blanking(place, partial(_update_links, db)) if several and followers else ()
+    # A role sees a foreign key only with rights on the table that has it, in whatever database.
+    blind = not _granted(db, "REFERENCES|SELECT|INSERT|UPDATE|DELETE", r"\*\.\*")
+    triggers = _triggers(db, place)
     return Table(
         name,
         sql,
         tuple(columns),
         unique=tuple(unique),
         exclusive=tuple(exclusive),
-        self_references=tuple(own),
-        triggers=tuple(event for event in EVENTS if (event,) in events),
+        self_references=tuple(name for link in tree for name in (*link.columns, *link.targets)),
+        tree=tuple(tree),
+        triggers=tuple(event for event in EVENTS if event in dict(triggers)),
+        rewritten=tuple(
+            name
+            for name in spelt.values()
+            if any(event == "insert" and _assigns(text, name) for event, text in triggers)
+        ),
         cascades=tuple(cascades),
-        fragile=tuple(fragile),
-        unseen=_unseen(db, place[0]),
+        unseen=UNSEEN if blind else None,
+        fragile=tuple(spelt[name] for name in fragile),
+        maybe_fragile=tuple(name for index in unique for name in index if blind),
+        followers=tuple(followers),
         parents=tuple(parents),
         checks=tuple(_checks(db, place).values()),
         estimate=estimate or 0,

@@ -1,13 +1,14 @@
 """Bulk reads and writes in MySQL. Rows travel as JSON tables, so no temporary table is needed."""
 
+import json
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import polars as pl
-from msgspec.structs import replace
 
 from importer.destinations.database import Params
 from importer.destinations.mysql import catalog
@@ -168,22 +169,50 @@ class MysqlRows(Rows):
             above = _beyond(pairs, ">", ">=")
         return [Range(where) for where in (*parts, above)]
 
-    def locked(self, join: str) -> str:
+    def locked(self, join: str, fully: bool = False) -> str:
         return f"{join} FOR UPDATE{'' if self.db.mariadb else ' OF t'}"
 
     def _exactly(self, sql: str) -> int:
         """A computed column's rounding is the table's own design."""
         return self.db.exactly(sql, [c.name for c in self.table.columns if c.computed])
 
-    def cascades_into(self, keys: pl.DataFrame | None) -> str | None:
-        if self.table.unseen:
-            return self.table.unseen
-        self.table = replace(self.table, cascades=self._cascades)
-        return super().cascades_into(keys)
+    def cascades(self) -> Sequence[Reference]:
+        return self._cascades
 
     @cached_property
     def _cascades(self) -> tuple[Reference, ...]:
-        return (*self.table.cascades, *catalog.distant_cascades(self.db, self.table))
+        distant = catalog.distant_cascades(self.db, self.table)
+        return tuple(dict.fromkeys([*self.table.cascades, *distant]))
+
+    def lock_parents(self, frame: pl.DataFrame | None) -> None:
+        """A new child locks only its parent's entry in the index that it refers to."""
+        for targets in dict.fromkeys(link.targets for link in self.cascades()):
+            if frame is None:
+                tail = f"{self.table.sql} t WHERE {self.inside()} FOR UPDATE"
+                parents = self.read(targets, tail, (), {})
+            else:
+                parents = frame.select(targets)
+            if (parents := parents.drop_nulls()).height:
+                self.db.rows(self.table, targets, {}).fetch(parents, [], lock=True)
+
+    def reserve_ids(self, column: TableColumn, ids: pl.Series) -> None:
+        """MariaDB's SETVAL leaves a sequence alone that is further on."""
+        for edge in (ids.min(), ids.max()):
+            self.db.query(f"SELECT SETVAL({column.sequence}, {edge!s})")
+
+    def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
+        """MySQL has no RETURNING. But a row that clashes shows its values, if only with itself."""
+        names = [self.db.quote(name) for name in self.key]
+        shown = (self.shown(self.columns[n], f"VALUES({self.db.quote(n)})") for n in self.key)
+        noting = f"@importer_key := JSON_ARRAY({', '.join(f'CONCAT({sql})' for sql in shown)})"
+        tail = f" ON DUPLICATE KEY UPDATE {names[0]} = IF(({noting}) IS NULL, NULL, {names[0]})"
+        found = []
+        for index, row in enumerate(self._values(frame)):
+            with suppress(RefusedError), self.db.savepoint(keep=False):
+                self.db.execute(f"{self._inserting(frame.columns)}{row}, {row}{tail}")
+                ((key,),) = self.db.query("SELECT CONVERT(@importer_key USING utf8mb4)")
+                found.append((str(index), *json.loads(key)))
+        return found
 
     def _values(self, frame: pl.DataFrame) -> pl.Series:
         cells = [_literal(self.columns[name], pl.col(name)) for name in frame.columns]

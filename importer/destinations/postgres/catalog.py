@@ -1,7 +1,9 @@
 """What PostgreSQL's catalogue says about a table."""
 
+import re
 from typing import Any
 
+from importer.destinations.chains import Link, blanking
 from importer.destinations.database import Database
 from importer.errors import UsageError
 from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
@@ -51,6 +53,14 @@ SELECT json_build_object(
       'generated', attidentity <> '' OR EXISTS (SELECT FROM pg_attrdef
         WHERE adrelid = attrelid AND adnum = attnum AND (pg_get_expr(adbin, adrelid) ~ '^nextval'
           OR pg_get_expr(adbin, adrelid) ~ 'uuid\\w*\\(' )),
+      'sequence', coalesce(pg_get_serial_sequence($1, attname), (SELECT min(q.oid)::regclass::text
+        FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid
+        JOIN pg_class q ON q.oid = refobjid AND refclassid = q.tableoid AND q.relkind = 'S'
+        WHERE adrelid = attrelid AND adnum = attnum), (SELECT min(q.oid)::regclass::text
+        FROM kin JOIN pg_attribute above ON above.attrelid = kin.oid
+        JOIN pg_depend ON refobjid = kin.oid AND refobjsubid = above.attnum AND deptype = 'i'
+        JOIN pg_class q ON q.oid = objid AND classid = q.tableoid AND q.relkind = 'S'
+        WHERE above.attname = pg_attribute.attname)),
       'loose', EXISTS (SELECT FROM pg_collation
         WHERE oid = attcollation AND NOT collisdeterministic),
       'labels', (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = type)) ORDER BY attnum)
@@ -71,6 +81,11 @@ SELECT json_build_object(
       AND (indrelid = c.oid OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid))),
   'triggers', (SELECT bit_or(tgtype) FROM pg_trigger JOIN kin ON kin.oid = tgrelid
     WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 1 = 1),
+  'on_insert', (SELECT json_agg(json_build_object('before', tgtype & 2 = 2,
+      'source', prosrc, 'readable', lanname = 'plpgsql', 'arguments', encode(tgargs, 'escape')))
+    FROM pg_trigger JOIN kin ON kin.oid = tgrelid JOIN pg_proc p ON p.oid = tgfoid
+    JOIN pg_language l ON l.oid = prolang
+    WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 4 = 4),
   'rules', relhasrules,
   'heirs', relkind = 'r' AND (SELECT count(*) > 1 FROM family),
   'checks', (SELECT json_agg(pg_get_expr(conbin, conrelid)) FROM pg_constraint
@@ -78,7 +93,8 @@ SELECT json_build_object(
   'references', (SELECT json_agg(json_build_object(
       'table', conrelid::regclass::text, 'parent', confrelid::regclass::text,
       'out', conrelid IN (TABLE kin), 'in', confrelid IN (TABLE kin),
-      'cascades', confdeltype IN ('c', 'n', 'd'), 'blanks', confupdtype IN ('n', 'd'),
+      'own', conrelid = c.oid AND confrelid = c.oid, 'hidden', row_security_active(conrelid),
+      'cascades', confdeltype IN ('c', 'n', 'd'), 'follows', confupdtype IN ('c', 'n', 'd'),
       'columns', (SELECT json_agg(attname ORDER BY array_position(conkey, attnum))
         FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),
       'targets', (SELECT json_agg(attname ORDER BY array_position(confkey, attnum))
@@ -86,6 +102,15 @@ SELECT json_build_object(
     FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
       AND (conrelid IN (TABLE kin) OR confrelid IN (TABLE kin))))
 FROM pg_class c WHERE c.oid = to_regclass($1)
+"""
+
+# The ON UPDATE actions that a change in a table, or in a partition above or below it, sets off.
+UPDATE_LINKS = """
+SELECT conrelid::regclass::text, b.attname::text, a.attname::text, confupdtype <> 'c'
+FROM pg_constraint, unnest(conkey, confkey) pair(child, parent), pg_attribute a, pg_attribute b
+WHERE contype = 'f' AND confupdtype IN ('c', 'n', 'd')
+  AND (a.attrelid, a.attnum, b.attrelid, b.attnum) = (conrelid, child, confrelid, parent)
+  AND confrelid IN (SELECT to_regclass($1) UNION SELECT relid FROM pg_partition_tree($1::regclass))
 """
 
 DECLARED: dict[Kind, str] = {
@@ -175,6 +200,36 @@ def _column(column: dict[str, Any]) -> TableColumn:
         computed=column["computed"],
         parsed=type.kind == "other" or column["type"] in ("jsonb", "bpchar", "float4"),
         loose=column["loose"] or column["type"] == "citext" or type.kind == "other",
+        sequence=column["sequence"] if type.kind in ("integer", "decimal") else None,
+    )
+
+
+def _assigns(trigger: dict[str, Any], column: str) -> bool:
+    """Whether an insert trigger's text suggests that it changes the column. It errs towards yes."""
+    name, source = rf'"?{re.escape(column)}"?(?!\w)', trigger["source"]
+    updates = rf"\bupdate\b[^;]*\bset\b[^;]*(?<![\w.]){name}\s*="
+    if not trigger["before"]:
+        return bool(re.search(rf"(?is){updates}", re.sub(r"(?is)\bwhere\b[^;]*", "", source)))
+    if not trigger["readable"]:  # Such as moddatetime, which is told its column.
+        return not trigger["arguments"] or column in trigger["arguments"]
+    target = rf"new(\s*\.\s*{name}|(?![\w.]))"
+    return bool(
+        re.search(
+            rf"(?is)(\b(begin|then|else|loop)\b|;|\n|\*/)\s*{target}\s*:?="
+            rf"|\binto\s[\w\s.,\"]*?{target}|\breturn\s+(?!(new|null|old)\s*(;|end\b))",
+            source,
+        )
+    )
+
+
+def _reference(link: dict[str, Any], sql: str) -> Reference:
+    table = sql if link["own"] else link["table"]
+    return Reference(table, tuple(link["columns"]), tuple(link["targets"]))
+
+
+def _blanking(db: Database, sql: str) -> tuple[str, ...]:
+    return blanking(
+        sql, lambda table: [(row[0], Link(*row[1:])) for row in db.query(UPDATE_LINKS, [table])]
     )
 
 
@@ -190,10 +245,13 @@ def describe(db: Database, name: str) -> Table | None:
     indexes, references = facts["indexes"] or [], facts["references"] or []
     # COPY ignores rules and refuses row security, so such tables are written as if by triggers.
     events = -1 if facts["guarded"] or facts["rules"] else facts["triggers"] or 0
+    columns = tuple(map(_column, facts["columns"] or []))
+    incoming = [link for link in references if link["in"]]
+    hidden = [link["table"] for link in incoming if link["cascades"] and link["hidden"]]
     return Table(
         name,
         sql,
-        tuple(map(_column, facts["columns"] or [])),
+        columns,
         unique=tuple(tuple(index["columns"]) for index in indexes if index["plain"]),
         exclusive=tuple(
             c for index in indexes if not index["plain"] for c in index["columns"] or []
@@ -205,14 +263,16 @@ def describe(db: Database, name: str) -> Table | None:
             for c in link["columns"] + link["targets"]
         ),
         triggers=tuple(event for event, bit in zip(EVENTS, (4, 16), strict=True) if events & bit),
-        cascades=tuple(
-            Reference(link["table"], tuple(link["columns"]), tuple(link["targets"]))
-            for link in references
-            if link["in"] and link["cascades"]
+        tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
+        rewritten=tuple(
+            column.name
+            for column in columns
+            if any(_assigns(trigger, column.name) for trigger in facts["on_insert"] or ())
         ),
-        fragile=tuple(
-            c for link in references if link["in"] and link["blanks"] for c in link["targets"]
-        ),
+        cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
+        unseen=f"rows of {hidden[0]} that row security hides from this role" if hidden else None,
+        fragile=_blanking(db, sql) if any(link["follows"] for link in incoming) else (),
+        followers=tuple(_reference(link, sql) for link in incoming if link["follows"]),
         parents=tuple(
             Reference(link["parent"], tuple(link["columns"]), tuple(link["targets"]))
             for link in references

@@ -5,16 +5,18 @@ import json
 import re
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import polars as pl
 
 from importer.destinations.database import Params
-from importer.destinations.postgres import tids
+from importer.destinations.postgres import sequences, tids
 from importer.destinations.postgres.connection import Connection, quoted, without_value
 from importer.destinations.postgres.versions import PostgresVersions
 from importer.destinations.rows import ADDRESS, INDEX, SKIPPED, Range, Refusal, Rows, numbered
 from importer.destinations.versions import Versions
-from importer.errors import DatabaseError, RefusedError
+from importer.errors import RefusedError
 from importer.schema import Table, TableColumn
 
 WAY = "\0way"
@@ -57,25 +59,34 @@ SELECT 1 FROM pg_type a JOIN pg_type b ON b.oid IN (a.oid, a.typelem)
 WHERE a.oid = $1::regtype AND b.typcategory IN ('C', 'G')
 """
 
-# One round trip applies many rows, each under its own savepoint.
+# One round trip takes many rows, each under its own savepoint, and gives back what they `said`.
 EACH = """
 #variable_conflict use_column
-DECLARE s record; faults json[] := '{{}}'; why text; col text; rule text;
+DECLARE s record; said json[] := '{{}}'; one json; why text; col text; rule text;
 BEGIN
-  FOR s IN SELECT * FROM {source} LOOP
-    BEGIN
-      IF {way} <> 'insert' THEN {update}; END IF;
-      IF {way} = 'insert' OR {way} = 'either' AND NOT FOUND THEN {insert}; END IF;
-      IF NOT FOUND THEN faults := faults || json_build_array({index}, '', '', {skipped}); END IF;
-    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR raise_exception
-        OR program_limit_exceeded OR with_check_option_violation THEN
-      GET STACKED DIAGNOSTICS why = MESSAGE_TEXT, col = COLUMN_NAME, rule = CONSTRAINT_NAME;
-      faults := faults || json_build_array({index}, col, rule, why);
-    END;
-  END LOOP;
-  PERFORM set_config('importer.faults', to_json(faults)::text, true);
+  FOR s IN SELECT * FROM {source} LOOP BEGIN {body} END; END LOOP;
+  PERFORM set_config('importer.said', to_json(said)::text, true);
 END
 """
+WRITE = """
+  IF {way} <> 'insert' THEN {update}; END IF;
+  IF {way} = 'insert' OR {way} = 'either' AND NOT FOUND THEN {insert}; END IF;
+  IF NOT FOUND THEN said := said || json_build_array({index}, '', '', {skipped}); END IF;
+EXCEPTION WHEN {refusals} THEN
+  GET STACKED DIAGNOSTICS why = MESSAGE_TEXT, col = COLUMN_NAME, rule = CONSTRAINT_NAME;
+  said := said || json_build_array({index}, col, rule, why);
+"""
+TRY_INSERT = """
+  {insert} ON CONFLICT ({key}) DO UPDATE SET {first} = EXCLUDED.{first}
+    RETURNING json_build_array({index}, {shown}) INTO one;
+  IF FOUND THEN said := said || one; END IF;
+  RAISE 'only a trial';
+EXCEPTION WHEN {refusals} OR object_not_in_prerequisite_state THEN NULL;
+"""
+REFUSALS = (
+    "data_exception OR integrity_constraint_violation OR raise_exception"
+    " OR program_limit_exceeded OR with_check_option_violation"
+)
 
 
 def _unlimited(declared: str) -> str:
@@ -180,10 +191,11 @@ class PostgresRows(Rows):
         # The subquery hides the list's length, for which the server would scan the whole table.
         return "t.ctid = ANY ((SELECT $1::tid[])::tid[])", [tids.Tids(addresses)]
 
-    def locked(self, join: str) -> str:
+    def locked(self, join: str, fully: bool = False) -> str:
         # An aggregate cannot lock, so the rows are locked on their way to it.
         source, _, rest = join.partition(f" CROSS JOIN {self.table.sql} t ")
-        row = f"SELECT t.ctid, t.* FROM {self.table.sql} t {rest} FOR NO KEY UPDATE"
+        mode = "FOR UPDATE" if fully else "FOR NO KEY UPDATE"
+        row = f"SELECT t.ctid, t.* FROM {self.table.sql} t {rest} {mode}"
         return f"{source} CROSS JOIN LATERAL ({row}) t"
 
     def insert(self, frame: pl.DataFrame) -> int:
@@ -197,22 +209,39 @@ class PostgresRows(Rows):
                 copy.write(data.getbuffer())
             return cursor.rowcount
 
-    def catch_up(self) -> str | None:
-        for column in (column for column in self.table.columns if column.generated):
-            sql = "SELECT pg_get_serial_sequence($1, $2)"
-            if sequence := self.db.query(sql, [self.table.sql, column.name])[0][0]:
-                top = f"max({self.db.quote(column.name)})"
-                behind = f"{top} > coalesce(pg_sequence_last_value({quoted(sequence)}), 0)"
-                sql = f"SELECT setval({quoted(sequence)}, {top}) FROM {self.table.sql}"
-                try:
-                    with self.db.savepoint():
-                        self.db.query(f"{sql} HAVING {behind}")
-                except DatabaseError:
-                    return f"This role cannot move {sequence} past the file's ids. Run: {sql};"
-        return None
+    def reserve_ids(self, column: TableColumn, ids: pl.Series) -> None:
+        sequences.reserve(self.db, self.table, column, ids)
+
+    @contextmanager
+    def free_joins(self) -> Iterator[None]:
+        with self.db.transaction(write=False, long=True):
+            self.db.execute("SET LOCAL enable_hashjoin = on")
+            yield
+            self.db.execute("SET LOCAL enable_hashjoin = off")
 
     def deleting(self, source: str, where: str) -> str:
         return f"DELETE FROM {self.table.sql} t USING {source} WHERE {where}"
+
+    def _each(self, frame: pl.DataFrame, body: str) -> list[list[Any]]:
+        said = []
+        for piece in frame.iter_slices(EACH_ROWS):
+            ((source, params),) = self.staged(piece)
+            # A DO block takes no parameters, so they wait in settings of this transaction.
+            self.db.query(
+                "SELECT count(set_config('importer.p' || n, value, true))"
+                " FROM unnest($1::text[]) WITH ORDINALITY given(value, n)",
+                [params],
+            )
+            source = re.sub(r"\$(\d+)", r"current_setting('importer.p\1')", source)
+            self.db.execute(f"DO {quoted(EACH.format(source=source, body=body))}")
+            said += json.loads(self.db.query("SELECT current_setting('importer.said')")[0][0])
+        return said
+
+    def _inserting(self, names: Sequence[str], value: Mapping[str, str]) -> str:
+        return (
+            f"INSERT INTO {self.table.sql} AS t ({self.db.listed(names)}) OVERRIDING SYSTEM VALUE"
+            f" VALUES ({', '.join(value[name] for name in names)})"
+        )
 
     def write_each(
         self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
@@ -222,34 +251,34 @@ class PostgresRows(Rows):
         value = {name: self.given(name, at) for at, name in enumerate(frame.columns)}
         sets = ", ".join(f"{self.db.quote(name)} = {value[name]}" for name in update or self.key)
         changing = f"UPDATE {self.table.sql} t SET {sets} WHERE {self.matching(self.key)}"
-        adding = (
-            f"INSERT INTO {self.table.sql} ({self.db.listed(insert)}) OVERRIDING SYSTEM VALUE"
-            f" VALUES ({', '.join(value[name] for name in insert)})"
+        body = WRITE.format(
+            way=value[WAY],
+            index=value[INDEX],
+            update=changing if self.key else "NULL",
+            insert=self._inserting(insert, value) if insert else "NULL",
+            skipped=quoted(SKIPPED),
+            refusals=REFUSALS,
         )
-        faults = []
-        for piece in frame.iter_slices(EACH_ROWS):
-            ((source, params),) = self.staged(piece)
-            # A DO block takes no parameters, so they wait in settings of this transaction.
-            self.db.query(
-                "SELECT count(set_config('importer.p' || n, value, true))"
-                " FROM unnest($1::text[]) WITH ORDINALITY given(value, n)",
-                [params],
-            )
-            block = EACH.format(
-                source=re.sub(r"\$(\d+)", r"current_setting('importer.p\1')", source),
-                way=value[WAY],
-                index=value[INDEX],
-                update=changing if self.key else "NULL",
-                insert=adding if insert else "NULL",
-                skipped=quoted(SKIPPED),
-            )
-            self.db.execute(f"DO {quoted(block)}")
-            faults += json.loads(self.db.query("SELECT current_setting('importer.faults')")[0][0])
+        faults = self._each(frame, body)
         columns = dict(self.db.query(CONSTRAINED, [self.table.sql])) if faults else {}
         return [
             (int(index), column or columns.get(rule), without_value(why))
             for index, column, rule, why in faults
         ]
+
+    def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
+        names, frame = frame.columns, numbered(frame)
+        value = {name: self.given(name, at) for at, name in enumerate(frame.columns)}
+        index = next(index for index in self.table.unique if set(index) <= set(self.key))
+        body = TRY_INSERT.format(
+            insert=self._inserting(names, value),
+            key=self.db.listed(index),
+            first=self.db.quote(index[0]),
+            index=value[INDEX],
+            shown=", ".join(self.shown(self.columns[name], self.of(name)) for name in self.key),
+            refusals=REFUSALS,
+        )
+        return list(map(tuple, self._each(frame, body)))
 
     def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
         ((source, params),) = self.staged(numbered(keys))

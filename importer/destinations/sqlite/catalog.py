@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from importer.destinations.chains import Link, blanking
 from importer.destinations.database import Database
 from importer.errors import DatabaseError, UsageError
 from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
 
 FLOAT_DIGITS = 15
+HARMLESS = ("NO ACTION", "RESTRICT")
 TIMES = ("time", "timestamp", "timestamptz")
 ROLLS_BACK = (
     "a trigger that it fires has RAISE(ROLLBACK), so one bad row would take the others with it."
@@ -113,6 +116,20 @@ def foreign_keys(db: Database, name: str) -> list[ForeignKey]:
     ]
 
 
+def _update_links(db: Database, name: str) -> Iterator[tuple[str, Link]]:
+    for link in foreign_keys(db, name):
+        if link.parent.lower() == name and link.on_update not in HARMLESS:
+            for column, target in zip(link.columns, link.targets, strict=True):
+                yield link.child.lower(), Link(target, column, link.on_update != "CASCADE")
+
+
+def _rewritten(name: str, columns: list[str], triggers: list[str]) -> tuple[str, ...]:
+    """A trigger cannot assign to NEW here, so it changes a row by updating its own table."""
+    update = rf"(?is)\bupdate\b[^;]*?(?<!\w){re.escape(name)}\W+set\b(.*?)(?:\bwhere\b|;)"
+    sets = " ".join(found for text in triggers for found in re.findall(update, text))
+    return tuple(c for c in columns if re.search(rf"(?i)(?<![\w.]){re.escape(c)}(?!\w)", sets))
+
+
 def collations(db: Database, name: str) -> dict[str, str]:
     """The collation of each column under a unique index."""
     return dict(
@@ -127,13 +144,13 @@ def collations(db: Database, name: str) -> dict[str, str]:
 
 def _indexes(db: Database, name: str, columns: list[str]) -> tuple[list[tuple[str, ...]], set[str]]:
     unique, exclusive = [], set()
-    for index, partial, sql in db.query(
+    for index, is_partial, sql in db.query(
         "SELECT i.name, partial, sql FROM pragma_index_list(?) i"
         " LEFT JOIN sqlite_master m ON m.name = i.name WHERE \"unique\" ORDER BY origin <> 'pk'",
         [name],
     ):
         parts = [row[0] for row in db.query("SELECT name FROM pragma_index_info(?)", [index])]
-        if partial or None in parts:
+        if is_partial or None in parts:
             exclusive |= {c for c in columns if c.lower() in sql.partition("(")[2].lower()}
         else:
             unique.append(tuple(parts))
@@ -190,6 +207,12 @@ def describe(db: Database, given: str) -> Table | None:
     )
     links = foreign_keys(db, name)
     incoming = [link for link in links if db.resolve(link.parent) == sql]
+    triggers = [text for kind, text in objects if kind == "trigger"]
+
+    def reference(link: ForeignKey) -> Reference:
+        own = db.resolve(link.child) == sql
+        return Reference(sql if own else db.quote(link.child), link.columns, link.targets)
+
     size = (
         "coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {0}) + 1, 0)"
         if addressed
@@ -220,22 +243,16 @@ def describe(db: Database, given: str) -> Table | None:
             if db.resolve(link.child) == sql
             for column in link.columns + link.targets
         ),
+        tree=tuple(reference(link) for link in incoming if db.resolve(link.child) == sql),
         triggers=tuple(
             event
             for event in EVENTS
-            if any(
-                kind == "trigger" and re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text)
-                for kind, text in objects
-            )
+            if any(re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text) for text in triggers)
         ),
-        cascades=tuple(
-            Reference(db.quote(link.child), link.columns, link.targets)
-            for link in incoming
-            if link.on_delete not in ("NO ACTION", "RESTRICT")
-        ),
-        fragile=tuple(
-            c for link in incoming if link.on_update.startswith("SET") for c in link.targets
-        ),
+        rewritten=_rewritten(name, names, triggers),
+        cascades=tuple(reference(link) for link in incoming if link.on_delete not in HARMLESS),
+        fragile=blanking(name.lower(), partial(_update_links, db)) if incoming else (),
+        followers=tuple(reference(link) for link in incoming if link.on_update not in HARMLESS),
         parents=tuple(
             Reference(db.quote(link.parent), link.columns, link.targets)
             for link in links

@@ -16,11 +16,11 @@ import polars as pl
 from importer.columns import canonical
 from importer.destinations.database import Params
 from importer.destinations.rows import ADDRESS, ALL, INDEX, SKIPPED, Range, Refusal, Rows, numbered
-from importer.destinations.sqlite import catalog
+from importer.destinations.sqlite import catalog, strays
 from importer.destinations.sqlite.catalog import TIMES
 from importer.destinations.sqlite.connection import Connection
 from importer.errors import RefusedError
-from importer.schema import NUMBER_MARK, ColumnType, TableColumn
+from importer.schema import NUMBER_MARK, STRAY_MARK, ColumnType, TableColumn
 
 MARKS = 32_000
 """Parameters in one statement. SQLite allows 32,766."""
@@ -31,18 +31,13 @@ def _quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _number(text: str) -> int | float | str:
-    with suppress(ValueError):
-        return int(text) if text.lstrip("-").isdigit() else float(text)
-    return NUMBER_MARK + text
-
-
-def _stored(type: ColumnType, text: pl.Series) -> pl.Series:
-    """The values in the storage class that their column keeps.
-
-    SQLite lets a column hold any value, and `undo` must put back even a stray one: where one does
-    not convert, all stay text, and the column's affinity converts the rest.
-    """
+def _stored(type: ColumnType, text: pl.Series, verbatim: bool = False) -> pl.Series:
+    """The values in the storage class that their column keeps, or that they are marked with."""
+    marked = strays.marked(type, text)
+    if marked.any():
+        plain = _stored(type, text.set(marked, None), verbatim)
+        mixed = zip(marked, text, plain, strict=True)
+        return pl.Series([strays.value(t) if m else p for m, t, p in mixed], dtype=pl.Object)
     if type.kind == "boolean":
         text = text.replace({"true": "1", "false": "0"})
     if type.kind in ("boolean", "integer"):
@@ -53,16 +48,14 @@ def _stored(type: ColumnType, text: pl.Series) -> pl.Series:
             return text  # SQLite keeps a whole number that large as an integer, so exactly.
     elif type.kind == "binary":
         found = text.str.decode("hex", strict=False)
-    elif type.kind in TIMES:
+    elif type.kind in TIMES and not verbatim:
         # Six places, as Python and Rails write them, so that their queries find the rows.
         return text.str.replace(r"\.(\d{0,4}[1-9])(\+|$)", ".${1}00000${2}~").str.replace(
             r"(\.\d{6})0*(\+?)~", "${1}${2}"
         )
-    elif type.respelt and text.str.starts_with(NUMBER_MARK).any():
-        marked = (_number(one[1:]) if one and one[0] == NUMBER_MARK else one for one in text)
-        return pl.Series(list(marked), dtype=pl.Object)
     else:
         return text
+    # Where one does not convert, all stay text, and the column's affinity converts the rest.
     return found if found.null_count() == text.null_count() else text
 
 
@@ -71,25 +64,33 @@ class SqliteRows(Rows):
     address = "t._rowid_"
     update_verb = "UPDATE OR ABORT"  # A table's own ON CONFLICT REPLACE would delete other rows.
 
-    def _native(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _native(self, frame: pl.DataFrame, sought: Sequence[str] = ()) -> pl.DataFrame:
+        """`equal` expects the values that are `sought` in one spelling."""
         return pl.DataFrame(
-            _stored(self.columns[series.name].type, series).alias(series.name)
+            _stored(
+                self.columns[series.name].type, series, self.verbatim and series.name not in sought
+            ).alias(series.name)
             if series.name in self.columns
             else series.cast(pl.Int64)
             for series in frame
         )
 
-    def _values(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
-        width = frame.width
+    def _values(
+        self, frame: pl.DataFrame, sought: Sequence[str] = ()
+    ) -> Iterator[tuple[str, Params]]:
+        width, frame = frame.width, self._native(frame, sought)
         row = f"({','.join('?' * width)})"
-        for piece in self._native(frame).iter_slices(max(1, MARKS // width)):
+        restored = [strays.restored(s, f"column{n}") for n, s in enumerate(frame, 1)]
+        listed = ", ".join(f"{sql} AS column{n}" for n, sql in enumerate(restored, 1))
+        for piece in frame.iter_slices(max(1, MARKS // width)):
             cells: list[Any] = [None] * (width * piece.height)
             for position, series in enumerate(piece):
                 cells[position::width] = series.to_list()
-            yield f"VALUES {','.join([row] * piece.height)}", cells
+            sql = f"VALUES {','.join([row] * piece.height)}"
+            yield f"SELECT {listed} FROM ({sql})" if pl.Object in frame.dtypes else sql, cells
 
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
-        return ((f"({values}) s", cells) for values, cells in self._values(frame))
+        return ((f"({values}) s", cells) for values, cells in self._values(frame, self.key))
 
     @cached_property
     def _collations(self) -> dict[str, str]:
@@ -132,22 +133,40 @@ class SqliteRows(Rows):
         return [ADDRESS] if self.table.addressed else list(self.key)
 
     def shown(self, column: TableColumn, sql: str) -> str:
-        if column.type.kind == "boolean":
-            return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE {sql} END"
-        if column.type.kind == "text" and column.type.respelt:
-            return (
-                f"iif(typeof({sql}) IN ('integer', 'real'), '{NUMBER_MARK}' || quote({sql}), {sql})"
-            )
-        if column.type.kind == "binary":
-            return f"iif({sql} IS NULL, NULL, lower(hex({sql})))"
-        if column.type.kind == "float" or column.type.significant:
+        """Any column can hold any value. Only a blob is not below the empty blob."""
+        type, stray = column.type, strays.shown(sql) if self.marks_strays else sql
+        if type.kind == "boolean":
+            return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE {stray} END"
+        if type.kind == "binary":
+            other = stray if self.marks_strays else f"iif({sql} IS NULL, NULL, lower(hex({sql})))"
+            return f"iif({sql} >= x'', lower(hex({sql})), {other})"
+        if type.kind == "float" or type.significant:
             # Plain text would keep only 15 digits. Cents, the usual case, print fastest as such.
             cents = f"CAST({sql} * 100 + 0.5 AS INTEGER)"
             return (
                 f"CASE WHEN {cents} / 100.0 = {sql} AND {sql} < 1e12 THEN {cents}"
-                f" ELSE '=' || iif(typeof({sql}) = 'real', printf('%!.20e', {sql}), {sql}) END"
+                f" WHEN typeof({sql}) = 'real' THEN '=' || printf('%!.20e', {sql})"
+                f" WHEN typeof({sql}) = 'integer' THEN '=' || {sql} ELSE '=' || {stray} END"
             )
-        return sql
+        if not self.marks_strays:
+            return sql
+        if type.kind == "integer":
+            return f"CASE WHEN {sql} = {sql} | 0 THEN {sql} ELSE {stray} END"
+        if type.kind == "text" and type.respelt:
+            number = f"'{NUMBER_MARK}' || quote({sql})"
+            return (
+                f"CASE WHEN {sql} < '' THEN {number} WHEN {sql} >= x'' OR unicode({sql}) ="
+                f" {ord(NUMBER_MARK)} THEN {stray} ELSE {sql} END"
+            )
+        if type.kind == "text":
+            return f"CASE WHEN {sql} >= x'' THEN {stray} ELSE {sql} END"
+        prints = f"{sql} >= '' OR CAST(CAST({sql} AS TEXT) AS NUMERIC) = {sql}"
+        return f"CASE WHEN {sql} < x'' AND ({prints}) THEN {sql} ELSE {stray} END"
+
+    @property
+    def marks_strays(self) -> bool:
+        """Rows that are read by a key may have to be put back. An export's need not."""
+        return bool(self.key)
 
     def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
         kind = column.type.kind
@@ -159,9 +178,8 @@ class SqliteRows(Rows):
                 other = text.str.slice(1)
                 real = other.cast(pl.Float64, strict=False).cast(pl.String)
                 real = canonical(real, ColumnType("decimal")).fill_null(other)
-                number = real.zip_with(other.str.contains(r"\de[+-]"), other).zip_with(
-                    unusual, number
-                )
+                printed = other.str.contains(r"\de[+-]") & ~other.str.starts_with(STRAY_MARK)
+                number = real.zip_with(printed, other).zip_with(unusual, number)
             if kind == "float":
                 return number.cast(pl.Float64, strict=False).cast(pl.String).fill_null(number)
             return number
@@ -252,7 +270,8 @@ class SqliteRows(Rows):
         self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
     ) -> list[Refusal]:
         names = list(dict.fromkeys([*self.key, *insert, *update]))
-        mark = {name: f"?{position}" for position, name in enumerate(names, 1)}
+        frame = self._native(frame[names])
+        mark = {s.name: strays.restored(s, f"?{position}") for position, s in enumerate(frame, 1)}
         sets = ", ".join(f"{self.db.quote(name)} = {mark[name]}" for name in update or self.key)
         where = " AND ".join(
             self.equal(n, self.db.quote(n), self._collated(n, mark[n])) for n in self.key
@@ -271,7 +290,7 @@ class SqliteRows(Rows):
             "SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%raise%fail%'"
         )
         with self._checked():
-            rows = self._native(frame[names]).iter_rows()
+            rows = frame.iter_rows()
             for index, (way, row) in enumerate(zip(ways.to_list(), rows, strict=True)):
                 if fails:
                     self.db.execute("SAVEPOINT one")
@@ -288,6 +307,27 @@ class SqliteRows(Rows):
                 if fails:
                     self.db.execute("RELEASE one")
         return faults
+
+    def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
+        """OR REPLACE also holds for the triggers' statements, so no stored row is in the way."""
+        if not self.table.addressed:
+            return []
+        adding = (
+            f"INSERT OR REPLACE INTO {self.table.sql} ({self.db.listed(frame.columns)})"
+            f" VALUES ({', '.join('?' * frame.width)})"
+        )
+        shown = (f"CAST({self.shown(self.columns[n], self.of(n))} AS TEXT)" for n in self.key)
+        asking = (
+            f"SELECT {', '.join(shown)} FROM {self.table.sql} t WHERE _rowid_ = last_insert_rowid()"
+        )
+        found = []
+        self.db.execute("PRAGMA defer_foreign_keys = ON")
+        for index, row in enumerate(self._native(frame).iter_rows()):
+            with suppress(RefusedError), self.db.savepoint(keep=False):
+                if self.db.execute(adding, row):
+                    found += [(str(index), *key) for key in self.db.query(asking)]
+        self.db.execute("PRAGMA defer_foreign_keys = OFF")
+        return found
 
     def _blamed(self, message: str) -> str | None:
         words = set(re.findall(r"\w+", message.partition(": ")[2]))

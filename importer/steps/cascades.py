@@ -1,0 +1,74 @@
+"""Refusing, before any write, the deletes that would change rows which nobody asked to delete."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from importer.columns import comparable
+from importer.destinations.rows import INDEX, Rows
+from importer.errors import InputError
+from importer.schema import Reference
+from importer.steps.shape import Plan
+
+REMEDY = "Use --soft-delete COL to mark the rows instead, or --cascade to let it."
+
+
+def _refuse(rows: Rows, other: str, remedy: str) -> InputError:
+    return InputError(f"Deleting from {rows.table.name} could cascade into {other}. {remedy}")
+
+
+def refuse_other_tables(rows: Rows, keys: pl.DataFrame | None, remedy: str = REMEDY) -> None:
+    """`keys` of None stands for all rows within the scope."""
+    if rows.table.unseen:
+        raise _refuse(rows, rows.table.unseen, remedy)
+    for link in rows.cascades():
+        if keys is None:
+            reached = rows.any_referred(link)
+        else:
+            reached = link not in rows.table.tree and not rows.referred(keys, link).is_empty()
+        if reached:
+            raise _refuse(rows, link.table, remedy)
+
+
+def refuse_own_table(
+    rows: Rows, plan: Plan, keys: pl.DataFrame, source: Iterable[pl.DataFrame]
+) -> None:
+    """A branch may go as a whole, and a parent whose children the file moves elsewhere.
+
+    `source` gives the file's valid rows, in order.
+    """
+    links = [link for link in rows.table.tree if link in rows.cascades()]
+    if not links:
+        return
+
+    def alike(names: Iterable[str]) -> list[pl.Expr]:
+        columns = map(plan.table.column, names)
+        texts = ((comparable(c.name, c.type), c.loose) for c in columns)
+        return [text.str.to_lowercase() if loose else text for text, loose in texts]
+
+    def among(frame: pl.DataFrame, names: Iterable[str], others: pl.Series) -> pl.Series:
+        return joined(frame, names).is_in(others.implode()).fill_null(False)
+
+    def joined(frame: pl.DataFrame, names: Iterable[str]) -> pl.Series:
+        return frame.select(pl.concat_str(alike(names), separator="\0")).to_series()
+
+    # For each foreign key: the keys of the rows that stay, and refer to one that goes.
+    orphans: dict[Reference, pl.Series] = {}
+    for link in links:
+        children = rows.children(keys, link).drop(INDEX).join(keys, on=plan.key, how="anti")
+        orphans[link] = joined(children, plan.key)
+    settable = {*plan.key, *plan.compared, *plan.scope}
+    with rows.db.transaction(write=False, long=True):
+        going = {
+            link: joined(rows.fetch(keys, link.targets), link.targets)
+            for link in links
+            if set(link.columns) <= settable
+        }
+    for values in source if going else ():
+        last = values.filter(joined(values, plan.key).is_last_distinct())
+        listed = joined(last, plan.key)
+        for link, targets in going.items():
+            unlisted = orphans[link].filter(~orphans[link].is_in(listed.implode()))
+            orphans[link] = pl.concat([unlisted, listed.filter(among(last, link.columns, targets))])
+    if any(map(len, orphans.values())):
+        raise _refuse(rows, "rows of its own that stay", REMEDY)
