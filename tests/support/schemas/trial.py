@@ -46,7 +46,7 @@ class Trial:
         self.rng = random.Random(seed)
         self.schema = random_schema(self.rng, real.kind, f"items{seed}")
         self.features, self.outcomes = set(self.schema.features()), Counter()
-        self.script = []
+        self.script, self.circumstances = [], []
 
     def run(self):
         """Raises a MismatchError with all that it takes to reproduce the failure."""
@@ -70,6 +70,7 @@ class Trial:
 
     def failure(self, kind, error):
         head = f"-- {self.real.kind}, seed {self.seed}"
+        kind += "".join(f" [{name}]" for name in self.circumstances)
         return MismatchError(kind, "\n".join([head, *self.script, f"-- FAILED: {error}"]))
 
     def on_both(self, statements):
@@ -129,6 +130,7 @@ class Trial:
         self.twin.begin()
         expected = twin.Load(schema, self.twin, self.real, night).run()
         self.twin.end(commit=not refusal)
+        self.note_circumstances(night, expected)
         if refusal:
             compare.same_tables("run: an error after a write", before, after)
             require(expected.may_refuse, "run: refused without cause", refusal)
@@ -160,6 +162,17 @@ class Trial:
             return None
         return Loaded(summary.run, night, expected, before, twin_before, twin_after)
 
+    def note_circumstances(self, night, expected):
+        """The likeliest causes of a failure, by which a long report is grouped."""
+        skus = [row.get("sku") or "" for row in night.rows]
+        seen = {
+            "key lower-cased": "lower key" in self.schema.triggers and "K" in "".join(skus),
+            "row waits for a delete": expected.retried,
+            "deletes in a tree": self.schema.tree and (expected.deleted or expected.kept),
+            "repeated keys": expected.repeated,
+        }
+        self.circumstances = [name for name, happened in seen.items() if happened][:1]
+
     def count(self, expected):
         seen = {
             "run compared": True,
@@ -176,7 +189,8 @@ class Trial:
     def undo(self, loaded):
         """True if all is as before that run, so that the one before it can be undone."""
         schema, collateral = self.schema, loaded.expected.collateral
-        self.script.append(f"-- Undo the newest run that stands, a {loaded.night.options['mode']}")
+        self.script.append("-- Undo the newest run that stands:")
+        self.note_circumstances(loaded.night, loaded.expected)
         start = self.real.snapshot(schema)
         summary, refusal, state = self.call(self.client.undo, loaded.run)
         possible = twin.undo(schema, self.twin, loaded.twin_before, loaded.twin_after)

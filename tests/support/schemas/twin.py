@@ -60,12 +60,16 @@ class Table:
                 yield from ((fk.table, other) for other in self.referrers(fk, row))
 
     def hit_by_update(self, table, row, changed):
+        """ON UPDATE CASCADE is harmless, unless it passes on a NULL, which cuts the link."""
         for fk in self.schema.references(table):
-            for other in self.referrers(fk, row) if set(fk.targets) & set(changed) else ():
-                if fk.on_update in BLANKING:
+            pairs = zip(fk.columns, fk.targets, strict=True)
+            passed = {column: changed[target] for column, target in pairs if target in changed}
+            for other in self.referrers(fk, row) if passed else ():
+                cascades = fk.on_update == "CASCADE"
+                if fk.on_update in BLANKING or (cascades and None in passed.values()):
                     yield fk.table, other
-                elif fk.on_update == "CASCADE":
-                    yield from self.hit_by_update(fk.table, other, fk.columns)
+                elif cascades:
+                    yield from self.hit_by_update(fk.table, other, passed)
 
     def _write(self, statement, hit):
         tables = {table for table, _ in hit}
@@ -80,7 +84,7 @@ class Table:
         return self.db.attempt(self.db.insertion(self.schema.table, row))
 
     def update(self, stored, values):
-        table, changed = self.schema.table, [n for n in values if values[n] != stored[n]]
+        table, changed = self.schema.table, {n: v for n, v in values.items() if v != stored[n]}
         statement = f"UPDATE {table} SET {equals(values, ', ')} WHERE {equals(self.key(stored))}"
         return not changed or self._write(statement, self.hit_by_update(table, stored, changed))
 
