@@ -11,16 +11,16 @@ from importer.steps.digests import KEY, key_hash
 from importer.steps.frames import AT, CHUNK
 from importer.steps.hashes import FileSide
 from importer.steps.piles import buckets
+from importer.steps.rules import USUAL_KEYS
 from importer.steps.shape import Plan
 from importer.steps.stored import TableSide
 from importer.steps.values import Typed
 
-USUAL = ("id", "sku", "uuid", "code")
 MOST_SUGGESTED = 4
 
 
 def usual(names: Sequence[str]) -> list[str]:
-    return [name for name in USUAL if name in names]
+    return [name for name in USUAL_KEYS if name in names]
 
 
 def choose(
@@ -36,7 +36,7 @@ def choose(
                 break
     if gaps:
         return min(gaps, key=gaps.__getitem__)
-    tried = [name for name in others if name not in USUAL][:MOST_SUGGESTED]
+    tried = [name for name in others if name not in USUAL_KEYS][:MOST_SUGGESTED]
     serving = [n for n in tried if not ((file := hashed(n)).keyless or file.has_repeats())]
     problem = "No column is named id, sku, uuid or code"
     if repeating := usual(names):

@@ -1,18 +1,20 @@
 """From a batch of cells to rows that the table can take. The planner and the chunks share this."""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from importer.columns import canonical, convert
-from importer.columns.values import breaches
+from importer.columns import Column, canonical, convert
+from importer.columns.cells import Cells, keep
+from importer.columns.values import breaches, read
 from importer.destinations.rows import INDEX, Rows, numbered
 from importer.errors import RefusedError
 from importer.formats import Batch
-from importer.schema import TableColumn
-from importer.steps.expressions import Expression
+from importer.schema import ColumnType, TableColumn
+from importer.steps.expressions import computed_column, evaluate_stored
+from importer.steps.expressions.typecheck import operand_kind
 from importer.steps.rules import Derived
 from importer.steps.shape import Plan
 
@@ -85,11 +87,28 @@ def _looked_up(rows: Rows, derived: Derived, cells: pl.Series) -> pl.DataFrame:
     return every.select("value", reason=reason)
 
 
-def _derive(result: Typed, plan: Plan, rows: Rows) -> None:
-    types = {column.name: column.type for column in plan.columns}
+def _as_written(batch: Batch, values: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
+    """What text functions see: the file's own spelling of each value that is not NULL."""
+    return values.with_columns(
+        keep(
+            read(Cells(batch.cells.to_series(one.position)), ColumnType("text"), one.form),
+            values[one.name].is_not_null(),
+        ).alias(one.name)
+        for one in columns
+        if operand_kind(one.type) != "text"
+    )
+
+
+def _derive(result: Typed, batch: Batch, plan: Plan, rows: Rows) -> None:
+    columns = {column.name: column for column in plan.columns}
+    written = result.values
+    if plan.checks or any(one.expr for one in plan.derived):
+        written = _as_written(batch, result.values, plan.columns)
     for one in plan.derived:
         if one.expr:
-            made = Expression(one.expr, one.name).evaluate(result.values, types)
+            made = evaluate_stored(
+                one.expr, result.values, written, columns, operand_kind(one.type)
+            )
         else:
             made = _looked_up(rows, one, result.values[one.name])
         result.reject(made["reason"].is_not_null(), one.name, made["reason"])
@@ -101,12 +120,11 @@ def _derive(result: Typed, plan: Plan, rows: Rows) -> None:
             one.name,
             f"does not fit {column.declared if column else one.type.kind} exactly",
         )
-        result.values, types[one.name] = (
-            result.values.with_columns(values.alias(one.name)),
-            one.type,
-        )
+        result.values = result.values.with_columns(values.alias(one.name))
+        written = written.with_columns(values.alias(one.name))
+        columns[one.name] = computed_column(one.name, one.type, columns.values())
     for name, sql in plan.checks.items():
-        made = Expression(sql, name).evaluate(result.values, types)
+        made = evaluate_stored(sql, result.values, written, columns, None)
         result.reject(made["reason"].is_not_null(), name, made["reason"])
         result.reject((made["value"] == "false").fill_null(False), name, f"fails the check {sql}")
     for name in {one.name for one in plan.derived} & set(plan.key):
@@ -118,7 +136,7 @@ def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> 
     given = [name for name in plan.key if name not in plan.scope]
     converted = convert(batch, plan.columns, given, clean=clean)
     result = Typed(converted.values, converted.faults, converted.short, converted.clean)
-    _derive(result, plan, rows)
+    _derive(result, batch, plan, rows)
     for name, value in plan.scope.items():
         if name in result.values.columns:
             outside = (result.values[name] != value).fill_null(False)
@@ -146,11 +164,11 @@ def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> 
         if column.parsed and values.count():
             with rows.db.transaction(write=False):
                 known = _parsed(rows, column, values.drop_nulls().unique())
-            read = values.to_frame("value").join(
+            stored = values.to_frame("value").join(
                 known, on="value", how="left", maintain_order="left"
             )
-            result.reject(read["reason"].is_not_null(), name, read["reason"])
-            result.values = result.values.with_columns(read["stored"].alias(name))
+            result.reject(stored["reason"].is_not_null(), name, stored["reason"])
+            result.values = result.values.with_columns(stored["stored"].alias(name))
     if given and (limit := rows.db.key_size):
         size = result.values.select(pl.sum_horizontal(pl.col(plan.key).str.len_bytes())).to_series()
         result.reject(size > limit, given[0], f"makes a key of more than {limit} bytes")

@@ -62,7 +62,7 @@ def test_an_expression_may_rewrite_its_own_column_and_make_the_key(db, file):
         ({"from": "Cost"}, "needs 'Cost', which the file lacks"),
         ({"expr": "price *"}, "columns.x.expr"),
         ({"expr": "sum(price)"}, "cannot aggregate"),
-        ({"expr": "price * 1e2", "type": "integer"}, "float"),
+        ({"expr": "pow(price, 2)", "type": "integer"}, "float"),
         ({"expr": "price * 2", "check": "x + 1"}, "true or false"),
         ({"expr": "price", "chek": "x"}, "Did you mean 'check'"),
         ({"from": "price", "lookup": {"table": "none", "match": "a"}}, "no table none"),
