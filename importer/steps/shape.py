@@ -106,14 +106,20 @@ def _given(
     return [name for name in names if name not in unloaded]
 
 
-def named(option: str, wanted: str, known: Iterable[str], headers: Mapping[str, str]) -> str:
+def named(
+    option: str,
+    wanted: str,
+    known: Iterable[str],
+    headers: Mapping[str, str],
+    unused: Sequence[str] = (),
+) -> str:
     """The column that an option means, by its own name or by its header's."""
     known = list(known)
     if found := match(wanted, known) or headers.get(match(wanted, headers) or "\0"):
         return found
     raise UsageError(
         f"--{option} names {wanted!r}, which is not a column of the file."
-        + (nearest(wanted, known) or f" Its columns are {', '.join(known)}.")
+        + (nearest(wanted, [*known, *unused]) or f" Its columns are {', '.join(known)}.")
     )
 
 
@@ -233,7 +239,9 @@ def draft(
     loaded = _given(columns, derived, unloaded)
     given = [named("key", name, [*loaded, *scope], headers) for name in names(options.key) or key]
     key = _key(db, table, options, list(dict.fromkeys(given)), loaded, list(scope))
-    update = [named("update", name, loaded, headers) for name in names(options.update)]
+    update = [
+        named("update", name, loaded, headers, layout.header) for name in names(options.update)
+    ]
 
     present = {column.name: column for column in table.columns} if table else {}
     for column in columns:

@@ -132,6 +132,7 @@ class Surveyor:
             self.rules.reading,
             self.rules.as_read(),
             leave_out=shape.left_out(self.table, options),
+            uses=self.rules.uses,
         )
         if not survey.names:
             raise InputError(
@@ -147,28 +148,31 @@ class Surveyor:
             survey.add(batch)
             if not spans:
                 expected = len(batch) / max(formats.share(self.layout, some[-1]), 1e-9)
-                columns = survey.provisional()
+                columns = survey.provisional(names(options.key) or key)
                 self._start(self._draft(columns, key), expected)
                 if choosing:
                     sample = batch.cells.head(2000)
                     distinct = [c.name for c in columns if sample[:, c.position].is_unique().all()]
             spans.append(Coordinates(some))
-            if steady := steady and survey.provisional() == columns:
+            if steady := steady and survey.provisional(names(options.key) or key) == columns:
                 self._add(some, batch)
-        columns, notes = survey.settle()
 
         def hashed(key: Sequence[str]) -> FileSide:
+            columns, _ = survey.settle(names(options.key) or key)
+            self.rules.verify(columns)
             plan = self._draft(columns, key)
             if not spans or len(self.found.chunks) < len(spans) or plan != self.found.plan:
                 self._again(plan, spans)
             return self.file
 
+        chosen = []
         if choosing:
             read = sum(span.rows for chunk in spans for span in chunk.spans)
             key = [keys.choose(survey.names, distinct, read, lambda name: hashed([name]))]
-            notes.append(f"The key is {key[0]}, which is unique in the whole file.")
+            chosen.append(f"The key is {key[0]}, which is unique in the whole file.")
         hashed(key)
-        self.found.notes = [*self.layout.notes, *notes]
+        _, notes = survey.settle(names(options.key) or key)
+        self.found.notes = [*self.layout.notes, *notes, *chosen]
         found = self._compare(ordered=None)
         empty = not self.stored or (self.stored.whole and not self.stored.pile.rows)
         if empty and self.file.compare and self._foresees(self.file.rows):
