@@ -21,9 +21,11 @@ value passes through a narrower type, and one comparison serves every type and d
 Two values are equal when their texts are, except that a decimal's trailing zeros do not count.
 """
 
+from collections.abc import Container, Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 Kind = Literal[
     "boolean",
@@ -88,9 +90,21 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     loose: bool = False
     """The database may hold two different texts equal here, as under a case-blind collation."""
     restamped: bool = False
-    """The database sets it to the time whenever an update leaves it out."""
+    """The database, or a trigger, sets it to the time whenever an update leaves it out."""
     sequence: str | None = None
     """The sequence that fills it, where writing an id does not move that by itself."""
+
+
+def with_stamps(
+    columns: Iterable[TableColumn], assigned: Container[str]
+) -> tuple[TableColumn, ...]:
+    """The columns, of which update triggers may assign some."""
+    return tuple(
+        replace(column, restamped=True)
+        if column.name in assigned and column.type.kind in ("date", "timestamp", "timestamptz")
+        else column
+        for column in columns
+    )
 
 
 class Reference(Struct, frozen=True):

@@ -321,10 +321,10 @@ class Rows(ABC):
         """The foreign keys through which a delete here changes rows of their tables."""
         return self.table.cascades
 
-    def lock_parents(self, frame: pl.DataFrame | None) -> None:
-        """Until the transaction ends, no new row can refer to these (None: all within the scope).
+    def lock_parents(self, frame: pl.DataFrame | None, links: Sequence[Reference]) -> None:
+        """Until the transaction ends, no new row can refer to these keys (None: the whole scope).
 
-        One that is on its way is waited for. The frame has the key, and whatever is referred to.
+        One that is on its way is waited for.
         """
         if frame is None:
             join = f"(SELECT 1 AS one) s CROSS JOIN {self.table.sql} t WHERE {self.inside()}"

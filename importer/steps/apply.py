@@ -12,6 +12,7 @@ from importer.destinations.rows import ADDRESS, INDEX, INSIDE, NOWHERE, Refusal,
 from importer.destinations.suspects import suspects
 from importer.errors import ImporterError, RefusedError
 from importer.schema import ColumnType
+from importer.steps import cascades
 from importer.steps.fetching import fetch
 from importer.steps.frames import (
     ACTION,
@@ -144,7 +145,13 @@ class Applier:
         )
         verdict = pl.when(pl.col(INSIDE).is_null()).then(action("insert")).otherwise(existing)
         frame = frame.with_columns((action("insert") if stored is None else verdict).alias(ACTION))
-        return self._checked(frame)
+        frame = self._checked(frame)
+        if not plan.cascade:
+            followed = {name for link in plan.table.followers for name in link.targets}
+            for name in followed.intersection(plan.compared):
+                reasons = pl.lit(cascades.blanked(self.rows, frame, [name], lock))
+                frame = rejecting(frame, reasons.is_not_null(), pl.lit(name), reasons)
+        return frame
 
     def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Reject the rows that are bad only in view of what the table holds."""

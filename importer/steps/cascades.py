@@ -1,6 +1,6 @@
-"""Refusing, before any write, the deletes that would change rows which nobody asked to delete."""
+"""Finding the writes that a foreign key would carry into rows which nobody asked to change."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -8,6 +8,7 @@ from importer.columns import comparable
 from importer.destinations.rows import INDEX, Rows
 from importer.errors import InputError
 from importer.schema import Reference
+from importer.steps.frames import REASON, old
 from importer.steps.shape import Plan
 
 REMEDY = "Use --soft-delete COL to mark the rows instead, or --cascade to let it."
@@ -28,6 +29,23 @@ def refuse_other_tables(rows: Rows, keys: pl.DataFrame | None, remedy: str = REM
             reached = link not in rows.table.tree and not rows.referred(keys, link).is_empty()
         if reached:
             raise _refuse(rows, link.table, remedy)
+
+
+def blanked(rows: Rows, frame: pl.DataFrame, names: Sequence[str], lock: bool) -> pl.Series:
+    """A REASON for each row whose update in these columns would pass a NULL on to its children.
+
+    ON UPDATE CASCADE cuts their link then, and no undo could tie it again.
+    """
+    reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True).alias(REASON)
+    for link in rows.table.followers:
+        for name in set(link.targets).intersection(names):
+            places = (frame[name].is_null() & frame[old(name)].is_not_null()).arg_true()
+            if len(places):
+                if lock:
+                    rows.lock_parents(frame[places], [link])
+                referred = places.gather(rows.referred(frame[places], link))
+                reasons.scatter(referred.unique(), f"emptying it would blank rows of {link.table}")
+    return reasons
 
 
 def refuse_own_table(

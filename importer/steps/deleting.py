@@ -45,12 +45,12 @@ def _would_cascade(rows: Rows, level: pl.DataFrame) -> pl.DataFrame:
 
 
 def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFrame:
-    """Delete whole rows, children first. They come back in that order, as from `by_halves`.
+    """Delete rows by their keys, children first. They come back in that order, as from `by_halves`.
 
     The plan has looked for cascades, but the application may have added a child since.
     """
     if frame.height and rows.cascades() and not cascade:
-        rows.lock_parents(frame)
+        rows.lock_parents(frame, rows.cascades())
     tried = []
     for level in tree.levels(rows, frame):
         if level.height and not cascade:
@@ -73,8 +73,7 @@ class Delete:
         plan, rows, options = self.job.plan, self.rows, self.job.spec.options
         marks = [name for name in (plan.soft_delete, plan.touch) if name and plan.soft_delete]
         names = marks or [column.name for column in plan.table.columns if not column.computed]
-        targets = [] if marks else [name for link in rows.cascades() for name in link.targets]
-        frame = rows.fetch(self.keys, list(dict.fromkeys([*plan.key, *names, *targets])), lock=True)
+        frame = rows.fetch(self.keys, list(dict.fromkeys([*plan.key, *names])), lock=True)
         frame = frame.filter(INSIDE).drop(INDEX, INSIDE)
         frame = frame.with_columns(pl.col(name).alias(old(name)) for name in names)
         if plan.soft_delete:

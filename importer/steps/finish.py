@@ -86,7 +86,7 @@ def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
             table = job.rows(ledger)
             if not job.spec.options.cascade:
                 if table.cascades():
-                    table.lock_parents(None)
+                    table.lock_parents(None, table.cascades())
                 cascades.refuse_other_tables(table, None)
             cleared = table.count()  # A delete's own count leaves out the rows that it cascades to.
             table.clear()

@@ -10,7 +10,7 @@ from importer.ledger import Ledger, records, runs
 from importer.ledger.chunks import Chunk
 from importer.ledger.records import Rejects
 from importer.model import RowCounts
-from importer.steps import recording, side_effects
+from importer.steps import cascades, recording, side_effects
 from importer.steps.apply import any_differs
 from importer.steps.deleting import by_halves, delete
 from importer.steps.frames import AT, LINE, PART, REASON, differs, old, pieces, unpack
@@ -50,7 +50,7 @@ class Revert:
             ]
         if job.excuses is None and side_effects.possible(job.plan.table):
             undone = runs.get(ledger, job.spec.undoes)
-            job.excuses = side_effects.Excuses(ledger, undone, job.plan.table, job.plan.key)
+            job.excuses = side_effects.Excuses(undone, job.plan.table, job.plan.key)
         self.pretended: Sequence[pl.DataFrame] = ()
         """In a dry run: the `old` values that the chunks before would have restored, by key."""
         self.counts = RowCounts()
@@ -107,7 +107,9 @@ class Revert:
         self._keep(frame.filter(~back & ~stands), reason)
         return Step(OPPOSITE[action], frame.filter(stands & ~back), before.columns)
 
-    def examine(self, lock: bool = False) -> list[Step]:
+    def examine(self, ledger: Ledger, lock: bool = False) -> list[Step]:
+        if self.job.excuses:
+            self.job.excuses.refresh(ledger)
         return [self._step(action, record, lock) for action, record in self.records]
 
     def count(self, action: str, rows: int) -> None:
@@ -136,10 +138,12 @@ class Revert:
     def _try(self, step: Step) -> pl.DataFrame:
         rows, frame = self.rows, step.frame.drop(REASON, strict=False)
         if step.action == "delete":
-            present = (pl.col(old(n)).alias(n) for n in rows.table.names if n not in rows.key)
-            return delete(rows, frame.with_columns(present))
+            return delete(rows, frame)
         if step.action == "update":
-            return by_halves(rows, frame, lambda some: rows.update(some, step.names))
+            frame = frame.with_columns(cascades.blanked(rows, frame, step.names, lock=True))
+            free = frame.filter(pl.col(REASON).is_null())
+            tried = by_halves(rows, free, lambda some: rows.update(some, step.names))
+            return pl.concat([tried, frame.filter(pl.col(REASON).is_not_null())])
         rows.reserve(frame)
         return by_halves(rows, frame, lambda some: self._insert(some, step.names))
 
@@ -152,7 +156,7 @@ class Revert:
         return recording.changes(step.action, frame, self.plan, step.names, before)
 
     def write(self, ledger: Ledger) -> Outcome:
-        steps = [step for step in self.examine(lock=True) if step.frame.height]
+        steps = [step for step in self.examine(ledger, lock=True) if step.frame.height]
         changes: list[records.Changes] = []
         # One row's return may have to wait for another's, as where they swapped a unique value.
         while steps:

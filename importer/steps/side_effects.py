@@ -33,42 +33,49 @@ def noted(rows: Rows, frame: pl.DataFrame, written: Sequence[str]) -> pl.DataFra
         stored, on=INDEX, how="left", maintain_order="left"
     )
     for name in names:
-        type = rows.table.column(name).type
+        type, stamped = rows.columns[name].type, rows.columns[name].restamped
         meant = frame.select(comparable(name if name in written else old(name), type)).to_series()
-        other = now.select(pl.when(comparable(name, type).ne_missing(meant)).then(_text(name)))
+        # A coarse stamp may be the same again, and still not what an earlier run left.
+        overruled = comparable(name, type).ne_missing(meant) | (stamped and name not in written)
+        other = now.select(pl.when(overruled).then(_text(name)))
         if other.to_series().count():
             frame = frame.with_columns(other.to_series().alias(made(name)))
     return frame
 
 
-def _pieces(ledger: Ledger, run_id: str) -> Iterator[tuple[pl.DataFrame, list[str]]]:
-    for number in records.changed_chunks(ledger, run_id):
-        for _, data in records.changes(ledger, run_id, number):
-            if names := [n for n in pl.read_parquet_schema(data) if n.startswith(made(""))]:
-                yield unpack(data), [name.removeprefix(made("")) for name in names]
+def _pieces(ledger: Ledger, run_id: str, number: int) -> Iterator[tuple[bytes, list[str]]]:
+    for _, data in records.changes(ledger, run_id, number):
+        if names := [n for n in pl.read_parquet_schema(data) if n.startswith(made(""))]:
+            yield data, [name.removeprefix(made("")) for name in names]
 
 
 def columns(ledger: Ledger, run_id: str) -> list[str]:
     """Those in which the database overruled an undo."""
-    return sorted({name for _, names in _pieces(ledger, run_id) for name in names})
+    pieces = (p for n in records.changed_chunks(ledger, run_id) for p in _pieces(ledger, run_id, n))
+    return sorted({name for _, names in pieces for name in names})
 
 
 class Excuses:
     """The values that the database made during the undos that came after a run."""
 
-    def __init__(self, ledger: Ledger, undone: Run, table: Table, key: Sequence[str]) -> None:
+    def __init__(self, undone: Run, table: Table, key: Sequence[str]) -> None:
+        self.undone = undone
         self.key = [comparable(name, table.column(name).type) for name in key]
-        later = runs.recent(ledger, 1 << 30, target=undone.target, kind="undo")
-        self.hashes = pl.concat(
-            [pl.Series(dtype=pl.UInt64)]
-            + [
-                self._hash(frame.drop_nulls(made(name)), name, pl.col(made(name)))
-                for run in later
-                if run.created_at >= undone.created_at and run.report.key == list(key)
-                for frame, names in _pieces(ledger, run.id)
-                for name in names
-            ]
-        )
+        self.hashes = pl.Series(dtype=pl.UInt64)
+        self._read: set[tuple[str, int]] = set()
+
+    def refresh(self, ledger: Ledger) -> None:
+        """The present undo counts too, as a run may have changed one row in several chunks."""
+        for run in runs.recent(ledger, 1 << 30, target=self.undone.target, kind="undo"):
+            if run.created_at < self.undone.created_at or run.report.key != self.undone.report.key:
+                continue
+            new = {(run.id, n) for n in records.changed_chunks(ledger, run.id)} - self._read
+            self._read |= new
+            for data, names in (piece for chunk in new for piece in _pieces(ledger, *chunk)):
+                frame = unpack(data)
+                for name in names:
+                    some = frame.drop_nulls(made(name))
+                    self.hashes.append(self._hash(some, name, pl.col(made(name))))
 
     def _hash(self, frame: pl.DataFrame, name: str, text: pl.Expr) -> pl.Series:
         parts = pl.concat_str(*self.key, pl.lit(name), text, separator="\0")

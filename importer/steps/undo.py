@@ -67,7 +67,7 @@ def _rehearse(lease: Lease, ledger: Ledger, job: Job, todo: list[Chunk]) -> Prev
         revert = Revert(ledger, job, chunk)
         revert.pretended = pretended
         with ledger.transaction(write=False):
-            for step in (step for step in revert.examine() if step.frame.height):
+            for step in (step for step in revert.examine(ledger) if step.frame.height):
                 revert.count(step.action, step.frame.height)
                 if step.action == "delete":
                     cascades.refuse_other_tables(revert.rows, step.frame, NO_CASCADE)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from importer.destinations.chains import Link, blanking
 from importer.errors import UsageError
-from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
+from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn, with_stamps
 
 if TYPE_CHECKING:
     from importer.destinations.mysql.connection import Connection
@@ -307,20 +307,21 @@ def describe(db: "Connection", name: str) -> Table | None:
     # A role sees a foreign key only with rights on the table that has it, in whatever database.
     blind = not _granted(db, "REFERENCES|SELECT|INSERT|UPDATE|DELETE", r"\*\.\*")
     triggers = _triggers(db, place)
+
+    def assigned(wanted: str) -> tuple[str, ...]:
+        texts = [text for event, text in triggers if event == wanted]
+        return tuple(c.name for c in columns if any(_assigns(text, c.name) for text in texts))
+
     return Table(
         name,
         sql,
-        tuple(columns),
+        with_stamps(columns, assigned("update")),
         unique=tuple(unique),
         exclusive=tuple(exclusive),
         self_references=tuple(name for link in tree for name in (*link.columns, *link.targets)),
         tree=tuple(tree),
         triggers=tuple(event for event in EVENTS if event in dict(triggers)),
-        rewritten=tuple(
-            name
-            for name in spelt.values()
-            if any(event == "insert" and _assigns(text, name) for event, text in triggers)
-        ),
+        rewritten=assigned("insert"),
         cascades=tuple(cascades),
         unseen=UNSEEN if blind else None,
         fragile=tuple(spelt[name] for name in fragile),

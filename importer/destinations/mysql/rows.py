@@ -184,15 +184,15 @@ class MysqlRows(Rows):
         distant = catalog.distant_cascades(self.db, self.table)
         return tuple(dict.fromkeys([*self.table.cascades, *distant]))
 
-    def lock_parents(self, frame: pl.DataFrame | None) -> None:
+    def lock_parents(self, frame: pl.DataFrame | None, links: Sequence[Reference]) -> None:
         """A new child locks only its parent's entry in the index that it refers to."""
-        for targets in dict.fromkeys(link.targets for link in self.cascades()):
+        for targets in dict.fromkeys(link.targets for link in links):
             if frame is None:
                 tail = f"{self.table.sql} t WHERE {self.inside()} FOR UPDATE"
                 parents = self.read(targets, tail, (), {})
             else:
-                parents = frame.select(targets)
-            if (parents := parents.drop_nulls()).height:
+                parents = self.fetch(frame, targets, lock=True)
+            if (parents := parents.drop_nulls(targets)).height:
                 self.db.rows(self.table, targets, {}).fetch(parents, [], lock=True)
 
     def reserve_ids(self, column: TableColumn, ids: pl.Series) -> None:

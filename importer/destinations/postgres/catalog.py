@@ -6,9 +6,11 @@ from typing import Any
 from importer.destinations.chains import Link, blanking
 from importer.destinations.database import Database
 from importer.errors import UsageError
-from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
+from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn, with_stamps
 
 NAME_BYTES = 63
+ON_INSERT, ON_UPDATE = 4, 16
+"""Bits of a trigger's type."""
 INHERITED = "other tables inherit from it, and a run would change their rows too."
 
 # The table that a name stands for: as typed, else whatever its case.
@@ -81,11 +83,11 @@ SELECT json_build_object(
       AND (indrelid = c.oid OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = indexrelid))),
   'triggers', (SELECT bit_or(tgtype) FROM pg_trigger JOIN kin ON kin.oid = tgrelid
     WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 1 = 1),
-  'on_insert', (SELECT json_agg(json_build_object('before', tgtype & 2 = 2,
+  'functions', (SELECT json_agg(json_build_object('before', tgtype & 2 = 2, 'events', tgtype,
       'source', prosrc, 'readable', lanname = 'plpgsql', 'arguments', encode(tgargs, 'escape')))
     FROM pg_trigger JOIN kin ON kin.oid = tgrelid JOIN pg_proc p ON p.oid = tgfoid
     JOIN pg_language l ON l.oid = prolang
-    WHERE NOT tgisinternal AND tgenabled <> 'D' AND tgtype & 4 = 4),
+    WHERE NOT tgisinternal AND tgenabled <> 'D'),
   'rules', relhasrules,
   'heirs', relkind = 'r' AND (SELECT count(*) > 1 FROM family),
   'checks', (SELECT json_agg(pg_get_expr(conbin, conrelid)) FROM pg_constraint
@@ -205,7 +207,7 @@ def _column(column: dict[str, Any]) -> TableColumn:
 
 
 def _assigns(trigger: dict[str, Any], column: str) -> bool:
-    """Whether an insert trigger's text suggests that it changes the column. It errs towards yes."""
+    """Whether a trigger's text suggests that it changes the column. It errs towards yes."""
     name, source = rf'"?{re.escape(column)}"?(?!\w)', trigger["source"]
     updates = rf"\bupdate\b[^;]*\bset\b[^;]*(?<![\w.]){name}\s*="
     if not trigger["before"]:
@@ -248,10 +250,15 @@ def describe(db: Database, name: str) -> Table | None:
     columns = tuple(map(_column, facts["columns"] or []))
     incoming = [link for link in references if link["in"]]
     hidden = [link["table"] for link in incoming if link["cascades"] and link["hidden"]]
+
+    def assigned(event: int) -> tuple[str, ...]:
+        fired = [one for one in facts["functions"] or () if one["events"] & event]
+        return tuple(c.name for c in columns if any(_assigns(one, c.name) for one in fired))
+
     return Table(
         name,
         sql,
-        columns,
+        with_stamps(columns, assigned(ON_UPDATE)),
         unique=tuple(tuple(index["columns"]) for index in indexes if index["plain"]),
         exclusive=tuple(
             c for index in indexes if not index["plain"] for c in index["columns"] or []
@@ -262,13 +269,11 @@ def describe(db: Database, name: str) -> Table | None:
             if link["in"] and link["out"]
             for c in link["columns"] + link["targets"]
         ),
-        triggers=tuple(event for event, bit in zip(EVENTS, (4, 16), strict=True) if events & bit),
-        tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
-        rewritten=tuple(
-            column.name
-            for column in columns
-            if any(_assigns(trigger, column.name) for trigger in facts["on_insert"] or ())
+        triggers=tuple(
+            event for event, bit in zip(EVENTS, (ON_INSERT, ON_UPDATE), strict=True) if events & bit
         ),
+        tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
+        rewritten=assigned(ON_INSERT),
         cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
         unseen=f"rows of {hidden[0]} that row security hides from this role" if hidden else None,
         fragile=_blanking(db, sql) if any(link["follows"] for link in incoming) else (),

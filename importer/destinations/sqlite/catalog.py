@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from importer.destinations.chains import Link, blanking
 from importer.destinations.database import Database
 from importer.errors import DatabaseError, UsageError
-from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn
+from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn, with_stamps
 
 FLOAT_DIGITS = 15
 HARMLESS = ("NO ACTION", "RESTRICT")
@@ -221,19 +221,22 @@ def describe(db: Database, given: str) -> Table | None:
     return Table(
         given,
         sql,
-        tuple(
-            TableColumn(
-                column,
-                _as_stored(declared),
-                declared,
-                nullable=not required and not pk,
-                has_default=default is not None,
-                generated=column == rowid or "randomblob" in (default or "").lower(),
-                computed=hidden > 0,
-                parsed=_takes_text_for_numbers(declared),
-                loose=collation.get(column, "BINARY") != "BINARY",
-            )
-            for column, declared, required, default, pk, hidden in found
+        with_stamps(
+            (
+                TableColumn(
+                    column,
+                    _as_stored(declared),
+                    declared,
+                    nullable=not required and not pk,
+                    has_default=default is not None,
+                    generated=column == rowid or "randomblob" in (default or "").lower(),
+                    computed=hidden > 0,
+                    parsed=_takes_text_for_numbers(declared),
+                    loose=collation.get(column, "BINARY") != "BINARY",
+                )
+                for column, declared, required, default, pk, hidden in found
+            ),
+            _rewritten(name, names, triggers),
         ),
         unique=(*([(rowid,)] if rowid else []), *unique),
         exclusive=tuple(sorted(exclusive)),

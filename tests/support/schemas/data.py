@@ -123,11 +123,12 @@ def _options(rng, schema, columns):
         "table": schema.table,
         "mode": "sync" if mode == "soft" else mode,
         "atomic": rng.random() < 0.25,
-        "cascade": rng.random() < 0.3,
+        "cascade": rng.random() < 0.3 and mode != "append",
         "chunk_rows": rng.choice([1, 3, 5, 1000, 1000]),
         "workers": rng.randint(1, 4),
-        "max_deleted": "100%",
     }
+    if options["mode"] == "sync":
+        options["max_deleted"] = "100%"
     if mode == "soft":
         options["soft_delete"] = "deleted_at"
     if mode != "append":

@@ -18,7 +18,7 @@ class Expected:
     """Refused lines whose key has a later row that was applied. They need never be tried."""
     repeated: set = field(default_factory=set)
     outcomes: dict = field(default_factory=dict)
-    """For each key: inserted, updated, unchanged, or `either` if a trigger undid the change."""
+    """For each key: inserted, updated, unchanged, or `either` if a change was taken back."""
     deleted: int = 0
     kept: int = 0
     any_refusal: bool = False
@@ -115,6 +115,9 @@ class Load:
         if self.options["mode"] == "sync":
             self.sync()
         expected.superseded_refusals = set(filter(self.superseded, expected.refused))
+        for stored in filter(None, (self.table.find(self.rows[n]) for n in expected.refused)):
+            if expected.outcomes.get(key := schema.key_of(stored)) == "unchanged":
+                expected.outcomes[key] = "either"  # Its chunk may not know how the key will end.
         expected.collateral = self.table.collateral
         expected.may_refuse = not self.options["cascade"] and (
             expected.may_refuse
@@ -137,11 +140,20 @@ class Load:
         found = self.real.select(self.schema.table, self.table.as_inserted(row))
         return {"id": found[0]["id"] if found else next(self.spare_ids)}
 
+    def find(self, line):
+        return None if self.options["mode"] == "append" else self.table.find(self.rows[line])
+
+    def values(self, line):
+        return {n: self.rows[line][n] for n in self.night.updated_columns(self.schema)} | self.live
+
+    def write(self, line):
+        if stored := self.find(line):
+            return self.table.update(stored, self.values(line))
+        return self.table.insert(self.new_id(self.rows[line]) | self.rows[line])
+
     def apply(self, line):
-        row, table = self.rows[line], self.table
-        stored = None if self.options["mode"] == "append" else table.find(row)
-        values = {name: row[name] for name in self.night.updated_columns(self.schema)} | self.live
-        if not (table.update(stored, values) if stored else table.insert(self.new_id(row) | row)):
+        row, table, stored, values = self.rows[line], self.table, self.find(line), self.values(line)
+        if not self.write(line):
             return False
         now = table.find(stored or table.as_inserted(row))
         key = self.schema.key_of(now)
@@ -153,11 +165,14 @@ class Load:
             asked = any(first[name] != values[name] for name in values)
             changed = any(first[name] != now[name] for name in values)
             outcome = "either" if asked != changed else "updated" if changed else "unchanged"
+        # In one chunk such a key counts by where it ends, and over several by its first write.
+        if outcome == "unchanged" and self.expected.outcomes.get(key, outcome) != outcome:
+            outcome = "either"
         self.expected.outcomes[key] = outcome
         return True
 
     def superseded(self, line):
-        stored = self.options["mode"] != "append" and self.table.find(self.rows[line])
+        stored = self.find(line)
         return bool(stored) and self.last_line.get(self.schema.key_of(stored), 0) > line
 
     def doomed(self):
@@ -181,6 +196,18 @@ class Load:
             return self.table.update(stored, {"deleted_at": "2020-01-01 00:00:00"})
         return self.table.delete(stored)
 
+    def too_early(self):
+        """The refused lines that would go in by now, with nothing deleted. They get no new try."""
+        found = set()
+        for line in self.expected.refused:
+            self.table.db.sql("SAVEPOINT probe")
+            collateral = set(self.table.collateral)
+            if self.write(line):
+                found.add(line)
+            self.table.collateral = collateral
+            self.table.db.sql("ROLLBACK TO SAVEPOINT probe")
+        return found
+
     def sync(self):
         expected, doomed = self.expected, self.doomed()
         expected.may_refuse = not self.live and any(
@@ -188,17 +215,18 @@ class Load:
         )
         if not expected.outcomes:
             return
+        final = self.too_early() if doomed else set()
         kept = [row for row in doomed if not self.remove(row)]
         expected.any_refusal |= bool(kept)
         progress = len(kept) < len(doomed)
         while progress:
-            waiting = len(expected.refused) + len(kept)
-            for line in sorted(expected.refused):
+            waiting = len(kept)
+            for line in sorted(expected.refused - final):
                 if not self.superseded(line) and self.apply(line):
                     expected.refused.remove(line)
                     expected.retried = True
             kept = [row for row in kept if not self.remove(row)]
-            progress = len(expected.refused) + len(kept) < waiting
+            progress = len(kept) < waiting
         expected.deleted, expected.kept = len(doomed) - len(kept), len(kept)
 
 
