@@ -89,7 +89,7 @@ def describe(file: Pinned, name: str, reading: Reading) -> Layout:
     usual = lengths.most_common(1)[0][0] if lengths else 0
     if found.mended:
         usual = len(best.rows[found.rows - 1].cells)
-    trusted = found.mended or reading.escape is not None
+    trusted = found.mended or reading.quote is not None
     top, counts = best.records.head(found.rows), {cells.stop, max(usual, cells.stop)}
     if not trusted and (stray := Grammar(best.dialect).first_swallowing(top, counts)):
         raise stray_quote(name, stray)
@@ -117,16 +117,16 @@ def _candidates(sample: bytes, name: str, reading: Reading, stated: str | None) 
     """The dialects worth trying, best first on a tie. The last serves a file of one column."""
     given = reading.delimiter or ("\t" if reading.format == "tsv" else stated)
     given = "\t" if given in ("tab", "\\t") else given
-    escape = "" if reading.escape in (None, reading.quote) else reading.escape or ""
-    for flag, value in (("delimiter", given), ("quote", reading.quote), ("escape", escape)):
+    quote = '"' if reading.quote is None else reading.quote
+    escape = "" if reading.escape in (None, quote) else reading.escape or ""
+    for flag, value in (("delimiter", given), ("quote", quote), ("escape", escape)):
         if value and (len(value) > 1 or value in "\r\n" or value.isalnum()):
             raise UsageError(f"--{flag} takes one punctuation character, not {value!r}.")
     usual = given or ("\t" if name.lower().endswith((".tsv", ".tab")) else ",")
-    if usual in (reading.quote, escape):
+    if usual in (quote, escape):
         raise UsageError("--delimiter must differ from --quote and --escape.")
-    present = [d for d in _DELIMITERS if d.encode() in sample and d not in (reading.quote, escape)]
-    quote = reading.quote
-    if quote == '"' and re.match(rb"'[^'\r\n]+'([,;\t|] ?'[^'\r\n]*')+[\r\n]", sample):
+    present = [d for d in _DELIMITERS if d.encode() in sample and d not in (quote, escape)]
+    if reading.quote is None and re.match(rb"'[^'\r\n]+'([,;\t|] ?'[^'\r\n]*')+[\r\n]", sample):
         quote = "'"
     guarded = quote and reading.escape is None and f"\\{quote}".encode() in sample
     dialects = [
@@ -156,7 +156,7 @@ def _guesses(dialect: Dialect, reading: Reading) -> list[str]:
     if dialect.delimiter != "," and not reading.delimiter:
         separators = _DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))
         notes.append(f"Cells are separated by {separators}; --delimiter says otherwise.")
-    if dialect.quote != reading.quote:
+    if reading.quote is None and dialect.quote != '"':
         notes.append("Cells stand between single quotes; --quote says otherwise.")
     if dialect.escape and not reading.escape:
         notes.append("A backslash guards quotes inside quotes; --escape says otherwise.")

@@ -14,8 +14,9 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
         str | None, Meta(description="The character between cells, or 'tab'.", title="CHAR")
     ] = None
     quote: Annotated[
-        str, Meta(description="The character around a quoted cell, or '' for none.", title="CHAR")
-    ] = '"'
+        str | None,
+        Meta(description="The character around a quoted cell, or '' for none.", title="CHAR"),
+    ] = None
     escape: Annotated[
         str | None, Meta(description="The character before a quote inside quotes.", title="CHAR")
     ] = None

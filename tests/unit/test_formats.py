@@ -272,7 +272,7 @@ def test_rejects_are_safe_and_load_again_unchanged(tmp_path):
         [["=note", "n"], *([n, "?"] for n in notes)]
     )
     into = table(note="text", n="integer")
-    text = rejects_of(load_text(tmp_path, source.getvalue(), into=into, escape='"'))
+    text = rejects_of(load_text(tmp_path, source.getvalue(), into=into, quote='"'))
     header, *rows = csv.reader(io.StringIO(text, newline=""))
     assert header == ["_line", "_column", "_reason", "'=note", "n"]
     assert [row[3] for row in rows[:5]] == ["'=1+1", "''=1", "'tis", "' @x", "-5"]

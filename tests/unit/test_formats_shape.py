@@ -186,6 +186,7 @@ def test_an_unclear_file_is_refused_with_the_way_out(content, way_out, tmp_path)
 def test_flags_settle_an_unclear_file(tmp_path):
     assert len(load_text(tmp_path, "Rake,4\nHoe,7\n", skip_rows=0).rows) == 1
     assert len(load_text(tmp_path, 'a,b\n1,"Big\n2,TV 27"\n', quote="").rows) == 2
+    assert len(load_text(tmp_path, 'a,b\n1,"Big\n2,TV 27"\n', quote='"').rows) == 1
 
 
 def tarred(*names, form=tarfile.PAX_FORMAT):
