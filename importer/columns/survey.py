@@ -37,7 +37,6 @@ class Survey:
         json = all(part.format == "jsonl" for part in layout.parts)
         self._layout, self._nulls = layout, reading.null
         self._notes: list[str] = []
-        self._doubt: int | None = None
         self._asked: dict[int, list[str]] = {}
         self._columns: list[tuple[Column, Evidence]] = []
         headers = _renamed(layout.header, reading.rename)
@@ -74,7 +73,6 @@ class Survey:
 
     def add(self, batch: Batch) -> None:
         """Gather evidence from the rows that are not rejected for their shape."""
-        self._doubt = self._doubt or batch.doubt
         sound = None
         if batch.flaws is not None and not batch.flaws["reason"].is_null().all():
             sound = batch.flaws["reason"].is_null()
@@ -103,11 +101,6 @@ class Survey:
                 raise InputError(f"Column {column.name}: {verdict.note}")
             if verdict.note:
                 notes.append(f"Column {column.name} {verdict.note}")
-        if self._doubt:
-            notes.append(
-                f"The quoted cell on line {self._doubt} runs over lines that look like rows. "
-                "If its opening quote is a stray, mend it or give --quote ''."
-            )
         return tuple(column for column, _ in verdicts), notes
 
     def _verdicts(self, key: Sequence[str]) -> list[tuple[Column, Verdict]]:

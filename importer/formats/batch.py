@@ -25,8 +25,6 @@ class Batch:
     parts: pl.Series
     flaws: pl.DataFrame | None = None
     """A row of FLAWS for each row, or None when all are sound."""
-    doubt: int | None = None
-    """The line of a valid record whose quotes may have taken in the rows after it."""
     memo: dict[int, Any] = field(default_factory=dict, repr=False)
     """What has been proved about each column, so that nothing is checked twice."""
 
@@ -49,7 +47,7 @@ class Batch:
             pl.when(fresh).then(pl.lit(value, FLAWS[name])).otherwise(name).alias(name)
             for name, value in {"reason": reason, "position": position, "broken": False}.items()
         )
-        return Batch(self.cells, self.lines, self.parts, flaws, self.doubt)
+        return Batch(self.cells, self.lines, self.parts, flaws)
 
     def reject_nul(self) -> "Batch":
         batch = self
@@ -85,5 +83,4 @@ def concat(batches: Sequence[Batch]) -> Batch:
         pl.concat(batch.lines for batch in batches),
         pl.concat(batch.parts for batch in batches),
         pl.concat(batch.all_flaws() for batch in batches) if flawed else None,
-        next((batch.doubt for batch in batches if batch.doubt), None),
     )

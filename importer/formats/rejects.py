@@ -116,4 +116,4 @@ def unguard(batch: Batch) -> Batch:
     cells = batch.cells.select(
         pl.when(cell != _MISSING).then(cell.str.replace(f"^'({_RISKY})", "${1}"))
     )
-    return Batch(cells, batch.lines, batch.parts, flaws, batch.doubt)
+    return Batch(cells, batch.lines, batch.parts, flaws)
