@@ -39,7 +39,7 @@ class Safety(Steering):
         queued: bool | None = None,
         detach: bool = False,
     ) -> Summary:
-        """Let a held run go ahead. It compares afresh, and is held again if a breach has grown.
+        """Let a held run go ahead. It compares afresh, and is held again by any new breach.
 
         `expect` is the `revision` of the summary that was reviewed: any other is refused.
         """

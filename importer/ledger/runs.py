@@ -42,6 +42,8 @@ class Report(Struct):
     preview: Preview | None = None
     approved: dict[str, int] = {}
     """For each guard, the breach that someone has accepted."""
+    breach_rows: dict[str, list[int]] = {}
+    """For each guard that last held the run, a sample of its rows' hashes."""
 
 
 class Run(Struct, kw_only=True):

@@ -6,6 +6,7 @@ from importer.destinations.rows import Rows
 from importer.ledger.chunks import Chunk
 from importer.model import Breach, Preview, RowCounts
 from importer.settings.values import Limit
+from importer.steps.approval import RowSamples
 from importer.steps.lease import Lease
 from importer.steps.loading import Job
 from importer.steps.preview import Rehearsal, jump_limits
@@ -44,23 +45,31 @@ def _counted(job: Job, found: Findings, rows: Rows, done: RowCounts) -> list[Bre
     ]
 
 
+def _approved(job: Job, breach: Breach, affected: RowSamples) -> bool:
+    report = job.run.report
+    if breach.rows > report.approved.get(breach.guard, 0):
+        return False
+    # Where rows affect each other, those already written change what the rest would do.
+    if (job.run.planned and job.plan.ordered) or breach.guard not in report.breach_rows:
+        return True
+    return affected.within(breach.guard, report.breach_rows[breach.guard])
+
+
 def review(
     lease: Lease, job: Job, found: Findings, rows: Rows, chunks: Sequence[Chunk], done: RowCounts
 ) -> Preview | None:
-    """A preview, if the run is dry or passes a limit by more than someone has approved."""
-    approved, dry = job.run.report.approved, job.spec.options.dry_run
-
-    def unapproved(breaches: Sequence[Breach]) -> list[Breach]:
-        return [breach for breach in breaches if breach.rows > approved.get(breach.guard, 0)]
-
+    """A preview, if the run is dry or passes a limit with rows that nobody has approved."""
+    report, dry = job.run.report, job.spec.options.dry_run
     breaches = _counted(job, found, rows, done)
-    if not (dry or unapproved(breaches) or (jump_limits(job) and found.difference.updates)):
+    if not (dry or breaches or (jump_limits(job) and found.difference.updates)):
         return None
     rehearsal = Rehearsal(lease, job, rows.table, chunks)
     rehearsal.run(keep_rejects=not job.run.planned)
     breaches += [breach for breach in rehearsal.jumps.values() if breach.rows]
-    if not (dry or unapproved(breaches)):
+    if not dry and all(_approved(job, breach, rehearsal.affected) for breach in breaches):
         return None
+    report.approved = {}
+    report.breach_rows = {b.guard: rehearsal.affected.get(b.guard, []) for b in breaches}
     for breach in breaches:
         breach.examples = breach.examples or rehearsal.examples(EXAMPLES.get(breach.guard, ""))
     preview = rehearsal.preview

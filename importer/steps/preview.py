@@ -14,6 +14,7 @@ from importer.model import Breach, Change, Preview, RowCounts
 from importer.schema import Table
 from importer.settings.values import Limit
 from importer.steps.apply import REJECTED
+from importer.steps.approval import RowSamples
 from importer.steps.frames import ACTION, GROUP, MORE, differing, differs, old, unpack
 from importer.steps.lease import Lease
 from importer.steps.loading import Job, Load, Outcome
@@ -57,6 +58,7 @@ class Rehearsal:
 
     def __init__(self, lease: Lease, job: Job, before: Table, chunks: Sequence[Chunk]) -> None:
         self.lease, self.job, self.before, self.chunks = lease, job, before, chunks
+        self.affected = RowSamples()
         self.preview = Preview(RowCounts(), {}, [], [])
         self.limits = jump_limits(job)
         self.refused = Counter[int]()
@@ -104,6 +106,8 @@ class Rehearsal:
             jumped = _jumps(updates, name, self.limits[name])
             breach.rows, breach.of = breach.rows + jumped.height, breach.of + updates.height
             breach.examples = breach.examples or samples(plan, "update", jumped, [name])
+            self.affected.add(breach.guard, jumped, [*plan.key, old(name)])
+        self.affected.add("max_changed", updates, plan.key)
         for action, some in (("update", updates), ("insert", inserts)):
             if not self.examples(action):
                 preview.samples += samples(plan, action, some, plan.compared or plan.loaded)
@@ -121,6 +125,7 @@ class Rehearsal:
             if chunk.kind == "delete":
                 gone = unpack(chunk.work or b"")
                 preview.rows.deleted += gone.height
+                self.affected.add("max_deleted", gone, plan.key)
                 preview.samples += (
                     [] if self.examples("delete") else samples(plan, "delete", gone, [])
                 )

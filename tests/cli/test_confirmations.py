@@ -150,3 +150,27 @@ def test_a_run_is_not_resumed_under_its_waiting_undo(fleet, file, client):
     client.undo(run, queued=True, detach=True)
     with pytest.raises(importer.ImporterError, match="being undone"):
         client.resume(run, queued=False)
+
+
+@pytest.mark.parametrize(
+    "edit", ["qty = 1 WHERE id = 1", "qty = CASE id WHEN 1 THEN 16 ELSE 1 END"]
+)
+def test_an_approved_jump_does_not_cover_another(db, file, client, edit):
+    importer.run(file("id,qty", "1,10", "2,10"))
+    run = importer.run(file("id,qty", "1,16", "2,10"), max_jump={"qty": "50%"}).run
+    db.sql(f"UPDATE items SET {edit}")
+    again = client.approve(run)
+    assert (again.status, again.preview.breaches[0].rows) == ("held", 1)
+    assert client.approve(run).status == "succeeded"
+
+
+@pytest.mark.parametrize("size", [2, 1000])
+def test_approved_deletes_may_shrink_but_not_move(db, file, client, monkeypatch, size):
+    monkeypatch.setattr("importer.steps.approval.SAMPLE_SIZE", size)
+    importer.run(file("id", *range(40)))
+    run = importer.run(file("id", 0), mode="sync").run
+    db.sql("DELETE FROM items WHERE id > 1")
+    add(db, range(100, 138))
+    assert client.approve(run).status == "held"
+    db.sql("DELETE FROM items WHERE id > 120")
+    assert client.approve(run).rows.deleted == 22
