@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from importer import storage
 from importer.api import rejects as rejects_file
 from importer.api import snapshots, sources
+from importer.api.confirming import check_revision
 from importer.api.exports import Exports
 from importer.api.follow import POLL, end_halted
 from importer.api.safety import Safety
@@ -169,12 +170,13 @@ class Client(Safety, Exports):
                 return summary
             time.sleep(POLL)
 
-    def cancel(self, run: str) -> Summary:
+    def cancel(self, run: str, *, expect: str | None = None) -> Summary:
         """Stop a run, and wait until it has. The chunks that are done stay."""
         store, found = self.find(run)
         if not (found.active or found.status in ("held", "cancelled")):
             raise UsageError(f"Run {found.id} has ended already: it is {found.status}.")
-        with store.session() as ledger:
+        with store.session() as ledger, ledger.transaction():
+            check_revision(ledger, runs.get(ledger, found.id, lock=True), expect)
             runs.halt(ledger, found.id, "cancelled")
         while True:
             with store.session() as ledger:

@@ -82,7 +82,7 @@ def _next_steps(summary: Summary) -> Iterator[str]:
     if summary.rejects and summary.kind == "import":
         yield f"To mend the rejected rows: importer rejects {run} rejects.csv"
     if summary.status == "held":
-        yield f"To go ahead: importer approve {run}"
+        yield f"To go ahead: importer approve {run} --expect {summary.revision}"
     elif summary.status in ("partial", "cancelled") or (
         summary.status == "failed" and summary.chunks.failed
     ):

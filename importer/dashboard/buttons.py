@@ -62,7 +62,7 @@ class Buttons:
             return render_template("confirm.html", action=action, run=self.client.status(found.id))
         log.info("Asked to %s.", action, extra={"run": found.id})
         options: dict[str, object] = {"expect": request.form.get("expect", "")}
-        options = {} if action == "cancel" else options | {"detach": bool(found.queued)}
+        options |= {} if action == "cancel" else {"detach": bool(found.queued)}
         try:
             shown = self._begin(lambda client: getattr(client, action)(found.id, **options))
         except StaleError as error:

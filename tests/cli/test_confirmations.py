@@ -174,3 +174,14 @@ def test_approved_deletes_may_shrink_but_not_move(db, file, client, monkeypatch,
     assert client.approve(run).status == "held"
     db.sql("DELETE FROM items WHERE id > 120")
     assert client.approve(run).rows.deleted == 22
+
+
+def test_cancelling_a_held_run_does_not_stop_it_once_approved(fleet, file, client, tab):
+    importer.run(file("id", *range(10)), queued=False)
+    run = importer.run(file("id", *range(6)), mode="sync", queued=False).run
+    cancel = tab(f"/runs/{run}/cancel")
+    printed = re.search("To go ahead: importer (approve .* --expect .*)", fleet.cli("status").out)
+    fleet.cli(*printed[1].split(), "--detach")
+    assert (cancel().status_code, client.status(run).status) == (409, "queued")
+    assert tab(f"/runs/{run}/cancel")().status_code == 303
+    assert settled(client, run).status == "cancelled"
