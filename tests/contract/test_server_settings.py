@@ -1,7 +1,7 @@
 """Exports, loads and undo give the same results whatever a session inherits from the server."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -155,3 +155,21 @@ def test_row_security_applies_and_is_named(postgres, postgres_server):
     summary = importer.export("items", "out.csv", database=postgres_server.url(name, name))
     assert (summary.rows.read, "row security" in summary.notes[0]) == (1, True)
     assert importer.export("items", "out.csv", database=postgres.url).notes == []
+
+
+def test_postgres_loads_without_standard_conforming_strings(postgres, file):
+    postgres.sql("CREATE TABLE items (id uuid DEFAULT gen_random_uuid(), name text UNIQUE)")
+    configure(postgres, standard_conforming_strings="off")
+    importer.run(file("name", r"a\tb"), database=postgres.url)
+    assert postgres.rows("items", "name") == [(r"a\tb",)]
+
+
+def test_a_value_that_mysql_drops_is_not_recorded_as_null(odd_mysql, file):
+    odd_mysql.sql(
+        "CREATE TABLE scans (id INT PRIMARY KEY, data LONGBLOB)",
+        "INSERT INTO scans VALUES (1, NULL), (2, repeat('x', 700000))",
+    )
+    options = {"table": "scans", "mode": "sync", "max_deleted": "100%"}
+    with suppress(importer.DatabaseError):
+        importer.run(file("id", 1), database=odd_mysql.url, **options)
+    assert odd_mysql.sql("SELECT length(data) FROM scans WHERE id = 2") == [(700000,)]

@@ -145,6 +145,8 @@ class MysqlRows(Rows):
         except CutShortError:  # So the values are long, and few for their bytes.
             texts = ", ".join(f"CAST({sql} AS CHAR)" for sql in wanted.values())
             rows = self.db.query(f"SELECT {texts} FROM {tail}", params)
+            if self.db.warnings:
+                self.db.check_complete()
             return pl.DataFrame(rows, schema=dict.fromkeys(wanted, pl.String), orient="row")
 
     def literal(self, column: TableColumn, value: str) -> str:

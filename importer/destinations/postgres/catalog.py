@@ -54,7 +54,7 @@ SELECT json_build_object(
       'computed', attgenerated <> '',
       'generated', attidentity <> '' OR EXISTS (SELECT FROM pg_attrdef
         WHERE adrelid = attrelid AND adnum = attnum AND (pg_get_expr(adbin, adrelid) ~ '^nextval'
-          OR pg_get_expr(adbin, adrelid) ~ 'uuid\\w*\\(' )),
+          OR pg_get_expr(adbin, adrelid) ~ 'uuid[[:alnum:]_]*[(]' )),
       'sequence', coalesce(pg_get_serial_sequence($1, attname), (SELECT min(q.oid)::regclass::text
         FROM pg_attrdef d JOIN pg_depend ON classid = d.tableoid AND objid = d.oid
         JOIN pg_class q ON q.oid = refobjid AND refclassid = q.tableoid AND q.relkind = 'S'
