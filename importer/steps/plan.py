@@ -16,6 +16,7 @@ from importer.model import Preview, RowCounts
 from importer.settings.options import names
 from importer.settings.values import Rate, dump, load
 from importer.steps import cascades, compare, guards, tree
+from importer.steps.appending import skip_appended
 from importer.steps.frames import (
     AT,
     CHUNK,
@@ -47,6 +48,7 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         options = replace(options, chunk_rows=min(options.chunk_rows, most // WORK_BYTES))
     spool = storage.Spool(f"{spec.spool}/read/{lease.holder[-8:]}")
     layout = formats.prepare(spec.files, options, spool)
+    layout = skip_appended(ledger, run, spec, layout)
     earlier = chunks.select(ledger, run.id) if run.planned else []
     with closing(Surveyor(lease, ledger, options, layout, run)) as surveyor:
         if run.planned:
