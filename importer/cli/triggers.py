@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from importer.cli import logs, report, text
+from importer.cli import logs, report, streams, text
 from importer.cli.root import Call, command, say
 from importer.errors import UsageError
 from importer.model import Summary
@@ -28,10 +28,12 @@ def _serve(call: Call, kind: "type[Daemon]", once: bool) -> int:
 
     def show(summary: Summary) -> None:
         codes.add(summary.exit_code)
+        streams.ignore_errors("stdout")
         summary = replace(summary, link=None)  # This output usually ends in a log.
         if not call.emit(summary) and once:
             click.echo("\n".join(report.lines(summary)))
 
+    streams.ignore_errors("stderr")
     logs.configure(daemon=not once)
     daemon = kind(call.client(), show)
     signal.signal(signal.SIGTERM, lambda *_: daemon.stop.set())
