@@ -97,6 +97,10 @@ class Database(ABC):
     def resolve(self, name: str) -> str:
         """The `Table.sql` that a user's name for a table stands for, whether or not it exists."""
 
+    def lineage(self, table: str) -> list[str]:
+        """A resolved name, with those of the table's ancestors and partitions."""
+        return [table]
+
     @abstractmethod
     def describe(self, name: str) -> Table | None: ...
 

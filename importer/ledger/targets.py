@@ -26,8 +26,4 @@ def related(ledger: Ledger, target: str) -> list[str]:
         if _unquoted(other).lower() == name.lower()
         and (db.resolve(_unquoted(other)) == db.resolve(name) or not db.describe(name))
     }
-    if db.name.lower().startswith("postgres"):
-        from importer.destinations.postgres.partitions import lineage
-
-        found |= set(lineage(db, target)).intersection(others)
-    return sorted(found)
+    return sorted(found | set(db.lineage(target)).intersection(others))

@@ -16,7 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from importer.destinations.database import Database, Params
-from importer.destinations.postgres import catalog
+from importer.destinations.postgres import catalog, partitions
 from importer.errors import (
     DatabaseError,
     DeadlockError,
@@ -248,6 +248,9 @@ class Connection(Database):
 
     def resolve(self, name: str) -> str:
         return catalog.resolve(self, name)
+
+    def lineage(self, table: str) -> list[str]:
+        return partitions.lineage(self, table)
 
     def describe(self, name: str) -> Table | None:
         return catalog.describe(self, name)
