@@ -47,9 +47,18 @@ def _without_bookkeeping(schema, state, adjust):
     return tables
 
 
-def loaded(schema, state):
-    """The part of a state that is the same in both twins."""
-    return _without_bookkeeping(schema, state, lambda row: {"deleted_at": bool(row["deleted_at"])})
+def loaded(schema, state, repeated):
+    """The part of a state that is the same in both twins.
+
+    A repeated key whose last row matches is not rewritten, so no trigger changes its name.
+    """
+
+    def adjust(row):
+        skippable = "upper name" in schema.triggers and folded(schema, row) in repeated
+        name = row["name"] and row["name"].upper() if skippable else row["name"]
+        return {"deleted_at": bool(row["deleted_at"]), "name": name}
+
+    return _without_bookkeeping(schema, state, adjust)
 
 
 def restored(schema, state):

@@ -141,8 +141,8 @@ class Trial:
         twin_after = self.twin.snapshot(schema)
         compare.same_tables(
             "run: the tables differ",
-            compare.loaded(schema, twin_after),
-            compare.loaded(schema, after),
+            compare.loaded(schema, twin_after, expected.repeated),
+            compare.loaded(schema, after, expected.repeated),
         )
         compare.same_tables(
             "run: the triggers saw other writes",

@@ -80,7 +80,9 @@ class Table:
             self.collateral |= tables
         return done
 
-    def insert(self, row):
+    def insert(self, row, lowered=False):
+        # SQLite lower-cases a key by an update, which other triggers would see.
+        row = row | self.as_inserted(row) if self.db.kind == "sqlite" and lowered else row
         return self.db.attempt(self.db.insertion(self.schema.table, row))
 
     def update(self, stored, values):
@@ -149,7 +151,7 @@ class Load:
     def write(self, line):
         if stored := self.find(line):
             return self.table.update(stored, self.values(line))
-        return self.table.insert(self.new_id(self.rows[line]) | self.rows[line])
+        return self.table.insert(self.new_id(self.rows[line]) | self.rows[line], lowered=True)
 
     def apply(self, line):
         row, table, stored, values = self.rows[line], self.table, self.find(line), self.values(line)
@@ -213,6 +215,12 @@ class Load:
         expected.may_refuse = not self.live and any(
             other not in doomed for row in doomed for _, other in self.table.hit_by_delete(row)
         )
+        tree = self.schema.tree
+        if tree and tree.on_delete in DESTRUCTIVE and not self.live:
+            # Nobody knows beforehand that the database will refuse such a row.
+            parents = {self.rows[line].get("parent") for line in expected.refused}
+            going = {str(row[tree.targets[0]]).lower() for row in doomed}
+            expected.may_refuse |= any(str(parent).lower() in going for parent in parents)
         if not expected.outcomes:
             return
         final = self.too_early() if doomed else set()
