@@ -395,7 +395,11 @@ def _text_or_stray(value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:
-        return f"{STRAY_MARK}CAST(X'{value.hex()}' AS TEXT)"
+        lead, mark, quoted = value.partition(f"{STRAY_MARK}'".encode())
+        if not mark or len(lead) > 1:
+            return f"{STRAY_MARK}CAST(X'{value.hex()}' AS TEXT)"
+        # It is marked already, as text in a column of another type.
+        return lead.decode() + _text_or_stray(quoted[:-1].replace(b"''", b"'"))
 
 
 def split(joined: Sequence[bytes], between: str, null: str) -> list[pl.Series]:

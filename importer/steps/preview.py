@@ -41,8 +41,9 @@ def jump_limits(job: Job) -> dict[str, Limit]:
         name = named("max-jump", wanted, plan.loaded, {c.header: c.name for c in plan.columns})
         if plan.table.column(name).type.kind not in ("integer", "decimal", "float"):
             raise UsageError(f"--max-jump needs a column of numbers, and {name} is not one.")
-        if name in plan.compared:
-            limits[name] = Limit(limit)
+        if name not in plan.compared:
+            raise UsageError(f"--max-jump names {name}, which this run never updates.")
+        limits[name] = Limit(limit)
     return limits
 
 

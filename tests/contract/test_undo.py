@@ -1,0 +1,140 @@
+"""Undo is exact, or says what it left."""
+
+import pytest
+
+import importer
+
+STAMPING = {
+    "sqlite": [
+        "CREATE TRIGGER stamping AFTER UPDATE ON items BEGIN UPDATE items"
+        " SET updated_on = date('now'), version = OLD.version + 1 WHERE sku = NEW.sku; END"
+    ],
+    "postgres": [
+        "CREATE FUNCTION stamping() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN"
+        " NEW.updated_on = current_date; NEW.version = OLD.version + 1; RETURN NEW; END$$",
+        "CREATE TRIGGER stamping BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION stamping()",
+    ],
+    "mariadb": [
+        "CREATE TRIGGER stamping BEFORE UPDATE ON items FOR EACH ROW"
+        " SET NEW.updated_on = current_date, NEW.version = OLD.version + 1"
+    ],
+}
+
+
+@pytest.fixture
+def client(db):
+    with importer.Client() as made:
+        yield made
+
+
+def nights(file, *prices):
+    return [importer.run(file("sku,price", f"a,{price}", f"b,{price}")).run for price in prices]
+
+
+def test_an_undo_that_restored_nothing_uses_nothing_up(db, client, file):
+    _, second, third = nights(file, 1, 2, 3)
+    assert client.undo(second).rows.rejected == 2
+    assert client.status(second).status == "succeeded"
+    client.undo(third)
+    assert client.undo(second).rows.updated == 2
+    assert db.rows("items") == [("a", 1), ("b", 1)]
+    with pytest.raises(importer.ImporterError, match="undone already"):
+        client.undo(second)
+
+
+def test_a_second_undo_takes_only_the_rows_that_the_first_left(db, client, file):
+    _, second = nights(file, 1, 2)
+    db.sql("UPDATE items SET price = 9 WHERE sku = 'a'")
+    assert client.undo(second).exit_code == 3
+    db.sql("UPDATE items SET price = 2")
+    again = client.undo("last")
+    assert (again.rows.read, again.rows.updated, again.exit_code) == (1, 1, 0)
+    assert db.rows("items") == [("a", 1), ("b", 2)]
+
+
+def test_a_renamed_column_is_not_skipped(db, client, file):
+    _, second = nights(file, 1, 2)
+    db.sql("ALTER TABLE items RENAME COLUMN price TO net")
+    with pytest.raises(importer.DatabaseError, match="lost the column price and gained net"):
+        client.undo(second)
+    db.sql("ALTER TABLE items RENAME COLUMN net TO price")
+    assert client.undo(second).rows.updated == 2
+
+
+def test_a_dropped_column_is_named(db, client, file):
+    importer.run(file("sku,price,qty", "a,1,1", "b,1,1"))
+    run = importer.run(file("sku,price,qty", "a,2,1", "b,1,2")).run
+    db.sql("ALTER TABLE items DROP COLUMN qty")
+    assert "The column qty is gone, and is not restored." in client.undo(run).notes
+    assert db.rows("items") == [("a", 1), ("b", 1)]
+
+
+def test_several_runs_go_back_past_the_databases_own_stamps(db, client, file):
+    db.sql(
+        f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, price INTEGER, seen_on DATE,"
+        " updated_on DATE DEFAULT '2020-01-01', version INTEGER DEFAULT 0)",
+        *STAMPING[db.kind],
+    )
+    first, second, third = nights(file, 1, 2, 3)
+    db.sql("UPDATE items SET seen_on = '2021-01-01' WHERE sku = 'b'")
+    assert "updated_on, version" in client.undo(third).notes[0]
+    client.undo(second)
+    assert client.undo(first).rows.deleted == 1
+    assert db.rows("items", "sku, seen_on") == [("b", "2021-01-01")]
+
+
+STRAYS = [
+    "x'89504e47ff'",
+    "x''",
+    "CAST(x'636166e9' AS TEXT)",
+    "'it''s'",
+    "'true'",
+    "'12'",
+    "char(2) || '5'",
+    "'2024-01-01 10:00:00.25'",
+    "''",
+    "7",
+    "0.1 + 0.2",
+    "2460000.123456789",
+    "9007199254740993",
+    "NULL",
+]
+
+
+@pytest.mark.parametrize("how", ["deleted", "updated"])
+@pytest.mark.parametrize("trigger", [False, True])
+def test_sqlite_gets_every_value_back_in_its_storage_class(sqlite, file, how, trigger):
+    types = [
+        "",
+        "TEXT",
+        "INTEGER",
+        "REAL",
+        "DECIMAL",
+        "BLOB",
+        "BOOLEAN",
+        "DATETIME",
+        "UUID",
+        "DATE",
+    ]
+    fresh = "x,x,1,1,1,00,false,2020-01-01 00:00:00,a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11,2020-01-01"
+    names = [f"c{n}" for n in range(len(types))]
+    declared = ", ".join(f"{name} {type}" for name, type in zip(names, types, strict=True))
+    sqlite.sql(
+        f"CREATE TABLE items (sku TEXT PRIMARY KEY, {declared})",
+        *(
+            f"INSERT INTO items VALUES ('k{n}'{f', {v}' * len(types)})"
+            for n, v in enumerate(STRAYS)
+        ),
+        *["CREATE TRIGGER idle AFTER INSERT ON items BEGIN SELECT 1; END"] * trigger,
+    )
+    exactly = ", ".join(
+        f"typeof({name}), iif(typeof({name}) = 'real', quote({name}), hex({name}))"
+        for name in names
+    )
+    before = sqlite.rows("items", f"sku, {exactly}")
+    keys = ["new"] if how == "deleted" else [f"k{n}" for n in range(len(STRAYS))]
+    path = file(",".join(["sku", *names]), *(f"{key},{fresh}" for key in keys))
+    assert getattr(importer.run(path, mode="sync", max_deleted="100%").rows, how) == len(STRAYS)
+    with importer.Client() as client:
+        assert client.undo("last").exit_code == 0
+    assert sqlite.rows("items", f"sku, {exactly}") == before
