@@ -14,6 +14,7 @@ from importer.columns.numbers import INTEGER
 from importer.columns.types import parse_type
 from importer.errors import InputError, UsageError, nearest
 from importer.formats import Batch, Layout
+from importer.formats.applicable import check_applicable
 from importer.schema import ColumnType, TableColumn
 from importer.settings.reading import Reading
 
@@ -33,6 +34,7 @@ class Survey:
         `uses` has the columns that expressions read and that the table gives no type.
         """
         _check_options(reading)
+        check_applicable(layout, reading)
         self._reading, self._new_table, uses = reading, table is None, uses or {}
         json = all(part.format == "jsonl" for part in layout.parts)
         self._layout, self._nulls = layout, reading.null
@@ -156,7 +158,7 @@ def _renamed(header: Sequence[str], renames: dict[str, str]) -> list[str]:
             names[position] = new
             moved.add(position)
         elif match(new, header) is None:
-            raise InputError(f"--rename: the file has no column {old!r}.{nearest(old, header)}")
+            raise UsageError(f"--rename: the file has no column {old!r}.{nearest(old, header)}")
     for position in moved:
         if match(names[position], (name for n, name in enumerate(names) if n != position)):
             raise InputError(

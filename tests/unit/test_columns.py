@@ -239,7 +239,7 @@ def test_drift(tmp_path):
     assert grown.kinds == ["text", "integer", "decimal", "integer"]
     assert [(c.widened, c.new) for c in grown.columns] == [(True, False)] * 3 + [(False, True)]
     assert (grown.rows, list(grown.rejected)) == ([("ABC", "70000", "1.5", "1")], [3])
-    with pytest.raises(InputError, match="Did you mean 'Article'"):
+    with pytest.raises(UsageError, match="Did you mean 'Article'"):
         load_text(tmp_path, content, rename={"Artikel": "sku"})
 
 
