@@ -53,7 +53,8 @@ class FileSide:
         values = typed.values
         hashes = [key_hash(plan)]
         if self.compare:
-            trail = row_hash(replace(plan, compared=tuple(sorted(plan.tangled))))
+            shared = sorted(plan.tangled.intersection(plan.compared))
+            trail = row_hash(replace(plan, compared=tuple(shared)))
             if not typed.short.is_empty():
                 trail ^= (
                     pl.int_range(pl.len())

@@ -19,7 +19,9 @@ def shown(sql: str) -> str:
 
 def marked(type: ColumnType, text: pl.Series) -> pl.Series:
     found = text.str.starts_with(STRAY_MARK)
-    return (found | text.str.starts_with(NUMBER_MARK) if type.respelt else found).fill_null(False)
+    if type.kind == "text" and type.respelt:
+        found |= text.str.starts_with(NUMBER_MARK)
+    return found.fill_null(False)
 
 
 def value(text: str) -> int | float | str | bytes:

@@ -128,7 +128,12 @@ class Trial:
 
         summary, refusal, after = self.call(self.client.run, path, night.options)
         self.twin.begin()
-        expected = twin.Load(schema, self.twin, self.real, night).run()
+        unsure = summary and any("cannot be read" in note for note in summary.notes)
+        expected = twin.Load(schema, self.twin, self.real, night).run(deleting=not unsure)
+        if unsure:  # The database tells a rewritten key only for a row that it takes.
+            cause = "lower key" in schema.triggers and (expected.any_refusal or expected.invalid)
+            require(cause, "run: it deleted nothing, without cause", summary.notes)
+            self.outcomes["run deleted nothing, for a key that it could not tell"] += 1
         self.twin.end(commit=not refusal)
         self.note_circumstances(night, expected)
         if refusal:

@@ -106,7 +106,7 @@ class Load:
         self.rows = {line: self.scope | row for line, row in enumerate(night.rows, 2)}
         self.first_seen, self.last_line, self.spare_ids = {}, {}, count(10**6)
 
-    def run(self):
+    def run(self, deleting=True):
         expected, schema = self.expected, self.schema
         expected.invalid = {line for line, row in self.rows.items() if not self.valid(row)}
         lines = [line for line in self.rows if line not in expected.invalid]
@@ -114,7 +114,7 @@ class Load:
         expected.repeated = {key for key, times in keys.items() if times > 1}
         expected.refused = {line for line in lines if not self.apply(line)}
         expected.any_refusal = bool(expected.refused)
-        if self.options["mode"] == "sync":
+        if self.options["mode"] == "sync" and deleting:
             self.sync()
         expected.superseded_refusals = set(filter(self.superseded, expected.refused))
         for stored in filter(None, (self.table.find(self.rows[n]) for n in expected.refused)):
