@@ -39,6 +39,7 @@ def run(source: Source, /, *, database: Any = None, config: Any = None, **option
     given = {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in options.items()
+        if not (isinstance(value, dict) and not value)  # In Python that is the keyword's default.
     }
     check_values({"database": database, "config": config}, "run")
     with Client(database, config) as client:

@@ -9,6 +9,7 @@ from importer.ledger import Ledger, chunks, owners, records, runs
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run, Spec
 from importer.model import Preview, RowCounts
+from importer.schema import ColumnType
 from importer.settings.values import load
 from importer.steps import cascades, side_effects
 from importer.steps.frames import differing, differs, old, pack, unpack
@@ -19,7 +20,16 @@ from importer.steps.preview import samples
 from importer.steps.reverting import Revert
 from importer.steps.shape import Plan
 
+WIDER = {("integer", "decimal"), ("date", "timestamp"), ("date", "timestamptz")}
 NO_CASCADE = "Undo could not bring those back, so it leaves the table as it is."
+
+
+def _narrowed(before: ColumnType, now: ColumnType) -> bool:
+    """Whether the database might now round or cut a value without a word."""
+    if before.kind != now.kind:
+        return now.kind != "text" and (before.kind, now.kind) not in WIDER
+    coarser = now.scale is not None and (before.scale is None or now.scale < before.scale)
+    return coarser or (now.kind == "float" and now.bits < before.bits)
 
 
 def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
@@ -33,6 +43,12 @@ def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
             f"{table.name} has lost the column {gone[0]} and gained {new[0]} since run {undone}."
             f" That may be a rename, so undo needs a column named {gone[0]} again."
         )
+    for before in (column for column in plan.table.columns if column.name not in gone):
+        if _narrowed(before.type, (now := table.column(before.name)).type):
+            raise DatabaseError(
+                f"{table.name}.{now.name} has changed from {before.declared} to {now.declared}"
+                f" since run {undone}, so its old values might not come back as they were."
+            )
     run.report.notes = [f"The column {name} is gone, and is not restored." for name in gone]
     if runs.spec(ledger, undone).options.cascade:
         run.report.notes.append("What the run did to other tables is not undone.")

@@ -42,7 +42,8 @@ def test_an_order_that_is_committed_meanwhile_survives(request, monkeypatch, fil
     unique = "" if how == "replace" else "UNIQUE"
     db.sql(
         f"CREATE TABLE items (id {db.serial}, sku {db.exact} {unique}, ean BIGINT UNIQUE)",
-        "CREATE TABLE orders (ean BIGINT, FOREIGN KEY (ean) REFERENCES items (ean) ON DELETE CASCADE)",
+        "CREATE TABLE orders (ean BIGINT,"
+        " FOREIGN KEY (ean) REFERENCES items (ean) ON DELETE CASCADE)",
     )
     how_first = {"mode": "append"} if how == "replace" else {"key": "sku"}
     importer.run(file("sku,ean", "a,1", "b,2"), **how_first)
@@ -125,7 +126,8 @@ def test_a_chain_of_updates_blanks_nothing(db, file, links):
 def test_a_cascade_carries_a_new_value_but_no_null(db, file):
     db.sql(
         f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, ean INTEGER UNIQUE)",
-        "CREATE TABLE notes (ean INTEGER, FOREIGN KEY (ean) REFERENCES items (ean) ON UPDATE CASCADE)",
+        "CREATE TABLE notes (ean INTEGER,"
+        " FOREIGN KEY (ean) REFERENCES items (ean) ON UPDATE CASCADE)",
         "INSERT INTO items VALUES ('a', 1), ('b', 2), ('c', 3)",
         "INSERT INTO notes VALUES (1), (2)",
     )

@@ -61,6 +61,15 @@ def test_a_renamed_column_is_not_skipped(db, client, file):
     assert client.undo(second).rows.updated == 2
 
 
+def test_a_column_that_would_now_round_is_not_restored(postgres, file):
+    for price in ("1.2345", "2"):
+        importer.run(file("sku,price", f"a,{price}"), database=postgres.url)
+    postgres.sql("ALTER TABLE items ALTER price TYPE numeric(8, 2)")
+    refusal = pytest.raises(importer.DatabaseError, match=r"from numeric to numeric\(8,2\)")
+    with importer.Client(postgres.url) as client, refusal:
+        client.undo("last")
+
+
 def test_a_dropped_column_is_named(db, client, file):
     importer.run(file("sku,price,qty", "a,1,1", "b,1,1"))
     run = importer.run(file("sku,price,qty", "a,2,1", "b,1,2")).run
