@@ -24,6 +24,11 @@ INDEX = "\0index"
 """The position, in the frame that was given, of the row that a result belongs to."""
 INSIDE = "\0inside"
 """Whether a row is within the scope."""
+SIZE = "\0size"
+LONG_KINDS = ("text", "json", "binary", "other")
+"""The kinds whose values may be of any length."""
+SHORT_BYTES = 16
+"""Roughly the length of any other value as text."""
 WORTH_SORTING = 2_000
 SKIPPED = "a trigger or a rule of the table skipped the row"
 
@@ -69,6 +74,10 @@ class Rows(ABC):
     @abstractmethod
     def shown(self, column: TableColumn, sql: str) -> str:
         """SQL for a value as text, which `tidy` then makes canonical."""
+
+    @abstractmethod
+    def length_sql(self, column: TableColumn, sql: str) -> str:
+        """SQL for roughly the bytes of a value of one of the LONG_KINDS, as text."""
 
     @abstractmethod
     def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series: ...
@@ -255,6 +264,10 @@ class Rows(ABC):
         """A join of `s` and `t` that locks the rows of `t`; `fully`, even against new children."""
         return join
 
+    def _joins(self, keys: pl.DataFrame) -> Iterator[tuple[str, Params]]:
+        for source, params in self.staged(self.in_key_order(numbered(keys.select(self.key)))):
+            yield f"{source} CROSS JOIN {self.table.sql} t WHERE {self.matching(self.key)}", params
+
     def fetch(
         self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False, fully: bool = False
     ) -> pl.DataFrame:
@@ -263,12 +276,29 @@ class Rows(ABC):
         if self.scope:
             extra[INSIDE] = f"CASE WHEN {self.inside()} THEN 1 ELSE 0 END"
         frames = []
-        for source, params in self.staged(self.in_key_order(numbered(keys.select(self.key)))):
-            join = f"{source} CROSS JOIN {self.table.sql} t WHERE {self.matching(self.key)}"
+        for join, params in self._joins(keys):
             tail = self.locked(join, fully) if lock else join
             frames.append(self.read(names, tail, params, extra))
         inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
         return pl.concat(frames).with_columns(pl.col(INDEX).cast(pl.UInt32), inside.alias(INSIDE))
+
+    def size_sql(self, names: Sequence[str]) -> str:
+        """SQL for roughly the bytes that a row of `t` has in these columns, as text."""
+        long = [self.columns[name] for name in names if self.columns[name].type.kind in LONG_KINDS]
+        lengths = [f"coalesce({self.length_sql(c, self.of(c.name))}, 0)" for c in long]
+        return sum_sql([str(SHORT_BYTES * (len(names) - len(long))), *lengths])
+
+    def sizes(self, keys: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+        """For each key, roughly the bytes of its row in these columns as text; 0 if it has none."""
+        sizes = pl.zeros(keys.height, pl.Int64, eager=True).alias(SIZE)
+        if keys.is_empty():
+            return sizes
+        present = [name for name in names if name in self.columns]
+        wanted = {INDEX: self.given(INDEX, len(self.key)), SIZE: self.size_sql(present)}
+        for join, params in self._joins(keys):
+            found = self.pull(wanted, join, params).cast(pl.Int64)
+            sizes.scatter(found[INDEX], found[SIZE])
+        return sizes
 
     def fetch_at(self, addresses: pl.Series, names: Sequence[str]) -> pl.DataFrame:
         """The rows within the scope that lie at these addresses now, and maybe some near them."""
@@ -385,6 +415,13 @@ class Rows(ABC):
             pl.col(INDEX).cast(pl.UInt32),
             *(self.tidy(self.columns[name], found[name]).alias(name) for name in self.key),
         )
+
+
+def sum_sql(terms: Sequence[str]) -> str:
+    """A balanced sum, as servers limit the depth of an expression."""
+    if half := len(terms) // 2:
+        return f"({sum_sql(terms[:half])} + {sum_sql(terms[half:])})"
+    return terms[0] if terms else "0"
 
 
 def numbered(frame: pl.DataFrame) -> pl.DataFrame:

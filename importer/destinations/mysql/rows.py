@@ -113,6 +113,9 @@ class MysqlRows(Rows):
             return f"({sql} + 0)"
         return sql if kind in NUMBERS else f"CONVERT({sql} USING utf8mb4)"
 
+    def length_sql(self, column: TableColumn, sql: str) -> str:
+        return f"{'2 * ' * (column.type.kind == 'binary')}LENGTH({sql})"
+
     def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
         type = column.type
         if type.kind == "float":

@@ -151,6 +151,16 @@ class PostgresRows(Rows):
     def shown(self, column: TableColumn, sql: str) -> str:
         return f"encode({sql}, 'hex')" if column.type.kind == "binary" else f"{sql}::text"
 
+    def length_sql(self, column: TableColumn, sql: str) -> str:
+        """The length of text and bytes is in their header, so they are not detoasted."""
+        if column.type.kind == "binary":
+            return f"2 * octet_length({sql})::bigint"
+        length = f"octet_length({sql}::text)::bigint"
+        if column.type.kind == "text":
+            return length
+        plain = f"pg_column_compression({sql}) IS NULL"
+        return f"CASE WHEN {plain} THEN pg_column_size({sql}) ELSE {length} END"
+
     def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
         if column.type.kind == "float":
             return text.cast(pl.Float64).cast(pl.String)

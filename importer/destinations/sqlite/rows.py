@@ -168,6 +168,10 @@ class SqliteRows(Rows):
         """Rows that are read by a key may have to be put back. An export's need not."""
         return bool(self.key)
 
+    def length_sql(self, column: TableColumn, sql: str) -> str:
+        binary = column.type.kind == "binary"
+        return f"2 * length({sql})" if binary else f"length(CAST({sql} AS BLOB))"
+
     def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
         kind = column.type.kind
         if kind == "float" or column.type.significant:
