@@ -16,7 +16,10 @@ from tests.support.servers import PASSWORD, free_port, wait_for
 
 
 def bodies(fleet, queue="imports"):
-    return [base64.b64decode(json.loads(raw)["body"]) for raw in fleet.redis.lrange(queue, 0, -1)]
+    return [
+        base64.b64decode(json.loads(raw)["body"])
+        for raw in fleet.redis.lrange(f"importer:queue:{queue}", 0, -1)
+    ]
 
 
 def test_a_queued_run_looks_like_a_local_one(fleet):
@@ -55,7 +58,7 @@ def test_messages_are_small_and_high_goes_first(fleet, file):
     fleet.cli("queue", "pause", "high")
     worker = fleet.worker(faults="importer.steps.chunk:apply:=9:pause")
     small = fleet.submit()
-    wait_for(lambda: fleet.redis.llen("high"))
+    wait_for(lambda: fleet.redis.llen("importer:queue:high"))
     fleet.submit(many, "--chunk-rows", 1)
     worker.paused()
     queued = bodies(fleet)
@@ -66,7 +69,7 @@ def test_messages_are_small_and_high_goes_first(fleet, file):
     fleet.cli("queue", "resume")
     worker.go()
     wait_for(fleet.finals)
-    assert fleet.redis.llen("imports") > 800
+    assert fleet.redis.llen("importer:queue:imports") > 800
     assert fleet.finals()[0]["run"] == small
 
 
@@ -117,7 +120,7 @@ def test_the_variables_of_another_celery_application_are_ignored(fleet):
         fleet.cli.env[f"CELERY_{name}"] = other
     fleet.cli.env |= {"CELERY_LOADER": "shop:Loader", "CELERY_CONFIG_MODULE": "shop"}
     run = fleet.submit()
-    assert fleet.redis.llen("imports") == 1
+    assert fleet.redis.llen("importer:queue:imports") == 1
     fleet.worker()
     assert fleet.is_whole(run)
     assert list(fleet.redis.info("keyspace")) == ["db3"]
@@ -173,11 +176,11 @@ def test_a_worker_leaves_after_its_time(fleet):
 
 def test_a_newer_payload_is_put_back(fleet):
     run = fleet.submit()
-    message = json.loads(fleet.redis.rpop("imports"))
+    message = json.loads(fleet.redis.rpop("importer:queue:imports"))
     body = json.loads(base64.b64decode(message["body"]))
     body[0][0] = {"version": 99, "run": run, "shape": "unknown"}
     fleet.redis.lpush(
-        "imports",
+        "importer:queue:imports",
         json.dumps(message | {"body": base64.b64encode(json.dumps(body).encode()).decode()}),
     )
     worker = fleet.worker()

@@ -179,8 +179,11 @@ class Storm:
         elif fault == "freeze":
             self.freeze(worker)
         elif fault == "deliver again":
-            taken = [json.dumps(json.loads(one)[0]) for one in client.hvals("importer:unacked")]
-            for message in taken + client.lrange("imports", 0, -1):
+            taken = [
+                json.dumps(json.loads(one)[0])
+                for one in client.hvals("importer:queue:_kombu.unacked")
+            ]
+            for message in taken + client.lrange("importer:queue:imports", 0, -1):
                 client.rpush("imports", message)
         else:
             {"flush": client.flushall, "restart redis": self.fleet.server.restart}.get(

@@ -4,10 +4,11 @@ import ssl
 import time
 from typing import Any
 
-from celery import Celery, signals
+from celery import Celery
+from celery.app.amqp import AMQP
 from celery.backends.redis import RedisBackend
 
-from importer.executors.queue.broker import CONNECT_SECONDS, PREFIX
+from importer.executors.queue.broker import CONNECT_SECONDS, PREFIX, QUEUE_PREFIX
 from importer.settings.config import Config
 
 DAY = 86400
@@ -26,9 +27,35 @@ class Counting(RedisBackend):  # type: ignore[misc]
         return result
 
 
-class App(Celery):  # type: ignore[misc]
-    """Celery lets CELERY_BROKER_*_URL, meant for another application, override any setting."""
+class Publisher(AMQP):  # type: ignore[misc]
+    """Celery's own sends signals, which every application in the process would receive.
 
+    A message goes straight to its queue's list, so it needs no exchange or binding.
+    """
+
+    def send_task_message(
+        self, producer: Any, name: str, message: Any, queue: Any, **options: Any
+    ) -> None:
+        producer.publish(
+            message.body,
+            exchange="",
+            routing_key=queue.name,
+            serializer="json",
+            headers=message.headers | {"sent": time.time()},
+            retry=True,
+            retry_policy=self.app.conf.task_publish_retry_policy,
+            **message.properties,
+        )
+
+
+class App(Celery):  # type: ignore[misc]
+    """Kept apart from any other Celery application in the process or its environment."""
+
+    amqp_cls = Publisher
+    current_worker_task = None
+    """Or a task that starts a run would have our jobs among the children in its result."""
+
+    # Celery lets CELERY_BROKER_*_URL override any setting.
     def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
         return super().connection_for_read(url or self.conf.get("broker_read_url"), **options)
 
@@ -36,13 +63,8 @@ class App(Celery):  # type: ignore[misc]
         return super().connection_for_write(url or self.conf.get("broker_write_url"), **options)
 
 
-def _stamp(headers: dict[str, Any], **_: Any) -> None:
-    headers["sent"] = time.time()
-
-
 def create(config: Config) -> Celery:
     io, redelivery = config.timeouts.io.amount, config.timeouts.retry_after.amount
-    signals.before_task_publish.connect(_stamp, dispatch_uid="importer.sent")
     app = App("importer", loader="app", set_as_current=False, fixups=[], config_source=object())
     app.conf.update(
         broker_read_url=config.broker,
@@ -56,10 +78,10 @@ def create(config: Config) -> Celery:
             "visibility_timeout": redelivery,
             "unacked_restore_interval": max(1, min(10, int(redelivery / 10))),
             "unacked_restore_throttle": 1,
-            # Any worker on this Redis database would sweep the usual keys, by its own timeout.
-            "unacked_key": f"{PREFIX}unacked",
-            "unacked_index_key": f"{PREFIX}unacked_index",
-            "unacked_mutex_key": f"{PREFIX}unacked_mutex",
+            "global_keyprefix": QUEUE_PREFIX,
+            "unacked_key": "_kombu.unacked",
+            "unacked_index_key": "_kombu.unacked_index",
+            "unacked_mutex_key": "_kombu.unacked_mutex",
             "socket_timeout": io,
             "socket_connect_timeout": min(io, CONNECT_SECONDS),
             "socket_keepalive": True,

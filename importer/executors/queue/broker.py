@@ -18,6 +18,8 @@ from importer.settings.config import Config
 from importer.settings.values import dump, load
 
 PREFIX = "importer:"
+QUEUE_PREFIX = f"{PREFIX}queue:"
+"""Before each of kombu's keys. A queue of any name stays clear of our other keys."""
 CONNECT_SECONDS = 3
 WORKER_SECONDS = 10
 """A worker that has not been heard of for this long counts as dead."""
@@ -90,13 +92,14 @@ class Broker:
         with self.redis() as client:
             return bool(client.set(PREFIX + key, value, px=seconds and int(seconds * 1000), nx=new))
 
-    def drop(self, key: str) -> None:
+    def drop(self, key: str) -> bool:
+        """Whether it was there."""
         with self.redis() as client:
-            client.delete(PREFIX + key)
+            return bool(client.delete(PREFIX + key))
 
     def length(self, queue: str) -> int:
         with self.redis() as client:
-            return int(client.llen(queue))
+            return int(client.llen(QUEUE_PREFIX + queue))
 
     def announce(self, worker: WorkerState) -> None:
         with self.redis() as client:
@@ -133,7 +136,7 @@ class Broker:
         workers, paused, states = self.workers(), self.paused(), []
         for name in self.config.queues.by_priority:
             with self.redis() as client:
-                oldest = client.lindex(name, -1)
+                oldest = client.lindex(QUEUE_PREFIX + name, -1)
             sent = json.loads(oldest).get("headers", {}).get("sent") if oldest else None
             wait = round(max(0, time.time() - sent), 1) if sent else 0
             serving = sum(name in worker.queues for worker in workers)

@@ -1,14 +1,18 @@
 """Sending again what the broker has lost. Every worker does this, so no person has to."""
 
 import logging
+from contextlib import suppress
 
 from importer.errors import ImporterError, TransientError, describe
 from importer.executors.queue.sending import Sender
+from importer.executors.queue.upgrade import move_old_messages
 from importer.ledger import Ledger, holders, runs
 from importer.ledger.runs import IS_ACTIVE, Run
 from importer.ledger.stores import Stores
 
 log = logging.getLogger("importer")
+SCAN_SECONDS = 3600
+"""Between scans for old messages, as another application's lists may be long."""
 
 
 def interval(stores: Stores) -> float:
@@ -25,8 +29,10 @@ def _reconcile(ledger: Ledger, run: Run, sender: Sender, seconds: float) -> None
     ):
         holders.keep_alive(ledger, run, ledger.db.timeout)
     broker = sender.broker
+    if broker.drop(f"sent:{run.id}"):  # Only 0.1.0 leaves this marker.
+        move_old_messages(broker)
     # A copy of a message does no harm, but a long queue must not be filled with copies.
-    if broker.get(f"sent:{run.id}") and broker.length(sender.queue(run)):
+    if broker.get(f"dispatched:{run.id}") and broker.length(sender.queue(run)):
         return
     # Whatever was on its way at the first look has arrived by the second.
     if broker.put(f"look:{run.id}", seconds=seconds * 0.9, new=True) and not broker.put(
@@ -36,6 +42,9 @@ def _reconcile(ledger: Ledger, run: Run, sender: Sender, seconds: float) -> None
 
 
 def reconcile(stores: Stores, sender: Sender) -> None:
+    with suppress(ImporterError):  # The worker reports a lost broker.
+        if sender.broker.put("scanned", seconds=SCAN_SECONDS, new=True):
+            move_old_messages(sender.broker)
     for store in stores.known():
         try:
             if store.exists():

@@ -59,7 +59,7 @@ class Sender:
                 raise UnreachableError(
                     f"Cannot use the broker {self.broker.name}: {error}"
                 ) from None
-        self.broker.put(f"sent:{run.id}", seconds=SENT_SECONDS)
+        self.broker.put(f"dispatched:{run.id}", seconds=SENT_SECONDS)
 
     def _job(self, name: str, payload: Payload, queue: str) -> Any:
         return self.app.signature(name, [payload.message()], immutable=True, queue=queue)
@@ -95,6 +95,6 @@ class Sender:
                     self.chord(ledger, run, due)
                 return
         if run.status == "queued" and not run.halt and owners.must_wait(ledger, run):
-            self.broker.drop(f"sent:{run.id}")
+            self.broker.drop(f"dispatched:{run.id}")
         elif run.active or run.owed:
             self.step(run)

@@ -186,13 +186,13 @@ class Tasks:
             if not (run.queued and run.active):
                 return "skipped"
             if run.status == "queued" and not run.halt and owners.must_wait(ledger, run):
-                self.broker.drop(f"sent:{run.id}")
+                self.broker.drop(f"dispatched:{run.id}")
                 return "waiting for the table"
         if not (lease := Lease.take(store, run.id)):
             return "skipped"
         with lease:
             if run.status != "running":  # If this process dies mid-dispatch, a reconciler sends.
-                self.broker.drop(f"sent:{run.id}")
+                self.broker.drop(f"dispatched:{run.id}")
             self._steps(lease, payload)
             with store.session() as ledger:
                 before, run = run, runs.get(ledger, run.id)

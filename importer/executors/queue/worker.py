@@ -136,6 +136,7 @@ def work(
     steward, app = Steward(sender, database, queues), sender.app
     _register(app, config, database)
     sender.broker.retire_dead()
+    sender.broker.drop("scanned")
 
     class Ticking(bootsteps.StartStopStep):  # type: ignore[misc]
         requires = ("celery.worker.consumer.tasks:Tasks",)
