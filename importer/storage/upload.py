@@ -1,5 +1,7 @@
 """A stream into a multipart upload. One part is sent while the next is filled."""
 
+import base64
+import hashlib
 import io
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +12,11 @@ from importer.storage.aws import asking, client
 
 log = logging.getLogger("importer")
 PART_BYTES = 8 << 20
+
+
+def _checksum(data: bytearray) -> str:
+    """Object Lock demands one. Of the kinds that it takes, only MD5 is known to every server."""
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
 class Upload(io.BufferedIOBase):
@@ -53,12 +60,12 @@ class Upload(io.BufferedIOBase):
         self._parts.append(self._sender.submit(self._part, len(self._parts) + 1, data))
 
     def _part(self, number: int, data: bytearray) -> dict[str, Any]:
-        answer = self._call("upload_part", PartNumber=number, Body=data)
+        answer = self._call("upload_part", PartNumber=number, Body=data, ContentMD5=_checksum(data))
         return {"PartNumber": number, "ETag": answer["ETag"]}
 
     def complete(self) -> None:
         if not self._parts:
-            self._call("put_object", Body=self._held)
+            self._call("put_object", Body=self._held, ContentMD5=_checksum(self._held))
             return
         if self._held:
             self._send()
