@@ -184,7 +184,7 @@ class Storm:
                 for one in client.hvals("importer:queue:_kombu.unacked")
             ]
             for message in taken + client.lrange("importer:queue:imports", 0, -1):
-                client.rpush("imports", message)
+                client.rpush("importer:queue:imports", message)
         else:
             {"flush": client.flushall, "restart redis": self.fleet.server.restart}.get(
                 fault, self.server.restart
