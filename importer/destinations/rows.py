@@ -6,12 +6,13 @@ database allows in a name.
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from importer.destinations.capacity import Capacity
 from importer.destinations.database import Database, Params
 from importer.destinations.versions import Versions
 from importer.errors import DatabaseError
@@ -29,10 +30,18 @@ LONG_KINDS = ("text", "json", "binary", "other")
 """The kinds whose values may be of any length."""
 SHORT_BYTES = 16
 """Roughly the length of any other value as text."""
+AGGREGATE_BYTES = 64 << 20
+"""A longer result is streamed row by row, in batches of STREAM_BYTES."""
+STREAM_BYTES = 8 << 20
 WORTH_SORTING = 2_000
 SKIPPED = "a trigger or a rule of the table skipped the row"
 
 Refusal = tuple[int, str | None, str]
+RawRow = Sequence[bytes | None]
+
+
+class TooLongError(Exception):
+    """A result is too long to come in one piece."""
 
 
 class Range(NamedTuple):
@@ -87,6 +96,18 @@ class Rows(ABC):
         """An aggregate that joins a text expression's values into UTF-8."""
 
     @abstractmethod
+    def pull_bounded(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> pl.DataFrame:
+        """`pull`, or TooLongError before much more than AGGREGATE_BYTES are in memory."""
+
+    @abstractmethod
+    def stream(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> Iterator[RawRow]:
+        """What `pull` gives, a row at a time, in UTF-8. The connection is busy until the end."""
+
+    @abstractmethod
     def literal(self, column: TableColumn, value: str) -> str: ...
 
     @abstractmethod
@@ -97,6 +118,10 @@ class Rows(ABC):
 
     def split_addresses(self, pieces: Sequence[bytes]) -> pl.Series:
         return pl.Series(pieces).cast(pl.String).str.split(",").explode().cast(pl.Int64)
+
+    def capacity(self) -> Capacity | None:
+        """None where a table holds whatever a file may."""
+        return None
 
     def versions(self) -> Versions | None:
         return None
@@ -145,7 +170,7 @@ class Rows(ABC):
 
     # What they share.
 
-    def aggregate(self, sql: str, params: Params) -> list[tuple[Any, ...]]:
+    def aggregate(self, sql: str, params: Params, wanted: Iterable[str]) -> list[tuple[Any, ...]]:
         return self.db.query(sql, params)
 
     def pull(
@@ -165,41 +190,89 @@ class Rows(ABC):
         names = [name for name in wanted if name != ADDRESS]
         for _ in range(2):
             parts = [self.joined(wanted[name], between, null) for name in names]
-            parts += [f"count({self.of(name)})" for name in texts]
+            parts.append(self._count_values(texts))
             parts += [self.joined_addresses(wanted[ADDRESS])] if ADDRESS in wanted else []
             sql = part.around(f"SELECT count(*), {', '.join(parts)} FROM {tail}")
-            if not (pieces := [row for row in self.aggregate(sql, params) if row[0]]):
-                return pl.DataFrame(
-                    schema={n: pl.Int64 if n == ADDRESS else pl.String for n in wanted}
-                )
+            if not (pieces := [row for row in self.aggregate(sql, params, wanted) if row[0]]):
+                return self._frame(wanted, [])
             counts, *columns = zip(*pieces, strict=True)
             count, mark = sum(counts), between.encode()
             whole = [mark.join(text or b"" for text in column) for column in columns[: len(names)]]
             found = dict(zip(names, split(whole, between, null), strict=True))
             if ADDRESS in wanted:
                 found[ADDRESS] = self.split_addresses(columns.pop())
-            filled = zip(texts, map(sum, columns[len(names) :]), strict=True)
-            if all(len(series) == count for series in found.values()) and all(
-                found[name].count() == values for name, values in filled
-            ):
+            filled = sum(found[name].count() for name in texts) == sum(columns[len(names)])
+            if filled and all(len(series) == count for series in found.values()):
                 return pl.DataFrame(found)
             # A value holds one of the marks.
             between, null = (f"<{secrets.token_hex(8)}>" for _ in range(2))
         raise DatabaseError(f"{self.db.name} gave fewer values than {self.table.name} has rows.")
 
-    def read(
+    def _count_values(self, names: Sequence[str]) -> str:
+        """One entry of a SELECT list. Servers limit the entries, and the aggregates too."""
+        if len(names) <= 100:
+            return sum_sql([f"count({self.of(name)})" for name in names])
+        filled = [f"CASE WHEN {self.of(name)} IS NULL THEN 0 ELSE 1 END" for name in names]
+        return f"sum({sum_sql(filled)})"
+
+    def long_columns(self, names: Iterable[str]) -> list[str]:
+        return [n for n in names if n in self.columns and self.columns[n].type.kind in LONG_KINDS]
+
+    def column_bytes(self, names: Iterable[str]) -> int:
+        """Each long column's share of AGGREGATE_BYTES."""
+        return max(256 << 10, AGGREGATE_BYTES // max(2, len(self.long_columns(names))))
+
+    def _frame(self, names: Iterable[str], rows: Sequence[RawRow]) -> pl.DataFrame:
+        if not rows:
+            return pl.DataFrame(schema={n: pl.Int64 if n == ADDRESS else pl.String for n in names})
+        return pl.DataFrame(
+            [
+                (self.split_addresses(values) if name == ADDRESS else _decoded(values)).alias(name)
+                for name, values in zip(names, zip(*rows, strict=True), strict=True)
+            ]
+        )
+
+    def pull_streamed(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> Iterator[pl.DataFrame]:
+        batch: list[RawRow] = []
+        size = 0
+        for row in self.stream(wanted, tail, params, part):
+            batch.append(row)
+            size += sum(map(len, filter(None, row))) + SHORT_BYTES * len(row)
+            if size >= STREAM_BYTES:
+                yield self._frame(wanted, batch)
+                batch, size = [], 0
+        yield self._frame(wanted, batch)
+
+    def read_batches(
         self,
         names: Sequence[str],
         tail: str,
         params: Params,
         extra: Mapping[str, str],
         part: Range = ALL,
+    ) -> Generator[pl.DataFrame, None, None]:
+        """Canonical text, in one or more frames that are bounded by bytes."""
+        wanted = {name: self.shown(self.columns[name], self.of(name)) for name in names} | {**extra}
+        frames: Iterable[pl.DataFrame]
+        try:
+            frames = [self.pull_bounded(wanted, tail, params, part)]
+        except TooLongError:
+            frames = self.pull_streamed(wanted, tail, params, part)
+        try:
+            for frame in frames:
+                yield frame.with_columns(
+                    self.tidy(self.columns[name], frame[name]).alias(name) for name in names
+                )
+        finally:
+            if isinstance(frames, Generator):
+                frames.close()
+
+    def read(
+        self, names: Sequence[str], tail: str, params: Params, extra: Mapping[str, str]
     ) -> pl.DataFrame:
-        wanted = {name: self.shown(self.columns[name], self.of(name)) for name in names}
-        frame = self.pull({**wanted, **extra}, tail, params, part)
-        return frame.with_columns(
-            self.tidy(self.columns[name], frame[name]).alias(name) for name in names
-        )
+        return pl.concat(self.read_batches(names, tail, params, extra))
 
     @property
     def located(self) -> dict[str, str]:
@@ -249,11 +322,11 @@ class Rows(ABC):
         )
         return " AND ".join(terms) or "1 = 1"
 
-    def scan(self, names: Sequence[str], part: Range) -> pl.DataFrame:
+    def scan(self, names: Sequence[str], part: Range) -> Iterator[pl.DataFrame]:
         """The rows within the scope, in one of `ranges`."""
         tail = f"{self.table.sql} t WHERE {part.where} AND {self.inside()}"
         with self.db.transaction(write=False, long=True):
-            return self.read(names, tail, (), self.located, part)
+            yield from self.read_batches(names, tail, (), self.located, part)
 
     def count(self) -> int:
         return int(
@@ -272,19 +345,23 @@ class Rows(ABC):
         self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False, fully: bool = False
     ) -> pl.DataFrame:
         """The rows whose keys the database holds equal to these, with INDEX and INSIDE."""
+        return pl.concat(self.fetch_batches(keys, names, lock, fully))
+
+    def fetch_batches(
+        self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False, fully: bool = False
+    ) -> Iterator[pl.DataFrame]:
         extra = {INDEX: self.given(INDEX, len(self.key)), **self.located}
         if self.scope:
             extra[INSIDE] = f"CASE WHEN {self.inside()} THEN 1 ELSE 0 END"
-        frames = []
+        inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
         for join, params in self._joins(keys):
             tail = self.locked(join, fully) if lock else join
-            frames.append(self.read(names, tail, params, extra))
-        inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
-        return pl.concat(frames).with_columns(pl.col(INDEX).cast(pl.UInt32), inside.alias(INSIDE))
+            for frame in self.read_batches(names, tail, params, extra):
+                yield frame.with_columns(pl.col(INDEX).cast(pl.UInt32), inside.alias(INSIDE))
 
     def size_sql(self, names: Sequence[str]) -> str:
         """SQL for roughly the bytes that a row of `t` has in these columns, as text."""
-        long = [self.columns[name] for name in names if self.columns[name].type.kind in LONG_KINDS]
+        long = [self.columns[name] for name in self.long_columns(names)]
         lengths = [f"coalesce({self.length_sql(c, self.of(c.name))}, 0)" for c in long]
         return sum_sql([str(SHORT_BYTES * (len(names) - len(long))), *lengths])
 
@@ -300,11 +377,11 @@ class Rows(ABC):
             sizes.scatter(found[INDEX], found[SIZE])
         return sizes
 
-    def fetch_at(self, addresses: pl.Series, names: Sequence[str]) -> pl.DataFrame:
+    def fetch_at(self, addresses: pl.Series, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         """The rows within the scope that lie at these addresses now, and maybe some near them."""
         where, params = self.at(addresses)
         tail = f"{self.table.sql} t WHERE {where} AND {self.inside()}"
-        return self.read(names, tail, params, self.located)
+        return self.read_batches(names, tail, params, self.located)
 
     update_verb = "UPDATE"
 
@@ -437,6 +514,13 @@ def _text_or_stray(value: bytes) -> str:
             return f"{STRAY_MARK}CAST(X'{value.hex()}' AS TEXT)"
         # It is marked already, as text in a column of another type.
         return lead.decode() + _text_or_stray(quoted[:-1].replace(b"''", b"'"))
+
+
+def _decoded(values: RawRow) -> pl.Series:
+    try:
+        return pl.Series(values, dtype=pl.Binary).cast(pl.String)
+    except pl.exceptions.ComputeError:  # SQLite lets a text column hold any bytes.
+        return pl.Series([None if value is None else _text_or_stray(value) for value in values])
 
 
 def split(joined: Sequence[bytes], between: str, null: str) -> list[pl.Series]:

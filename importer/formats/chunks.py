@@ -18,18 +18,26 @@ def scan(layout: Layout, chunk_rows: int) -> Iterator[tuple[tuple[Span, ...], Ba
     spans: list[Span] = []
     pieces: list[Text | Batch] = []
     rows = size = 0
-    for span, piece, span_size in ahead(_pieces(layout, chunk_rows)):
+    for span, piece, span_size in ahead(
+        _pieces(layout, chunk_rows), lambda found: found[2] > limits.CHUNK_BYTES
+    ):
         if spans and (rows + span.rows > chunk_rows or size + span_size > limits.CHUNK_BYTES):
             yield tuple(spans), _joined(layout, pieces)
             spans, pieces, rows, size = [], [], 0, 0
         spans.append(span)
         pieces.append(piece)
         rows, size = rows + span.rows, size + span_size
-        if rows == chunk_rows:
+        del piece
+        if rows == chunk_rows or size > limits.CHUNK_BYTES:
             yield tuple(spans), _joined(layout, pieces)
             spans, pieces, rows, size = [], [], 0, 0
     if spans:
         yield tuple(spans), _joined(layout, pieces)
+
+
+def is_oversized(batch: Batch) -> bool:
+    """Whether it is one record that alone is larger than a chunk should be."""
+    return len(batch) == 1 and batch.cells.estimated_size() > limits.CHUNK_BYTES
 
 
 def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None = None) -> Batch:

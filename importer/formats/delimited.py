@@ -136,6 +136,11 @@ def _odd_lines(records: pl.DataFrame) -> tuple[tuple[int, int, int], ...] | None
     return tuple(zip(rows.to_list(), starts.to_list(), ends.to_list(), strict=True))
 
 
+def _record_bytes(part: Part) -> int:
+    """A line of JSON has been measured already, and its copy as CSV doubles each quote."""
+    return limits.RECORD_BYTES * (2 if part.format == "jsonl" else 1)
+
+
 def _split(data: bytes, part: Part, at: int, line: int, *, final: bool) -> tuple[pl.DataFrame, int]:
     """The records, placed in the file, and how many bytes are dealt with."""
     grammar = Grammar(part.dialect)
@@ -146,8 +151,8 @@ def _split(data: bytes, part: Part, at: int, line: int, *, final: bool) -> tuple
     records = records.with_columns(pl.col("line") + line, end, start=end.shift(fill_value=at))
     if crowded := grammar.first_crowded(records):
         raise limits.record_too_large(part.name, crowded)
-    if used > limits.RECORD_BYTES:
-        large = records.filter(pl.col("text").str.len_bytes() > limits.RECORD_BYTES)
+    if used > _record_bytes(part):
+        large = records.filter(pl.col("text").str.len_bytes() > _record_bytes(part))
         if large.height:
             raise limits.record_too_large(part.name, large["line"][0])
     return records, used
@@ -166,12 +171,12 @@ def _blocks(stream: BinaryIO, part: Part) -> Iterator[tuple[memoryview, pl.DataF
             line = records["line"][-1] + (
                 count_lines(bytes(data[records["start"][-1] - at :])) if records["tall"][-1] else 1
             )
-        if len(rest) > limits.RECORD_BYTES or count_lines(rest) > limits.RECORD_LINES:
+        if len(rest) > _record_bytes(part) or count_lines(rest) > limits.RECORD_LINES:
             raise limits.record_too_large(part.name, line)
         records = _without_blanks(records)
         if records.height:
             _check_recovery(pl.concat([above, records]) if above.height else records, part)
-            above = records.tail(1)
+            above = records.tail(1) if records["unclosed"][-1] else pl.DataFrame()
         yield data, records, final
 
 

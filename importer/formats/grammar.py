@@ -86,7 +86,9 @@ def with_feeds(data: bytes) -> bytes:
 def read_block(stream: BinaryIO, rest: bytes) -> bytes:
     """What was left over, and more. As a rule it ends with a line, which saves cutting it."""
     block = stream.read(max(limits.BLOCK_BYTES, len(rest) // 2))
-    return b"".join([rest, block, stream.readline(limits.BLOCK_BYTES // 64)])
+    within_line = b"\n" not in block and b"\r" not in block
+    more = limits.RECORD_BYTES if within_line else limits.BLOCK_BYTES // 64
+    return b"".join([rest, block, stream.readline(more)])
 
 
 def whole_lines(data: bytes) -> bytes:

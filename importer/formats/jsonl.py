@@ -50,7 +50,7 @@ def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str)
             # A few lines show the usual keys and types, so that the others need no parsing.
             finish([], first.head(_SAMPLE))
             finish(*_simple(first.slice(_SAMPLE), starts, reading))
-            for halves in mapped(read, blocks):
+            for halves in mapped(read, blocks, large=lambda one: len(one[0]) > limits.CHUNK_BYTES):
                 finish(*halves)
     if not starts:
         raise InputError(

@@ -23,7 +23,7 @@ def _at_addresses(
 ) -> pl.DataFrame:
     """It finds the rows that still lie where the planner saw them."""
     wanted = wanted.drop_nulls(ADDRESS)
-    stored = rows.fetch_at(wanted[ADDRESS], [*plan.key, *names])
+    stored = pl.concat(rows.fetch_at(wanted[ADDRESS], [*plan.key, *names]))
     stored = stored.rename({name: old(name) for name in (*plan.key, *names)})
     if stored[ADDRESS].equals(wanted[ADDRESS]):
         both = wanted.hstack(stored.drop(ADDRESS))

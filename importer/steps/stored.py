@@ -60,7 +60,9 @@ class TableSide:
             self._start(typed.values.head(SAMPLE))
         elif (keys := typed.values.select(self.plan.key).drop_nulls()).height:
             with rows.db.transaction(write=False):
-                self.pile.add(self._hashed(rows.fetch(keys, self.names).filter(INSIDE)))
+                for some in keys.iter_slices(max(1, FETCH_CELLS // len(self.names))):
+                    for frame in rows.fetch_batches(some, self.names):
+                        self.pile.add(self._hashed(frame.filter(INSIDE)))
 
     def _start(self, sample: pl.DataFrame | None) -> Future[None]:
         if not self._reading:
@@ -95,8 +97,8 @@ class TableSide:
             one = ledger.transaction(write=False, long=True)
             with nullcontext() if ledger.db.single_writer else one:
                 for part in parts:
-                    if not self._stop.is_set():
-                        self.pile.add(self._hashed(rows.scan(self.names, part)))
+                    for frame in () if self._stop.is_set() else rows.scan(self.names, part):
+                        self.pile.add(self._hashed(frame))
 
     def _recall(
         self, ledger: Ledger, versions: Versions, era: Era, sample: pl.DataFrame | None
@@ -146,7 +148,8 @@ class TableSide:
             ):
                 raise CacheMissError
             for at in range(0, len(addresses), step):
-                fresh.add(self._hashed(rows.fetch_at(addresses.slice(at, step), self.names)))
+                for frame in rows.fetch_at(addresses.slice(at, step), self.names):
+                    fresh.add(self._hashed(frame))
         return total
 
     def wait(self) -> None:

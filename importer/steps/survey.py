@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from importer import formats
 from importer.ahead import ahead
 from importer.columns import Column, Survey
+from importer.destinations.capacity import WIDE
 from importer.errors import DatabaseError, InputError
+from importer.formats.chunks import is_oversized
 from importer.ledger import Ledger
 from importer.ledger.runs import Run
 from importer.schema import Table
@@ -143,7 +145,8 @@ class Surveyor:
         key = keys.usual(survey.names)[:1] if choosing else []
         spans: list[Coordinates] = []
         distinct, steady = [], True
-        for some, batch in ahead(formats.scan(self.layout, options.chunk_rows)):
+        scanned = formats.scan(self.layout, options.chunk_rows)
+        for some, batch in ahead(scanned, lambda chunk: is_oversized(chunk[1])):
             self.lease.check()
             survey.add(batch)
             if not spans:
@@ -173,11 +176,17 @@ class Surveyor:
         hashed(key)
         _, notes = survey.settle(names(options.key) or key)
         self.found.notes = [*self.layout.notes, *notes, *chosen]
+        self._check_capacity()
         found = self._compare(ordered=None)
         empty = not self.stored or (self.stored.whole and not self.stored.pile.rows)
         if empty and self.file.compare and self._foresees(self.file.rows):
             self.memory.foresee(self.file.winners)
         return found
+
+    def _check_capacity(self) -> None:
+        table = self.found.plan.table
+        if not self.table and len(table.columns) >= WIDE and (capacity := self.rows.capacity()):
+            capacity.check(table, next(self.valid_rows(), pl.DataFrame()))
 
     def afresh(self, plan: Plan, chunks: Sequence[Coordinates]) -> Findings:
         """Compare again for a run that has begun to write. Its plan and its chunks stand."""

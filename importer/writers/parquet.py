@@ -129,7 +129,9 @@ def _widen(columns: list[Column], frame: pl.DataFrame) -> None:
 
 def _attempt(columns: list[Column], frames: Iterator[pl.DataFrame], file: BinaryIO) -> None:
     def typed(frame: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame(column.typed(text) for column, text in zip(columns, frame, strict=True))
+        return pl.DataFrame(
+            [column.typed(text) for column, text in zip(columns, frame, strict=True)]
+        )
 
     first = next(frames, pl.DataFrame(schema=[(column.name, pl.String) for column in columns]))
     _widen(columns, first)

@@ -3,24 +3,41 @@
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import polars as pl
+from pymysql.cursors import SSCursor
 
+from importer.destinations.capacity import Capacity
 from importer.destinations.database import Params
-from importer.destinations.mysql import catalog
+from importer.destinations.mysql import catalog, driver
 from importer.destinations.mysql.connection import Connection, quoted
-from importer.destinations.rows import ALL, INDEX, SKIPPED, Range, Refusal, Rows, numbered
+from importer.destinations.rows import (
+    ALL,
+    INDEX,
+    SKIPPED,
+    Range,
+    RawRow,
+    Refusal,
+    Rows,
+    TooLongError,
+    numbered,
+)
 from importer.errors import DatabaseError, RefusedError
-from importer.schema import Reference, TableColumn
+from importer.schema import Kind, Reference, TableColumn
 
 WEIGHT, VALUE = "\0weight", "\0value"
 STATEMENT_BYTES = 2 << 20
 PART_CELLS = 400_000
 WORTH_A_FILE = 2_000
+PAGE_AND_ROW_HEADERS = 84
+FIXED_BYTES: dict[Kind, int] = {
+    **dict.fromkeys(("integer", "float", "timestamp", "timestamptz"), 8),
+    **{"boolean": 1, "date": 3, "time": 6, "decimal": 30, "uuid": 37},
+}
 JSON_ESCAPES = {"\\": "\\\\\\\\", '"': '\\\\"', "'": "''"} | {
     chr(n): f"\\\\u{n:04x}" for n in range(32)
 }
@@ -28,10 +45,6 @@ JSON_ESCAPES = {"\\": "\\\\\\\\", '"': '\\\\"', "'": "''"} | {
 FILE_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n"}
 NUMBERS = ("integer", "boolean", "decimal", "float")
 TOO_MANY_DIGITS = r"\d{19}|\.\d{15}|\d{2,}\.\d{14}|\d{8}\.\d{8}"
-
-
-class CutShortError(Exception):
-    """GROUP_CONCAT reached the server's limit."""
 
 
 def _plain(column: TableColumn, text: pl.Expr) -> pl.Expr:
@@ -132,25 +145,50 @@ class MysqlRows(Rows):
             f" {quoted(between)}) AS BINARY)"
         )
 
-    def aggregate(self, sql: str, params: Params) -> list[tuple[Any, ...]]:
-        rows = super().aggregate(sql, params)
+    def aggregate(self, sql: str, params: Params, wanted: Iterable[str]) -> list[tuple[Any, ...]]:
+        limit = f"group_concat_max_len = {self.column_bytes(wanted)}"
+        if self.db.mariadb:
+            sql = f"SET STATEMENT {limit} FOR {sql}"
+        else:
+            sql = sql.replace("SELECT", f"SELECT /*+ SET_VAR({limit}) */", 1)
+        rows = self.db.query(sql, params)
         if self.db.warnings and any(
             code in (1260, 1301) for _, code, _ in self.db.query("SHOW WARNINGS")
         ):
-            raise CutShortError
+            raise TooLongError
         return rows
+
+    def pull_bounded(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> pl.DataFrame:
+        return super().pull(wanted, tail, params)
 
     def pull(
         self, wanted: Mapping[str, str], tail: str, params: Params = (), part: Range = ALL
     ) -> pl.DataFrame:
         try:
-            return super().pull(wanted, tail, params)
-        except CutShortError:  # So the values are long, and few for their bytes.
-            texts = ", ".join(f"CAST({sql} AS CHAR)" for sql in wanted.values())
-            rows = self.db.query(f"SELECT {texts} FROM {tail}", params)
-            if self.db.warnings:
-                self.db.check_complete()
-            return pl.DataFrame(rows, schema=dict.fromkeys(wanted, pl.String), orient="row")
+            return self.pull_bounded(wanted, tail, params, part)
+        except TooLongError:
+            return pl.concat(self.pull_streamed(wanted, tail, params, part))
+
+    def stream(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> Iterator[RawRow]:
+        cells = ", ".join(f"CAST({sql} AS BINARY)" for sql in wanted.values())
+        try:
+            with self.db.driver.cursor(SSCursor) as cursor:
+                cursor.execute(f"SELECT {cells} FROM {tail}", params or None)
+                yield from cursor
+        except driver.Error as error:
+            raise self.db.sort(error) from error
+        self.db.check_complete()
+
+    def capacity(self) -> Capacity:
+        """Two rows must fit a page."""
+        ((page,),) = self.db.query("SELECT @@innodb_page_size")
+        return Capacity(
+            "InnoDB", 1017, min(page, 32768) // 2 - PAGE_AND_ROW_HEADERS, FIXED_BYTES, 22
+        )
 
     def literal(self, column: TableColumn, value: str) -> str:
         sql: str = pl.select(_literal(column, pl.lit(value))).item()

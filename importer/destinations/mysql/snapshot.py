@@ -121,10 +121,10 @@ class MysqlSnapshot(Snapshot):
         if self.query is None:
             ranges = rows.ranges()
             for number, where in enumerate(ranges, 1):
-                frame = rows.scan([column.name for column in self.columns], where)
+                for frame in rows.scan([column.name for column in self.columns], where):
+                    yield Part(frame, number / len(ranges))
                 if self.db.warnings:
                     self.db.check_complete()
-                yield Part(frame, number / len(ranges))
             return
         try:
             for some in self.db.driver.stream(self.query, PART_BYTES):
@@ -133,7 +133,7 @@ class MysqlSnapshot(Snapshot):
                     rows.tidy(c, _text(c, values)).alias(str(n))
                     for n, (c, values) in enumerate(cells)
                 )
-                yield Part(pl.DataFrame(texts), 0)
+                yield Part(pl.DataFrame(list(texts)), 0)
         except driver.Error as error:
             raise self.db.sort(error) from error
         self.db.check_complete()

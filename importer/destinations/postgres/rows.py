@@ -10,20 +10,39 @@ from typing import Any
 
 import polars as pl
 
+from importer.destinations.capacity import Capacity
 from importer.destinations.database import Params
 from importer.destinations.postgres import sequences, tids
 from importer.destinations.postgres.connection import Connection, quoted, without_value
 from importer.destinations.postgres.versions import PostgresVersions
-from importer.destinations.rows import ADDRESS, INDEX, SKIPPED, Range, Refusal, Rows, numbered
+from importer.destinations.rows import (
+    ADDRESS,
+    AGGREGATE_BYTES,
+    INDEX,
+    SKIPPED,
+    Range,
+    RawRow,
+    Refusal,
+    Rows,
+    TooLongError,
+    numbered,
+)
 from importer.destinations.versions import Versions
 from importer.errors import RefusedError
-from importer.schema import Table, TableColumn
+from importer.schema import Kind, Table, TableColumn
 
 WAY = "\0way"
 PART_BYTES = 10 << 20
 PIECES = 10
 """To a part. The server then reuses its buffers, which takes a third off its time."""
 EACH_ROWS = 5_000
+PAGE_AND_ROW_HEADERS = 56
+FIXED_BYTES: dict[Kind, int] = {
+    **dict.fromkeys(("integer", "float", "time", "timestamp", "timestamptz"), 8),
+    **{"boolean": 1, "date": 4, "decimal": 5, "uuid": 16},
+}
+LONG_VALUE, LEFT_OUT = 1000, "\x1d"
+"""A value of more bytes may be compressed, so the table's size says nothing of its length."""
 # Arrays whose input cuts or rounds, each with one that keeps the whole value.
 ROOMIER = {
     '"char"[]': "text[]",
@@ -101,6 +120,7 @@ def _unlimited(declared: str) -> str:
 class PostgresRows(Rows):
     db: Connection
     address = "t.ctid"
+    _has_long_values = False
 
     def _encoded(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame.with_columns(
@@ -119,14 +139,14 @@ class PostgresRows(Rows):
         cells = self._encoded(frame.drop(ADDRESS, strict=False)).cast(pl.String)
         between, null = "\x1f", "\x1e"
         while True:
-            # A closing mark keeps a single empty text apart from no value at all.
-            joined = cells.select(pl.all().fill_null(null).str.join(between) + between)
+            joined = cells.select(pl.all().fill_null(null).str.join(between))
             marks = joined.select(pl.all().str.count_matches(between, literal=True)).row(0)
             nulls = joined.select(pl.all().str.count_matches(null, literal=True)).row(0)
-            if set(marks) == {max(1, frame.height)} and nulls == cells.null_count().row(0):
+            if set(marks) == {max(0, frame.height - 1)} and nulls == cells.null_count().row(0):
                 break
             between, null = (f"<{secrets.token_hex(8)}>" for _ in range(2))
-        texts = joined.row(0, named=True)
+        # A closing mark keeps a single empty text apart from no value at all.
+        texts = {name: text + between for name, text in joined.row(0, named=True).items()}
         tables = ", ".join(
             f"unnest(${n}::tid[]) AS column{n}"
             if name == ADDRESS
@@ -170,6 +190,41 @@ class PostgresRows(Rows):
 
     def joined(self, sql: str, between: str, null: str) -> str:
         return f"textsend(string_agg(coalesce(({sql})::text, {quoted(null)}), {quoted(between)}))"
+
+    def pull_bounded(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> pl.DataFrame:
+        """Measuring takes another pass, so it starts only once a long value has been met."""
+        long = self.long_columns(wanted)
+        if not self._has_long_values:
+            short = {
+                name: f"CASE WHEN {self.length_sql(self.columns[name], self.of(name))}"
+                f" > {LONG_VALUE} THEN {quoted(LEFT_OUT)} ELSE {wanted[name]} END"
+                for name in long
+            }
+            frame = self.pull({**wanted, **short}, tail, params, part)
+            if not any((frame[name] == LEFT_OUT).any() for name in long):
+                return frame
+            self._has_long_values = True
+        sql = part.around(f"SELECT sum({self.size_sql(long)}) FROM {tail}")
+        if sum(size or 0 for (size,) in self.db.query(sql, params)) > AGGREGATE_BYTES // 4:
+            raise TooLongError
+        return self.pull(wanted, tail, params, part)
+
+    def stream(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> Iterator[RawRow]:
+        cells = (
+            f"tidsend({sql})" if name == ADDRESS else f"textsend(({sql})::text)"
+            for name, sql in wanted.items()
+        )
+        sql = part.around(f"SELECT {', '.join(cells)} FROM {tail}")
+        with self.db.sorted_errors(), self.db.driver.cursor() as cursor:
+            yield from cursor.stream(sql.encode(), params or None, binary=True)
+
+    def capacity(self) -> Capacity:
+        ((page,),) = self.db.query("SELECT current_setting('block_size')::int")
+        return Capacity("PostgreSQL", 1600, page - PAGE_AND_ROW_HEADERS, FIXED_BYTES, 18)
 
     def literal(self, column: TableColumn, value: str) -> str:
         return quoted("\\x" + value if column.type.kind == "binary" else value)

@@ -1,23 +1,21 @@
 """A snapshot in PostgreSQL: a read-only transaction, which a second connection may share."""
 
 import secrets
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
-from queue import SimpleQueue
 
 import polars as pl
 
-from importer.ahead import mapped
 from importer.destinations import snapshot
 from importer.destinations.postgres.connection import Connection, quoted
-from importer.destinations.rows import ALL, Range, Rows, split
+from importer.destinations.rows import ALL, Range, split
 from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
 from importer.errors import UnreachableError
 from importer.schema import Table, TableColumn
 
-WIDEST = 800
-"""With more columns than this, `Rows.pull` would pass the limit on a SELECT list."""
 FETCH_ROWS = 50_000
 RELATION = """
 SELECT relkind::text, amname = 'heap' AND NOT relhassubclass, row_security_active(c.oid)
@@ -46,7 +44,7 @@ class PostgresSnapshot(Snapshot):
             if kind in "rp":  # A snapshot from before a TRUNCATE would see no rows after it.
                 db.execute(f"LOCK TABLE {sql} IN ACCESS SHARE MODE")
             columns = self._describe(sql)
-            if plain and len(columns) <= WIDEST:
+            if plain:
                 self.ranges = db.rows(Table(name, sql, ()), (), {}).ranges()
             if len(self.ranges) > 1:
                 ((moment,),) = db.query("SELECT pg_export_snapshot()")
@@ -80,20 +78,33 @@ class PostgresSnapshot(Snapshot):
         return self._fetched() if self.ranges in ([], [ALL]) else self._scanned(self.ranges)
 
     def _scanned(self, ranges: list[Range]) -> Parts:
-        idle: SimpleQueue[Rows] = SimpleQueue()
-        for db in self.readers:
-            idle.put(db.rows(self.table, (), {}))
+        """Each reader fetches the first batch of its next range while the others' are written."""
+        readers = [db.rows(self.table, (), {}) for db in self.readers]
+        started: deque[tuple[Generator[pl.DataFrame, None, None], Future[pl.DataFrame]]] = deque()
 
-        def read(number: int) -> Part:
-            rows = idle.get()
-            try:
-                tail = f"{self._source} WHERE {ranges[number].where}"
-                found = rows.read(self.table.names, tail, (), {}, ranges[number])
-                return Part(found, (number + 1) / len(ranges))
-            finally:
-                idle.put(rows)
+        def start(number: int) -> None:
+            if number < len(ranges):
+                rows, part = readers[number % len(readers)], ranges[number]
+                tail = f"{self._source} WHERE {part.where}"
+                batches = rows.read_batches(self.table.names, tail, (), {}, part)
+                started.append((batches, pool.submit(next, batches)))
 
-        yield from mapped(read, range(len(ranges)), len(self.readers))
+        try:
+            with ThreadPoolExecutor(len(readers)) as pool:
+                for number in range(len(readers)):
+                    start(number)
+                for number in range(len(ranges)):
+                    batches, first = started[0]
+                    last = first.result()
+                    for batch in batches:
+                        yield Part(last, number / len(ranges))
+                        last = batch
+                    started.popleft()
+                    start(number + len(readers))
+                    yield Part(last, (number + 1) / len(ranges))
+        finally:
+            for batches, _ in started:
+                batches.close()
 
     def _fetched(self) -> Parts:
         """Through a cursor, with each row as one text. It cannot go back, so its marks are long."""
@@ -103,15 +114,17 @@ class PostgresSnapshot(Snapshot):
         cells = ", ".join(rows.shown(column, rows.of(column.name)) for column in columns)
         row = f"textsend(array_to_string(ARRAY[{cells}], {quoted(between)}, {quoted(null)}))"
         db.query(f"DECLARE {cursor} NO SCROLL CURSOR FOR SELECT {row} FROM {self._source}")
-        count = 16
+        count = 1
         while found := db.query(f"FETCH {count} FROM {cursor}"):
             text = between.encode().join(chain.from_iterable(found))
             count = max(1, min(count * 8, FETCH_ROWS, count * PART_BYTES // (len(text) + 1)))
             values = split([text], between, null)[0]
             yield Part(
                 pl.DataFrame(
-                    rows.tidy(column, values.gather_every(len(columns), at)).alias(column.name)
-                    for at, column in enumerate(columns)
+                    [
+                        rows.tidy(column, values.gather_every(len(columns), at)).alias(column.name)
+                        for at, column in enumerate(columns)
+                    ]
                 ),
                 0,
             )

@@ -6,8 +6,8 @@ as an Arrow driver brings, would drop the file locks of the application that cal
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +15,22 @@ import polars as pl
 
 from importer.columns import canonical
 from importer.destinations.database import Params
-from importer.destinations.rows import ADDRESS, ALL, INDEX, SKIPPED, Range, Refusal, Rows, numbered
+from importer.destinations.rows import (
+    ADDRESS,
+    ALL,
+    INDEX,
+    SKIPPED,
+    Range,
+    RawRow,
+    Refusal,
+    Rows,
+    TooLongError,
+    numbered,
+)
 from importer.destinations.sqlite import catalog, strays
 from importer.destinations.sqlite.catalog import TIMES
 from importer.destinations.sqlite.connection import Connection
-from importer.errors import RefusedError
+from importer.errors import ImporterError, RefusedError
 from importer.schema import NUMBER_MARK, STRAY_MARK, ColumnType, TableColumn
 
 MARKS = 32_000
@@ -67,12 +78,16 @@ class SqliteRows(Rows):
     def _native(self, frame: pl.DataFrame, sought: Sequence[str] = ()) -> pl.DataFrame:
         """`equal` expects the values that are `sought` in one spelling."""
         return pl.DataFrame(
-            _stored(
-                self.columns[series.name].type, series, self.verbatim and series.name not in sought
-            ).alias(series.name)
-            if series.name in self.columns
-            else series.cast(pl.Int64)
-            for series in frame
+            [
+                _stored(
+                    self.columns[series.name].type,
+                    series,
+                    self.verbatim and series.name not in sought,
+                ).alias(series.name)
+                if series.name in self.columns
+                else series.cast(pl.Int64)
+                for series in frame
+            ]
         )
 
     def _values(
@@ -193,6 +208,29 @@ class SqliteRows(Rows):
 
     def joined(self, sql: str, between: str, null: str) -> str:
         return f"CAST(group_concat(ifnull({sql}, {_quoted(null)}), {_quoted(between)}) AS BLOB)"
+
+    def pull_bounded(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> pl.DataFrame:
+        usual = self.db.driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, self.column_bytes(wanted))
+        try:
+            return self.pull(wanted, tail, params)
+        except ImporterError as error:
+            if isinstance(error.__cause__, sqlite3.DataError):  # SQLITE_TOOBIG
+                raise TooLongError from None
+            raise
+        finally:
+            self.db.driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
+
+    def stream(
+        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
+    ) -> Iterator[RawRow]:
+        cells = ", ".join(f"CAST({sql} AS BLOB)" for sql in wanted.values())
+        try:
+            with closing(self.db.driver.execute(f"SELECT {cells} FROM {tail}", params)) as cursor:
+                yield from cursor
+        except sqlite3.Error as error:
+            raise self.db.sort(error) from error
 
     def literal(self, column: TableColumn, value: str) -> str:
         ((sql,),) = self.db.query(

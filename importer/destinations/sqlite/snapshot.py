@@ -65,5 +65,5 @@ class SqliteSnapshot(Snapshot):
         step = max(1, count * PART_BYTES // (pages * page))
         for start in range(0, count, step):
             tail = f"{COPY} t WHERE _rowid_ > ? AND _rowid_ <= ?"
-            frame = rows.read(self.table.names, tail, [start, start + step], {})
-            yield Part(frame, min(1, (start + step) / count))
+            for frame in rows.read_batches(self.table.names, tail, [start, start + step], {}):
+                yield Part(frame, min(1, (start + step) / count))
