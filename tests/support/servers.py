@@ -1,4 +1,7 @@
-"""Private servers on loopback, each on a free port, from Debian's packages."""
+"""Private servers on loopback, each on a free port, from Debian's packages.
+
+TEST_SERVERS names a folder with another PostgreSQL, and with MySQL to take MariaDB's place.
+"""
 
 import os
 import shutil
@@ -12,6 +15,7 @@ from pathlib import Path
 import pymysql
 
 PASSWORD = "s3cret-Passw0rd"
+OTHER_SERVERS = os.environ.get("TEST_SERVERS")
 
 
 def free_port():
@@ -30,9 +34,8 @@ def wait_for(condition, what="a condition", seconds=60):
 
 def program(name):
     versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    found = shutil.which(
-        name, path=os.pathsep.join([*map(str, versions), os.environ["PATH"], "/usr/sbin"])
-    )
+    folders = filter(None, [OTHER_SERVERS, *map(str, versions), os.environ["PATH"], "/usr/sbin"])
+    found = shutil.which(name, path=os.pathsep.join(folders))
     assert found, f"{name} is not installed; scripts/test installs it"
     return found
 
@@ -150,8 +153,6 @@ class Redis(Server):
 
 
 class Mariadb(Server):
-    """TEST_MYSQLD names a MySQL server's program to try in its place."""
-
     stop_signal = signal.SIGKILL
 
     def __init__(
@@ -163,14 +164,13 @@ class Mariadb(Server):
         ),
     ):
         super().__init__()
-        mysql = os.environ.get("TEST_MYSQLD")
         self.base = [
-            mysql or program("mariadbd"),
+            program("mysqld" if OTHER_SERVERS else "mariadbd"),
             "--no-defaults",
             f"--datadir={self.folder}/data",
             *(f"--{one}" for one in settings),
         ]
-        if mysql:
+        if OTHER_SERVERS:
             self.base += ["--mysqlx=off", "--skip-log-bin"]
             self.call(*self.base, "--initialize-insecure")
         else:
