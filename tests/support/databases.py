@@ -99,7 +99,8 @@ class Mysql(Scratch):
             password=parts.password,
             database=parts.path[1:],
             autocommit=True,
-            init_command="SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES'), time_zone = '+00:00'",
+            init_command="SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES'), time_zone = '+00:00'"
+            " /*!80003 , information_schema_stats_expiry = 0 */",  # MySQL caches the next id.
         )
 
     def tables(self):

@@ -88,6 +88,8 @@ def type_of(declared: str, most: int) -> ColumnType:
         return ColumnType(name)
     if name in ("set", "inet4", "inet6"):
         return ColumnType("text")
+    if name == "vector":  # Its limit counts floats of four bytes.
+        return ColumnType("binary", size=4 * numbers[0] if numbers else None)
     return ColumnType("binary", size=numbers[0] if numbers else None)
 
 
@@ -178,7 +180,9 @@ def _checks(db: "Connection", place: tuple[str, str]) -> dict[str, str]:
             " JOIN information_schema.table_constraints USING (constraint_schema,"
             f" constraint_name) WHERE {HERE}"
         )
-    return dict(db.query(sql, place))
+    found = dict(db.query(sql, place))
+    # MySQL escapes each clause once more, as if for a string literal.
+    return found if db.mariadb else {n: re.sub(r"\\(.)", r"\1", c) for n, c in found.items()}
 
 
 def rules(db: "Connection", table: Table) -> dict[str, str]:
