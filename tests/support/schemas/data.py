@@ -52,7 +52,8 @@ def _value(rng, schema, name, row, others):
         target = schema.tree.targets[0]
         own = _rank(row[target]) if target in row else float("inf")
         lower = [o[target] for o in others if o.get(target) and _rank(o[target]) < own]
-        orphan = 0 if target == "id" else "k0"
+        # Not 0, which MySQL 9.6 takes for a reference to the row itself while it has no id yet.
+        orphan = -1 if target == "id" else "k0"
         return orphan if rng.random() < 0.04 else rng.choice([None, *lower, *lower[-2:]])
     return rng.choice(
         {
