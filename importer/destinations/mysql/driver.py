@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from importer.destinations.address import public_url
-from importer.errors import UsageError, nearest
+from importer.destinations.address import check_parameters, public_url
+from importer.errors import UsageError
 
 try:
     import pymysql
@@ -81,13 +81,13 @@ def connect(url: str, timeout: float) -> Driver:
             " mysql://user:password@host/name."
             " In a password, write @ as %40, / as %2F and % as %25."
         ) from None
+    known = [*FILES, "ssl_mode", "charset"]
+    check_parameters(url, known + [name.replace("_", "-") for name in known])
     given = {name.replace("-", "_"): value for name, value in parse_qsl(parts.query)}
     given.pop("charset", None)  # Always utf8mb4.
     mode = given.pop("ssl_mode", "verify_identity" if "ssl_ca" in given else "preferred").lower()
-    if unknown := [name for name in given if name not in FILES]:
-        raise UsageError(
-            f"A mysql:// URL takes no {unknown[0]!r}.{nearest(unknown[0], [*FILES, 'ssl_mode'])}"
-        )
+    if given.keys() - FILES:  # All that is left unnamed is a password, and what follows it.
+        raise UsageError("A mysql:// URL takes its password as in mysql://user:password@host/name.")
     if mode not in MODES:
         raise UsageError(f"ssl_mode is one of {', '.join(MODES)}.")
     if mode == "verify_identity" and "ssl_ca" not in given:  # PyMySQL would skip the name.

@@ -44,6 +44,7 @@ WITH RECURSIVE family(oid) AS (
 )
 SELECT json_build_object(
   'kind', relkind, 'parent', relhassubclass, 'guarded', row_security_active(c.oid),
+  'readable', has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid),
   'estimate', (SELECT sum(pg_relation_size(oid) / 8192
       * CASE WHEN relpages > 0 AND reltuples > 0 THEN reltuples / relpages ELSE 60 END)::bigint
     FROM pg_class JOIN family USING (oid)),
@@ -250,6 +251,9 @@ def describe(db: Database, name: str) -> Table | None:
     columns = tuple(map(_column, facts["columns"] or []))
     incoming = [link for link in references if link["in"]]
     hidden = [link["table"] for link in incoming if link["cascades"] and link["hidden"]]
+    # Citus keeps a distributed table's rows on other servers, and gives its size as 0.
+    sizeless = not facts["estimate"] and facts["readable"]
+    elsewhere = db.query(f"SELECT count(*) FROM {sql}")[0][0] if sizeless else 0
 
     def assigned(event: int) -> tuple[str, ...]:
         fired = [one for one in facts["functions"] or () if one["events"] & event]
@@ -285,6 +289,6 @@ def describe(db: Database, name: str) -> Table | None:
         ),
         checks=tuple(facts["checks"] or ()),
         unfit=INHERITED if facts["heirs"] else None,
-        addressed=not facts["parent"] and facts["kind"] == "r",
-        estimate=facts["estimate"] or 0,
+        addressed=not facts["parent"] and facts["kind"] == "r" and not elsewhere,
+        estimate=facts["estimate"] or elsewhere,
     )
