@@ -40,9 +40,17 @@ def mariadb_server():
         yield server
 
 
+@pytest.fixture(scope="session")
+def mariadb_itself():
+    with servers.Mariadb(mysql=False) as server:
+        yield server
+
+
 @pytest.fixture
-def mariadb(mariadb_server):
+def mariadb(request):
     """Its database stays until the server goes, as a killed run may still hold locks in it."""
+    itself = servers.OTHER_SERVERS and request.node.get_closest_marker("mariadb_only")
+    mariadb_server = request.getfixturevalue("mariadb_itself" if itself else "mariadb_server")
     name = f"test_{secrets.token_hex(4)}"
     databases.Mysql(mariadb_server.url()).sql(f"CREATE DATABASE {name}")
     return databases.Mysql(mariadb_server.url(name))

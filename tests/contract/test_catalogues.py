@@ -175,6 +175,7 @@ def test_an_array_of_a_domain_keeps_its_limits_and_its_check(postgres, file):
 
 
 @pytest.mark.parametrize("kind", ["ENUM", "SET"])
+@pytest.mark.mariadb_only
 def test_labels_are_known_exactly(mariadb, file, kind):
     declared = kind + r"('😀', 'b', 'why?', '🙂 x', 'a\nb', 'c\\n') COLLATE utf8mb4_bin"
     good = ["😀", "b", "why?", "🙂 x", "a\nb", "c\\n"]
@@ -182,6 +183,7 @@ def test_labels_are_known_exactly(mariadb, file, kind):
 
 
 @pytest.mark.parametrize("explicit", [False, True])
+@pytest.mark.mariadb_only
 def test_a_system_versioned_table(mariadb, file, explicit):
     period = (
         ", s TIMESTAMP(6) AS ROW START, e TIMESTAMP(6) AS ROW END, PERIOD FOR SYSTEM_TIME (s, e)"
@@ -199,9 +201,13 @@ def test_a_system_versioned_table(mariadb, file, explicit):
 
 
 def test_the_servers_limit_on_a_statement_is_a_timeout(mariadb):
-    slow = "SELECT count(*) FROM seq_1_to_9999999999 WHERE seq MOD 7 = 9"
+    rows = " CROSS JOIN ".join(f"information_schema.collations c{n}" for n in range(5))
+    slow = f"count(*) FROM {rows} WHERE c0.id + c1.id + c2.id + c3.id + c4.id < 0"
+    # Each server reads only its own one of the two comments.
+    limited = "/*M! SET STATEMENT max_statement_time = 0.05 FOR */"
+    limited += " SELECT /*+ MAX_EXECUTION_TIME(50) */"
     with closing(Store(Config(), mariadb.url).connect()) as db, pytest.raises(TimedOutError):
-        db.query(f"SET STATEMENT max_statement_time = 0.05 FOR {slow}")
+        db.query(f"{limited} {slow}")
 
 
 def refusing(event, table, action):

@@ -38,6 +38,7 @@ def test_a_long_way_is_set_and_not_counted(postgres, file):
     assert next_id(postgres) == 10**15 + 1
 
 
+@pytest.mark.mariadb_only
 def test_mariadbs_own_sequences_move_too(mariadb, file):
     mariadb.sql(
         "CREATE SEQUENCE ids",

@@ -32,7 +32,7 @@ def exported(url, table=None, **options):
 
 @pytest.fixture(scope="module")
 def odd_mysql():
-    """Its URL is that of a role with no rights beyond its own database."""
+    """Its URL is that of a role that is no administrator."""
     with servers.Mariadb() as server:
         admin = databases.Mysql(server.url())
         own = ODD_MARIADB if "MariaDB" in admin.sql("SELECT version()")[0][0] else ODD_MYSQL
@@ -40,6 +40,7 @@ def odd_mysql():
             "CREATE DATABASE shop",
             f"CREATE USER clerk IDENTIFIED BY '{PASSWORD}'",
             "GRANT ALL ON shop.* TO clerk",
+            "GRANT REFERENCES ON *.* TO clerk",  # To delete, it must see all foreign keys.
             *(f"SET GLOBAL {setting}" for setting in f"{ODD};{own}".split(";")),
         )
         yield databases.Mysql(server.url("shop", "clerk"))

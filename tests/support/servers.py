@@ -162,15 +162,16 @@ class Mariadb(Server):
             "loose-innodb-log-file-size=16M",
             "innodb-buffer-pool-size=64M",
         ),
+        mysql=bool(OTHER_SERVERS),
     ):
         super().__init__()
         self.base = [
-            program("mysqld" if OTHER_SERVERS else "mariadbd"),
+            program("mysqld" if mysql else "mariadbd"),
             "--no-defaults",
             f"--datadir={self.folder}/data",
             *(f"--{one}" for one in settings),
         ]
-        if OTHER_SERVERS:
+        if mysql:
             self.base += ["--mysqlx=off", "--skip-log-bin"]
             self.call(*self.base, "--initialize-insecure")
         else:
