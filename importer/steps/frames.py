@@ -25,6 +25,7 @@ ACTION = "\0action"
 COLUMN, REASON = "\0column", "\0reason"
 
 CHUNK = 1 << 32
+LONG_ROW = 16 << 20
 Action = pl.Enum(["insert", "update", "delete", "unchanged", "superseded", "rejected"])
 
 
@@ -69,8 +70,29 @@ def all_new(number: int, rows: int) -> pl.DataFrame:
 
 def pack(frame: pl.DataFrame) -> bytes:
     data = io.BytesIO()
-    frame.write_parquet(data, compression="zstd", compression_level=1, statistics=False)
+    if frame.height and frame.estimated_size() > LONG_ROW * frame.height:
+        _write_long_rows(frame, data)
+    else:
+        frame.write_parquet(data, compression="zstd", compression_level=1, statistics=False)
     return data.getvalue()
+
+
+def _write_long_rows(frame: pl.DataFrame, data: io.BytesIO) -> None:
+    """polars holds several copies of every column at once. pyarrow is leaner, but slow to load."""
+    import pyarrow
+    import pyarrow.parquet
+
+    # A name that starts with NUL would not pass through Arrow's C interface.
+    table = pyarrow.table({column.name: column.alias("").to_arrow() for column in frame})
+    pyarrow.parquet.write_table(
+        table,
+        data,
+        compression="zstd",
+        compression_level=1,
+        use_dictionary=False,
+        write_statistics=False,
+    )
+    pyarrow.default_memory_pool().release_unused()
 
 
 def pieces(frame: pl.DataFrame, most: int | None) -> list[tuple[pl.DataFrame, bytes]]:

@@ -139,7 +139,9 @@ class PostgresRows(Rows):
         cells = self._encoded(frame.drop(ADDRESS, strict=False)).cast(pl.String)
         between, null = "\x1f", "\x1e"
         while True:
-            joined = cells.select(pl.all().fill_null(null).str.join(between))
+            filled = pl.all().fill_null(null)
+            # Joining would make several copies of a single row, which may be very long.
+            joined = cells.select(filled if frame.height == 1 else filled.str.join(between))
             marks = joined.select(pl.all().str.count_matches(between, literal=True)).row(0)
             nulls = joined.select(pl.all().str.count_matches(null, literal=True)).row(0)
             if set(marks) == {max(0, frame.height - 1)} and nulls == cells.null_count().row(0):
