@@ -1,9 +1,10 @@
 """Exports, loads and undo give the same results whatever a session inherits from the server."""
 
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import importer
@@ -171,6 +172,10 @@ def test_a_value_that_mysql_drops_is_not_recorded_as_null(odd_mysql, file):
         "INSERT INTO scans VALUES (1, NULL), (2, repeat('x', 700000))",
     )
     options = {"table": "scans", "mode": "sync", "max_deleted": "100%"}
-    with suppress(importer.DatabaseError):
-        importer.run(file("id", 1), database=odd_mysql.url, **options)
-    assert odd_mysql.sql("SELECT length(data) FROM scans WHERE id = 2") == [(700000,)]
+    try:
+        run = importer.run(file("id", 1), database=odd_mysql.url, **options).run
+    except importer.DatabaseError:  # MariaDB's HEX() gives no more than a packet. MySQL's does.
+        assert odd_mysql.sql("SELECT length(data) FROM scans WHERE id = 2") == [(700000,)]
+    else:
+        ((record,),) = odd_mysql.sql(f"SELECT data FROM _importer_changes WHERE run_id = '{run}'")
+        assert "78" * 700000 in pl.read_parquet(record).row(0)
