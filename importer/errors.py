@@ -50,8 +50,8 @@ class TransientError(ImporterError):
     """A failure that may pass by itself, such as a deadlock or a timeout."""
 
 
-class DeadlockError(TransientError):
-    """The database gave this transaction up so that another could go on."""
+class LockedError(TransientError):
+    """Another transaction holds a lock that this one needs."""
 
 
 class TimedOutError(TransientError):

@@ -133,6 +133,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     triggers: tuple[Event, ...] = ()
     rewritten: tuple[str, ...] = ()
     """Columns that a trigger may assign when a row is inserted."""
+    referrers: tuple[Reference, ...] = ()
+    """The foreign keys that end here."""
     cascades: tuple[Reference, ...] = ()
     """The foreign keys through which a delete here changes rows of their tables."""
     unseen: str | None = None

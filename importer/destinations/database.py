@@ -1,12 +1,13 @@
 """One connection. It needs no polars, so commands that only read the ledger start quickly."""
 
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from importer.destinations.address import public_url
-from importer.errors import DatabaseError, ImporterError, RefusedError
+from importer.errors import DatabaseError, ImporterError, RefusedError, TimedOutError
 from importer.schema import ColumnType, Table, TableColumn
 
 if TYPE_CHECKING:
@@ -30,13 +31,18 @@ class Database(ABC):
     """The floats that it cannot store."""
     blob_size: int | None = None
     """The most bytes that one statement can carry."""
+    unicode = True
+    """Its encoding has every character."""
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         """`timeout` bounds connecting, waiting for a lock, and each statement of a chunk."""
         self.name = public_url(url)
         self.timeout = timeout
         self.in_transaction = False
+        self.yielding = False
+        """The transaction writes the user's rows, and gives way to any other that holds a lock."""
         self._savepoints = 0
+        self._deadline: float | None = None
 
     @abstractmethod
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]: ...
@@ -54,7 +60,20 @@ class Database(ABC):
         """Fixed SQL, with each `?` turned into the driver's mark for a parameter."""
 
     @abstractmethod
-    def begin(self, write: bool, long: bool, tag: str) -> None: ...
+    def begin(self, write: bool, seconds: float | None, tag: str) -> None:
+        """`seconds` is the limit on each statement's time."""
+
+    def lock_holders(self, table: str, since: float) -> list[str]:
+        """Who may have had rows of the table locked for so many seconds, if the server tells."""
+        return []
+
+    def table_lock_holders(self, table: str) -> list[str] | None:
+        """Who keeps one of our sessions waiting for the whole table. None if none is waiting."""
+        return None
+
+    def lacking(self, characters: Collection[str]) -> set[str]:
+        """Those of the characters that the database's encoding does not have."""
+        return set()
 
     @abstractmethod
     def evict(self, tag: str) -> None:
@@ -151,26 +170,43 @@ class Database(ABC):
 
     @contextmanager
     def transaction(
-        self, *, write: bool = True, long: bool = False, tag: str = ""
+        self,
+        *,
+        write: bool = True,
+        long: bool = False,
+        tag: str = "",
+        yielding: bool = False,
+        limit: float | None = None,
     ) -> Iterator[None]:
         """Commit on leaving; inside another transaction, just join it.
 
-        `long` lifts the limit on a statement's time. A chunk's `tag` is `RUN:NUMBER:`.
+        `long` lifts the limit on a statement's time, and `limit` bounds the whole transaction's.
+        A chunk's `tag` is `RUN:NUMBER:`.
         """
         if self.in_transaction:
             yield
             return
         try:
-            self.in_transaction = True
-            self.begin(write, long, tag)
+            self.in_transaction, self.yielding = True, yielding
+            self.begin(write, None if long else min(limit or self.timeout, self.timeout), tag)
+            self._deadline = limit and time.monotonic() + limit
             yield
+            self._deadline = None
             self.execute("COMMIT")
         except BaseException:
+            self._deadline = None
             with suppress(ImporterError):
                 self.execute("ROLLBACK")
             raise
         finally:
-            self.in_transaction = False
+            self.in_transaction = self.yielding = False
+
+    def overdue(self) -> bool:
+        return self._deadline is not None and time.monotonic() > self._deadline
+
+    def check_deadline(self) -> None:
+        if self.overdue():
+            raise TimedOutError(f"{self.name}: a transaction took too long.")
 
     @contextmanager
     def savepoint(
@@ -180,6 +216,7 @@ class Database(ABC):
 
         If `stay` then holds, the rest of the transaction goes on inside the savepoint.
         """
+        self.check_deadline()
         self._savepoints += 1
         name = f"SAVEPOINT attempt{self._savepoints}"  # In MySQL, one of the same name replaces it.
         try:

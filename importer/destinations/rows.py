@@ -15,7 +15,7 @@ import polars as pl
 from importer.destinations.capacity import Capacity
 from importer.destinations.database import Database, Params
 from importer.destinations.versions import Versions
-from importer.errors import DatabaseError
+from importer.errors import DatabaseError, ImporterError
 from importer.schema import STRAY_MARK, Reference, Table, TableColumn
 
 ADDRESS = "\0address"
@@ -42,6 +42,10 @@ RawRow = Sequence[bytes | None]
 
 class TooLongError(Exception):
     """A result is too long to come in one piece."""
+
+
+class StaleError(ImporterError):
+    """A statement reached fewer rows than it was given."""
 
 
 class Range(NamedTuple):
@@ -389,16 +393,23 @@ class Rows(ABC):
         """The columns by which `update` finds a row that this transaction has fetched."""
         return [ADDRESS, *self.key] if self.table.addressed else list(self.key)
 
-    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
-        """Set these columns, and count the rows that were still where the frame says."""
+    def _updates(self, frame: pl.DataFrame, names: Sequence[str]) -> Iterator[tuple[str, Params]]:
         locators = self.locators()
         if self.table.addressed:
             frame = frame if frame[ADDRESS].is_sorted() else frame.sort(ADDRESS)
         values = {name: self.given(name, len(locators) + at) for at, name in enumerate(names)}
-        return sum(
-            self.db.execute(self.updating(source, values, self.matching(locators)), params)
-            for source, params in self.staged(frame[[*locators, *names]])
-        )
+        for source, params in self.staged(frame[[*locators, *names]]):
+            yield self.updating(source, values, self.matching(locators)), params
+
+    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
+        """Set these columns, and count the rows that were still where the frame says."""
+        return sum(self.db.execute(*statement) for statement in self._updates(frame, names))
+
+    def update_unmoved(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        """Like `update`, but it gives back the rows that another writer has moved meanwhile."""
+        if self.update(frame, names) != frame.height:
+            raise StaleError
+        return frame.clear()
 
     def updating(self, source: str, values: Mapping[str, str], where: str) -> str:
         sets = ", ".join(f"{self.db.quote(name)} = {sql}" for name, sql in values.items())

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TypeVar
 
-from importer.errors import DisplacedError, TransientError
+from importer.errors import DisplacedError, TimedOutError, TransientError
 from importer.ledger import chunks, runs
 from importer.settings.config import Retries
 from importer.steps import chunk, claims
@@ -45,9 +45,12 @@ class Turnstile:
 
 
 def _patiently(lease: Lease, retries: Retries, step: Callable[[], T]) -> T:
-    for attempt in range(1, retries.tries):
-        with suppress(TransientError):
+    for attempt in range(1, min(retries.tries, retries.max_exceptions or retries.tries)):
+        try:
             return step()
+        except TransientError as error:
+            if isinstance(error, TimedOutError) and retries.fail_on_timeout:
+                raise
         lease.stop.wait(retries.pause(attempt))
     return step()
 

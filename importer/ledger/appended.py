@@ -104,7 +104,8 @@ def _add_done_chunks(ledger: Ledger, positions: Iterable[Position]) -> None:
                     continue  # The same file was appended again, on purpose.
                 if chunk.state != "done":
                     missing.add(span.part)
-                    continue
+                    if not chunk.begun:
+                        continue
                 one.ranges.append(ByteRange(span.start, span.stop, span.checksum))
                 one.gaps |= span.part in missing
                 one.last_row = run_id, chunk.number, rows - 1

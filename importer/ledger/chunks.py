@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -30,10 +30,30 @@ class Chunk(Struct, kw_only=True):
     work: bytes | None = None
     """The rows that need writing, as Parquet. None means that all are new.
 
-    Once the chunk is done: its leftover, the rows that get a second try after the deletes.
+    A done chunk keeps it only while some of its rows may get a second try.
     """
     counts: RowCounts
-    """Until the chunk is done, only the rows that the planner found nothing to do for."""
+    """The rows that the planner found nothing to do for, and those of the work that are through."""
+    position: int = 0
+    """How much of its work is through. A chunk that would take long commits it slice by slice."""
+    refused: list[int] = []
+    """The GROUP of each rejected row of a repeated key."""
+
+    @property
+    def begun(self) -> bool:
+        return self.position > 0 and self.state != "done"
+
+
+def _progress(position: int, refused: Sequence[int]) -> str | None:
+    """What the column `refused` holds. It is NULL for a chunk that has not begun."""
+    if position:
+        return json.dumps({"position": position, "refused": refused})
+    return json.dumps(refused) if refused else None
+
+
+def _read_progress(text: str | None) -> dict[str, Any]:
+    found = json.loads(text or "[]")
+    return found if isinstance(found, dict) else {"refused": found}
 
 
 def _counted(counts: RowCounts) -> list[int]:
@@ -52,7 +72,7 @@ def replace_undone(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None
 
 def add(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
     names = (
-        "run_id, number, kind, state, coordinates, weight, work,"
+        "run_id, number, kind, state, coordinates, weight, work, refused,"
         f" {', '.join(COUNTS)}, attempts, due_at"
     )
     largest = max((len(c.work or b"") + len(c.coordinates) for c in chunks), default=0)
@@ -67,6 +87,7 @@ def add(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
                 c.coordinates,
                 c.weight,
                 c.work,
+                _progress(c.position, c.refused),
                 *_counted(c.counts),
             ]
             for c in some
@@ -80,13 +101,21 @@ def select(
     ledger: Ledger, run_id: str, where: str = "number >= 0", work: bool = False
 ) -> list[Chunk]:
     rows = ledger.query(
-        f"SELECT number, kind, state, coordinates, {'work' if work else 'NULL'},"
+        f"SELECT number, kind, state, coordinates, {'work' if work else 'NULL'}, refused,"
         f" {', '.join(COUNTS)} FROM {{chunks}} WHERE run_id = ? AND {where} ORDER BY abs(number)",
         run_id,
     )
     return [
-        Chunk(number=n, kind=kind, state=state, coordinates=place, work=data, counts=_counts(rest))
-        for n, kind, state, place, data, *rest in rows
+        Chunk(
+            number=n,
+            kind=kind,
+            state=state,
+            coordinates=place,
+            work=data,
+            counts=_counts(rest),
+            **_read_progress(progress),
+        )
+        for n, kind, state, place, data, progress, *rest in rows
     ]
 
 
@@ -101,34 +130,54 @@ def pending(ledger: Ledger, run_id: str, deletes: bool = False) -> list[int]:
     return sorted(number for (number,) in ledger.query(sql, run_id))
 
 
-def complete(
-    ledger: Ledger,
-    run_id: str,
-    number: int,
-    counts: RowCounts,
-    refused: Sequence[int] = (),
-    leftover: bytes | None = None,
-) -> None:
-    """Record a chunk as done, in the transaction that wrote its rows. It succeeds only once."""
+def complete(ledger: Ledger, run_id: str, number: int) -> None:
+    """Record a job as done. It succeeds only once."""
+    sql = "UPDATE {chunks} SET state = 'done', holder = NULL WHERE run_id = ? AND number = ?"
+    if not ledger.execute(f"{sql} AND state = 'pending'", run_id, number):
+        raise DisplacedError(f"Job {number} of run {run_id} was done by another worker.")
+
+
+def advance(ledger: Ledger, run_id: str, number: int, before: Chunk, after: Chunk) -> None:
+    """Record a slice, in the transaction that wrote its rows. It succeeds only once.
+
+    A chunk that gets on has its attempts back.
+    """
+    done = after.state == "done"
+    sets = [f"{name} = ?" for name in ("state", "refused", *COUNTS)]
+    sets += ["holder = NULL"] if done else ["attempts = CASE attempts WHEN 0 THEN 0 ELSE 1 END"]
+    sets += ["work = NULL"] if after.work is None else []
     if not ledger.execute(
-        f"UPDATE {{chunks}} SET state = 'done', work = ?, holder = NULL, refused = ?,"
-        f" {', '.join(f'{name} = ?' for name in COUNTS)}"
-        " WHERE run_id = ? AND number = ? AND state = 'pending'",
-        *(leftover, json.dumps(refused) if refused else None, *_counted(counts), run_id, number),
+        f"UPDATE {{chunks}} SET {', '.join(sets)} WHERE run_id = ? AND number = ?"
+        " AND state = 'pending' AND coalesce(refused, '') = ?",
+        *(after.state, _progress(0 if done else after.position, after.refused)),
+        *(*_counted(after.counts), run_id, number),
+        _progress(before.position, before.refused) or "",
     ):
         raise DisplacedError(f"Chunk {number} of run {run_id} was done by another worker.")
+
+
+def close_extras(ledger: Ledger, run_id: str) -> None:
+    """Before a run is planned anew, which finds all that its repairs and deletes have left."""
+    ledger.execute(
+        "UPDATE {chunks} SET state = 'done', work = NULL, holder = NULL, kept = 0 WHERE run_id = ?"
+        " AND kind IN ('repair', 'delete') AND (state = 'done' OR refused IS NOT NULL)",
+        run_id,
+    )
 
 
 def with_leftovers(ledger: Ledger, run_id: str) -> list[Chunk]:
     return select(ledger, run_id, "state = 'done' AND work IS NOT NULL", work=True)
 
 
-def amend(
-    ledger: Ledger, run_id: str, number: int, counts: RowCounts, leftover: bytes | None
-) -> None:
-    """After a second try at a done chunk: `counts` has the rows that it still rejects or keeps."""
-    sql = "UPDATE {chunks} SET rejected = ?, kept = ?, work = ? WHERE run_id = ? AND number = ?"
-    ledger.execute(sql, counts.rejected, counts.kept, leftover, run_id, number)
+def set_work(ledger: Ledger, run_id: str, number: int, work: bytes) -> None:
+    sql = "UPDATE {chunks} SET work = ? WHERE run_id = ? AND number = ?"
+    ledger.execute(sql, work, run_id, number)
+
+
+def reduce(ledger: Ledger, run_id: str, number: int, count: str, rows: int) -> None:
+    """So many of the rows that a chunk rejected or kept have gone through at a second try."""
+    sql = f"UPDATE {{chunks}} SET {count} = {count} - ? WHERE run_id = ? AND number = ?"
+    ledger.execute(sql, rows, run_id, number)
 
 
 def drop_leftovers(ledger: Ledger, run_id: str) -> None:
@@ -163,14 +212,18 @@ def add_deleted(ledger: Ledger, run_id: str, number: int, deleted: int) -> None:
 
 
 def refused_repeats(ledger: Ledger, run_id: str) -> Counter[int]:
-    """For each repeated key, how many of its rows the done chunks have rejected."""
+    """For each repeated key, how many of its rows have been rejected so far."""
     sql = "SELECT refused FROM {chunks} WHERE run_id = ? AND refused IS NOT NULL"
-    return Counter(group for (text,) in ledger.query(sql, run_id) for group in json.loads(text))
+    found = (_read_progress(text)["refused"] for (text,) in ledger.query(sql, run_id))
+    return Counter(group for groups in found for group in groups)
 
 
 def totals(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, tuple[RowCounts, ChunkCounts]]:
     found = {run_id: (RowCounts(), ChunkCounts()) for run_id in run_ids}
-    sums = ", ".join(f"sum({name})" for name in COUNTS)
+    sums = ", ".join(
+        f"sum(CASE WHEN state = 'done' OR refused IS NOT NULL THEN {name} ELSE 0 END)"
+        for name in COUNTS
+    )
     marks = ", ".join("?" * len(run_ids)) or "NULL"
     for run_id, state, number, *counts in ledger.query(
         f"SELECT run_id, state, count(*), {sums} FROM {{chunks}} WHERE run_id IN ({marks})"
@@ -182,8 +235,8 @@ def totals(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, tuple[RowCounts,
         if state in ("failed", "forgotten"):
             chunks.failed += number
         elif state == "done":
-            chunks.done, rows = number, _counts(counts)
-        found[run_id] = rows, chunks
+            chunks.done = number
+        found[run_id] = rows + _counts(counts), chunks
     return found
 
 

@@ -9,6 +9,7 @@ Transactions lock in one order: the turn, then the owner, then runs and chunks.
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from importer.errors import DisplacedError
 from importer.ledger import holders, runs, targets
@@ -100,9 +101,9 @@ def overtake(ledger: Ledger, run: Run) -> None:
 
 
 @contextmanager
-def writing(ledger: Ledger, run: Run, part: object = "", long: bool = False) -> Iterator[None]:
+def writing(ledger: Ledger, run: Run, part: object = "", **how: Any) -> Iterator[None]:
     """A transaction during which the run is sure to own its table."""
-    with ledger.transaction(long=long, tag=f"{run.id}:{part}:"):
+    with ledger.transaction(tag=f"{run.id}:{part}:", **how):
         sql = "SELECT 1 FROM {owners} WHERE target = ? AND run_id = ? AND epoch = ? {share}"
         if not ledger.query(sql, run.target, run.id, run.epoch):
             raise DisplacedError(f"Run {run.id} no longer has the table {run.table_name}.")

@@ -29,8 +29,13 @@ class Changes(Struct):
     data: bytes
 
 
+def _free_piece(ledger: Ledger, where: str, *params: object) -> int:
+    return int(ledger.value(f"SELECT coalesce(max(piece) + 1, 0) FROM {where}", *params))
+
+
 def add_rejects(ledger: Ledger, run_id: str, finder: int, found: Sequence[Rejects]) -> None:
-    for piece, one in enumerate(found):
+    where = "{rejects} WHERE run_id = ? AND finder = ?"
+    for piece, one in enumerate(found, _free_piece(ledger, where, run_id, finder) if found else 0):
         ledger.execute(
             "INSERT INTO {rejects} VALUES (?, ?, ?, ?, ?, ?)",
             *(run_id, one.number, finder, piece, dump(one.causes), one.data),
@@ -68,8 +73,11 @@ def causes(ledger: Ledger, run_id: str) -> list[RejectGroup]:
     return sorted(merged.values(), key=lambda group: (-group.count, group.line))[:MOST_CAUSES]
 
 
-def add_changes(ledger: Ledger, run_id: str, number: int, pieces: Sequence[Changes]) -> None:
-    for piece, one in enumerate(pieces):
+def add_changes(
+    ledger: Ledger, run_id: str, number: int, pieces: Sequence[Changes], first: bool = True
+) -> None:
+    where = "{changes} WHERE run_id = ? AND number = ?"
+    for piece, one in enumerate(pieces, 0 if first else _free_piece(ledger, where, run_id, number)):
         ledger.execute(
             "INSERT INTO {changes} VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(run_id, number, piece, one.action, one.hasher, one.hashes, one.data),
@@ -88,20 +96,26 @@ def changed_chunks(ledger: Ledger, run_id: str) -> dict[int, int]:
     return {number: int(size) // 4 for number, size in ledger.query(sql, run_id)}
 
 
-def changes(ledger: Ledger, run_id: str, number: int) -> list[tuple[str, bytes]]:
-    """A chunk's actions with their rows, in the order in which they were written."""
-    sql = "SELECT action, data FROM {changes} WHERE run_id = ? AND number = ? ORDER BY piece"
-    return [(action, data) for action, data in ledger.query(sql, run_id, number)]
+def pieces(ledger: Ledger, run_id: str, number: int) -> dict[int, int]:
+    """How many rows each piece of a chunk's record has, in the order in which they were written."""
+    sql = "SELECT piece, length(hashes) FROM {changes} WHERE run_id = ? AND number = ?"
+    return {piece: size // 4 for piece, size in sorted(ledger.query(sql, run_id, number))}
+
+
+def piece(ledger: Ledger, run_id: str, number: int, piece: int) -> tuple[str, bytes]:
+    """Its action, and its rows."""
+    sql = "SELECT action, data FROM {changes} WHERE run_id = ? AND number = ? AND piece = ?"
+    ((action, data),) = ledger.query(sql, run_id, number, piece)
+    return action, data
 
 
 def changes_with(
     ledger: Ledger, run_id: str, hasher: str, hashed: bytes
 ) -> Iterator[tuple[str, bytes]]:
     """Those of a run's changes that may hold a key."""
-    for number, piece in ledger.query(
+    for place in ledger.query(
         "SELECT number, piece FROM {changes} WHERE run_id = ?"
         " AND (hasher <> ? OR {search}(hashes, ?) > 0) ORDER BY number, piece",
         *(run_id, hasher, hashed),
     ):
-        sql = "SELECT action, data FROM {changes} WHERE run_id = ? AND number = ? AND piece = ?"
-        yield from ((action, data) for action, data in ledger.query(sql, run_id, number, piece))
+        yield piece(ledger, run_id, *place)

@@ -8,7 +8,16 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from importer.destinations.rows import ADDRESS, INDEX, INSIDE, NOWHERE, Refusal, Rows, numbered
+from importer.destinations.rows import (
+    ADDRESS,
+    INDEX,
+    INSIDE,
+    NOWHERE,
+    Refusal,
+    Rows,
+    StaleError,
+    numbered,
+)
 from importer.destinations.suspects import suspects
 from importer.errors import ImporterError, RefusedError
 from importer.schema import ColumnType
@@ -37,10 +46,6 @@ SEVERAL = "\0several"
 WRITTEN = pl.col(ACTION).is_in(["insert", "update"])
 REJECTED = pl.col(ACTION) == "rejected"
 BARRED = pl.DataFrame(schema={AT: pl.Int64, COLUMN: pl.String, REASON: pl.String})
-
-
-class StaleError(ImporterError):
-    """A statement reached fewer rows than it was given."""
 
 
 class RekeyedError(ImporterError):
@@ -229,10 +234,14 @@ class Applier:
                 raise RekeyedError
 
     def _write(
-        self, frame: pl.DataFrame, likely: Callable[[pl.DataFrame], None], stay: Callable[[], bool]
+        self,
+        frame: pl.DataFrame,
+        likely: Callable[[pl.DataFrame], None],
+        stay: Callable[[], bool],
+        locking: bool = False,
     ) -> pl.DataFrame:
         # In an ordered run, earlier chunks may have inserted a key since the plan was made.
-        for trust in [False] if GROUP in frame.columns else [True, False]:
+        for trust in [False] if GROUP in frame.columns or locking else [True, False]:
             examined = self.examine(frame, trust, lock=True)
             if not self._suits_bulk(examined):
                 continue
@@ -240,12 +249,18 @@ class Applier:
             alone = examined[SEVERAL]
             with suppress(RefusedError, StaleError):
                 try:
-                    self._write_all(examined, alone, stay)
+                    moved = self._write_all(examined, alone, stay, not trust)
                 except RefusedError:
                     if not (doubtful := self._suspects(examined)).any():
                         raise
-                    self._write_all(examined, alone := alone | doubtful, stay)
-                return self._write_each(examined, alone)
+                    moved = self._write_all(examined, alone := alone | doubtful, stay, not trust)
+                result = self._write_each(examined, alone)
+                if moved.is_empty():
+                    return result
+                again = frame.join(moved, on=AT, how="semi", maintain_order="left")
+                again = self._write(again, lambda _: None, lambda: False, locking=True)
+                others = result.filter(~pl.col(AT).is_in(moved[AT].implode()))
+                return pl.concat([others, again], how="diagonal").sort(AT)
         return self._write_each(examined, pl.lit(True))
 
     def _suspects(self, frame: pl.DataFrame) -> pl.Series:
@@ -277,19 +292,24 @@ class Applier:
             or (updates.height and "update" in table.triggers)
         )
 
-    def _write_all(self, frame: pl.DataFrame, but: pl.Series, stay: Callable[[], bool]) -> None:
+    def _write_all(
+        self, frame: pl.DataFrame, but: pl.Series, stay: Callable[[], bool], locked: bool
+    ) -> pl.DataFrame:
+        """Gives back the rows that another writer changed after they were examined."""
         plan, rows = self.plan, self.rows
         updates, inserts = (
             frame.filter((frame[ACTION] == way) & ~but) for way in ("update", "insert")
         )
         changed = [*differing(plan.table, updates, plan.compared), *filter(None, [plan.touch])]
         inserts = inserts.select(*plan.loaded, *plan.stamps)
-        updates = updates.select(ADDRESS, *plan.key, *self.watched)
+        updates = updates.select(AT, ADDRESS, *plan.key, *self.watched)
         with rows.db.savepoint(stay):
-            if updates.height and rows.update(updates, changed) != updates.height:
+            moved = rows.update_unmoved(updates, changed) if updates.height else updates
+            if moved.height and locked:
                 raise StaleError
             if inserts.height and rows.insert(inserts) != inserts.height:
                 raise StaleError
+        return moved
 
     def _write_each(self, frame: pl.DataFrame, which: pl.Expr | pl.Series) -> pl.DataFrame:
         some = frame.filter(WRITTEN & which)

@@ -1,22 +1,21 @@
 """The chunk step: check for a halt, read, then write the rows and the record in one transaction."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 
-from importer.errors import (
-    DeadlockError,
-    DisplacedError,
-    InputError,
-)
-from importer.ledger import Ledger, Store, chunks, owners, records, runs
+from msgspec.structs import replace
+
+from importer.errors import DisplacedError, InputError
+from importer.ledger import Ledger, Store, chunks, records, runs
 from importer.ledger.chunks import Chunk
 from importer.settings.values import Limit
 from importer.steps import claims
 from importer.steps.deleting import Delete
+from importer.steps.lease import HaltedError
 from importer.steps.loading import Job, Load
 from importer.steps.reverting import Revert
+from importer.steps.slicing import in_slices
 
-DEADLOCK_TRIES = 5
 Gate = Callable[[], AbstractContextManager[object]]
 """Lets an executor hold a chunk back, once it is read, until it may write."""
 
@@ -50,31 +49,38 @@ def too_many_rejects(ledger: Ledger, job: Job, final: bool = True) -> InputError
 
 def apply(ledger: Ledger, job: Job, number: int, gate: Gate = nullcontext) -> None:
     """Apply a chunk, unless it is done or its run has stopped. Safe to call any number of times."""
-    run = job.run
-    chunk = chunks.get(ledger, run.id, number)
-    if not chunk or chunk.state != "pending":
-        return
-    for tries_left in range(0 if ledger.db.in_transaction else DEADLOCK_TRIES, -1, -1):
-        try:
-            _write(ledger, job, number, _prepare(ledger, job, chunk), gate)
-            return
-        except DeadlockError:  # The other side is through by now, so this needs no backoff.
-            if not tries_left:
-                raise
+    chunk = chunks.get(ledger, job.run.id, number)
+    if chunk and chunk.state == "pending":
+        work = _prepare(ledger, job, chunk)
+        with gate(), suppress(HaltedError):
+            _write(ledger, job, chunk, work)
 
 
-def _write(ledger: Ledger, job: Job, number: int, work: Load | Delete | Revert, gate: Gate) -> None:
-    run = job.run
-    with gate(), owners.writing(ledger, run, number):
-        if runs.get(ledger, run.id).halt:
-            return
-        outcome = work.write(ledger)
+def _write(ledger: Ledger, job: Job, chunk: Chunk, work: Load | Delete | Revert) -> None:
+    run, number, after = job.run, chunk.number, chunk
+
+    def write(start: int, stop: int) -> int:
+        nonlocal after
+        outcome = work.write(ledger, start, stop)
         records.add_rejects(ledger, run.id, number, outcome.rejects)
-        records.add_changes(ledger, run.id, number, outcome.changes)
-        chunks.complete(ledger, run.id, number, outcome.counts, outcome.refused, outcome.leftover)
+        records.add_changes(ledger, run.id, number, outcome.changes, first=not start)
+        counts, refused = chunk.counts + outcome.counts, chunk.refused + outcome.refused
+        after = replace(chunk, position=stop, counts=counts, refused=refused)
+        if stop == work.size:
+            again = job.plan.retries_refused and (counts.rejected or counts.kept)
+            after = replace(after, state="done", work=chunk.work if again else None)
+        chunks.advance(ledger, run.id, number, chunk, after)
         checked = outcome.rejects and not job.plan.atomic
         if checked and (breach := too_many_rejects(ledger, job, final=False)):
             runs.halt(ledger, run.id, "failed", breach)
+        return outcome.size
+
+    def committed() -> None:
+        nonlocal chunk
+        chunk = after
+
+    left = range(chunk.position, work.size)
+    in_slices(ledger, run, job.pace(chunk.kind), number, left, write, work.fit, committed)
 
 
 def attempt(

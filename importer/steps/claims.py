@@ -86,6 +86,8 @@ def record_failure(
             job = jobs.standing(ledger, run.id, number, lock=True)
             if not job or job.state != "pending" or job.attempts > attempt:
                 return None  # Another worker has taken it over.
+            if run.queued and number >= 0:  # A chunk that has got on has its attempts back.
+                attempt = min(attempt, job.attempts)
             again = _settle(ledger, run, spec, number, holder, error, attempt)
     except TransientError:
         if run.queued or not isinstance(error, TransientError) or attempt >= spec.retries.tries:

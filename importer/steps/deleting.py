@@ -1,18 +1,21 @@
 """A chunk of the keys that the source lacks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import polars as pl
 
 from importer.destinations.rows import ADDRESS, INDEX, INSIDE, SKIPPED, Rows, numbered
-from importer.errors import RefusedError
+from importer.errors import DatabaseError, RefusedError
 from importer.ledger import Ledger
 from importer.ledger.chunks import Chunk
 from importer.model import RowCounts
+from importer.schema import Reference
 from importer.steps import recording, tree
 from importer.steps.apply import stamp
-from importer.steps.frames import REASON, old, pack, unpack
+from importer.steps.frames import REASON, old, unpack
 from importer.steps.loading import Job, Outcome
+from importer.steps.slicing import MOST_BYTES
 
 
 def by_halves(
@@ -31,17 +34,34 @@ def by_halves(
     return frame.with_columns(pl.lit(reason, pl.String).alias(REASON))
 
 
-def _would_cascade(rows: Rows, level: pl.DataFrame) -> pl.DataFrame:
-    """The rows, with a REASON on each whose delete would change another row."""
-    reasons = pl.repeat(None, level.height, dtype=pl.String, eager=True)
-    for link in rows.cascades():
-        if link in rows.table.tree:  # A row that refers to itself takes nothing with it.
-            own = numbered(level.select(rows.key))
-            places = rows.children(level, link).join(own, on=own.columns, how="anti")[INDEX]
+def _referred(
+    rows: Rows, frame: pl.DataFrame, links: Sequence[Reference], reason: str
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows that some other row refers to, with a REASON, and the rest."""
+    reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True).alias(REASON)
+    for link in links if frame.height else ():
+        if link in rows.table.tree:  # A row that refers to itself is in nobody's way.
+            own = numbered(frame.select(rows.key))
+            places = rows.children(frame, link).join(own, on=own.columns, how="anti")[INDEX]
         else:
-            places = rows.referred(level, link)
-        reasons.scatter(places.unique(), f"deleting it would cascade into {link.table}")
-    return level.with_columns(reasons.alias(REASON))
+            places = rows.referred(frame, link)
+        reasons.scatter(places.unique(), reason.format(link.table))
+    return frame.with_columns(reasons).drop_nulls(REASON), frame.filter(reasons.is_null())
+
+
+def _delete_level(rows: Rows, level: pl.DataFrame) -> list[pl.DataFrame]:
+    """Where the database refuses, one query for each foreign key finds most of the culprits."""
+    tried = []
+    restricting = [link for link in rows.table.referrers if link not in rows.cascades()]
+    if restricting and level.height > 1:
+        with suppress(RefusedError), rows.db.savepoint():
+            if rows.delete(level) != level.height:
+                raise RefusedError(SKIPPED)
+            return [level.with_columns(pl.lit(None, pl.String).alias(REASON))]
+        with suppress(DatabaseError), rows.db.savepoint():  # The role may not read those tables.
+            held, level = _referred(rows, level, restricting, "a row of {} refers to it")
+            tried.append(held)
+    return [*tried, by_halves(rows, level, rows.delete)]
 
 
 def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFrame:
@@ -53,11 +73,12 @@ def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFra
         rows.lock_parents(frame, rows.cascades())
     tried = []
     for level in tree.levels(rows, frame):
-        if level.height and not cascade:
-            level = _would_cascade(rows, level)
-            tried.append(level.filter(pl.col(REASON).is_not_null()))
-            level = level.filter(pl.col(REASON).is_null())
-        tried.append(by_halves(rows, level, rows.delete))
+        if not cascade:
+            held, level = _referred(
+                rows, level, rows.cascades(), "deleting it would cascade into {}"
+            )
+            tried.append(held)
+        tried += _delete_level(rows, level)
     result = pl.concat(tried)
     if cascade and result[REASON].count():  # One that was refused may have gone with another.
         there = pl.int_range(pl.len()).is_in(rows.fetch(result, [])[INDEX].to_list())
@@ -68,12 +89,22 @@ def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFra
 class Delete:
     def __init__(self, job: Job, chunk: Chunk, rows: Rows) -> None:
         self.job, self.rows, self.keys = job, rows, unpack(chunk.work or b"")
+        self.size, plan = self.keys.height, job.plan
+        self.marks = [name for name in (plan.soft_delete, plan.touch) if name and plan.soft_delete]
+        self.names = self.marks or [c.name for c in plan.table.columns if not c.computed]
 
-    def write(self, ledger: Ledger) -> Outcome:
+    def fit(self, start: int, stop: int) -> int:
+        """The rows are read for the record, and may be far larger than the file suggests."""
+        with self.rows.db.transaction(write=False):
+            sizes = self.rows.sizes(self.keys[start:stop], self.names)
+        return start + max(1, int((sizes.cum_sum() <= MOST_BYTES).sum()))
+
+    def write(self, ledger: Ledger, start: int, stop: int) -> Outcome:
         plan, rows, options = self.job.plan, self.rows, self.job.spec.options
-        marks = [name for name in (plan.soft_delete, plan.touch) if name and plan.soft_delete]
-        names = marks or [column.name for column in plan.table.columns if not column.computed]
-        frame = rows.fetch(self.keys, list(dict.fromkeys([*plan.key, *names])), lock=True)
+        marks, names = self.marks, self.names
+        frame = rows.fetch(
+            self.keys[start:stop], list(dict.fromkeys([*plan.key, *names])), lock=True
+        )
         frame = frame.filter(INSIDE).drop(INDEX, INSIDE)
         frame = frame.with_columns(pl.col(name).alias(old(name)) for name in names)
         if plan.soft_delete:
@@ -83,10 +114,8 @@ class Delete:
             frame = by_halves(rows, frame, lambda some: rows.update(some, marks))
         else:
             frame = delete(rows, frame.drop(ADDRESS, strict=False), options.cascade)
-        done, kept = (frame.filter(pl.col(REASON).is_null() == way) for way in (True, False))
-        outcome = Outcome(RowCounts(deleted=done.height, kept=kept.height))
-        if kept.height and plan.retries_refused:
-            outcome.leftover = pack(kept.select(plan.key))
+        done = frame.filter(pl.col(REASON).is_null())
+        outcome = Outcome(RowCounts(deleted=done.height, kept=frame.height - done.height))
         if options.record:
             outcome.changes = recording.changes(
                 "update" if marks else "delete", done, plan, marks, names

@@ -1,6 +1,7 @@
 """The finish step: deletes, the key, and the run's last status. Safe early, late or twice."""
 
 from contextlib import suppress
+from functools import partial
 
 from importer.errors import DisplacedError, ImporterError, TransientError
 from importer.ledger import Ledger, chunks, jobs, owners, records, runs
@@ -11,6 +12,7 @@ from importer.steps import cascades, chunk, leftovers, undo
 from importer.steps.begin import give_up
 from importer.steps.lease import HaltedError, Lease
 from importer.steps.loading import Job
+from importer.steps.waiting import giving_way
 
 
 def finish(lease: Lease) -> None:
@@ -41,18 +43,22 @@ def finish(lease: Lease) -> None:
 def _last_writes(lease: Lease, ledger: Ledger, job: Job) -> None:
     run = job.run
     if job.plan.atomic:
-        _all_at_once(lease, ledger, job)
-    elif not chunks.pending(ledger, run.id):
+        giving_way(ledger, run, partial(_all_at_once, lease, ledger, job))
+    elif chunks.pending(ledger, run.id):
+        return
+    elif run.kind == "undo":
+        leftovers.retry_undo(ledger, job)
+    else:
         _delete(lease, ledger, job)
 
 
 def _delete(lease: Lease, ledger: Ledger, job: Job) -> None:
     numbers = _deletes(ledger, job.run)
     if numbers and job.plan.retries_refused:
-        leftovers.sift(lease, ledger, job)
+        leftovers.sift(ledger, job)
     _apply(lease, ledger, job, numbers)
     if job.plan.retries_refused and not chunks.pending(ledger, job.run.id, deletes=True):
-        leftovers.retry(lease, ledger, job)
+        leftovers.retry(ledger, job)
         if breach := chunk.too_many_rejects(ledger, job):
             raise breach
 
@@ -80,7 +86,7 @@ def _all_at_once(lease: Lease, ledger: Ledger, job: Job) -> None:
     numbers = chunks.pending(ledger, run.id) + chunks.pending(ledger, run.id, deletes=True)
     if not numbers:
         return
-    with owners.writing(ledger, run, long=True):
+    with owners.writing(ledger, run, long=True, yielding=True):
         cleared = 0
         if job.clears:
             table = job.rows(ledger)

@@ -7,6 +7,7 @@ from typing import Self
 
 from importer.errors import DisplacedError, ImporterError
 from importer.ledger import Store, holders, runs
+from importer.steps.waiting import announce
 
 BEAT = 0.25
 REPORT = 2.0
@@ -56,12 +57,17 @@ class Lease:
 
     def _beat(self) -> None:
         renewed, reported = time.monotonic(), self.progress
+        locked: list[str] | None = None
         while not self._over.wait(BEAT):
             with suppress(ImporterError), self.store.session() as ledger:
                 run = runs.get(ledger, self.run_id)
                 self._lost = run.holder != self.holder
                 if self._lost or run.halt:
                     self.stop.set()
+                if run.status == "planning" or locked is not None:
+                    before, locked = locked, ledger.db.table_lock_holders(run.target)
+                    if locked != before:
+                        announce(ledger, run, locked)
                 due = (
                     self.seconds / 4 if self.progress == reported else min(self.seconds / 4, REPORT)
                 )

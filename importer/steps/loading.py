@@ -1,7 +1,7 @@
 """One chunk of the source, from its coordinates to its outcome."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,17 +29,22 @@ from importer.steps.frames import (
     GROUP,
     LACKS,
     LINE,
+    MORE,
     PART,
+    RANK,
     REASON,
     all_new,
     differing,
-    pack,
     places,
     unpack,
 )
 from importer.steps.shape import Coordinates, Plan
 from importer.steps.side_effects import Excuses
+from importer.steps.slicing import Pace
 from importer.steps.values import Typed, digest, typed
+
+Apply = Callable[[pl.DataFrame], pl.DataFrame]
+MOST_EARLIER = 16_384
 
 
 @dataclass
@@ -51,6 +56,10 @@ class Job:
     plan: Plan
     excuses: Excuses | None = None
     """An undo works them out once."""
+    _paces: dict[str, Pace] = field(default_factory=dict)
+
+    def pace(self, kind: str) -> Pace:
+        return self._paces.setdefault(kind, Pace())
 
     @classmethod
     def load(cls, ledger: Ledger, run: Run) -> "Job":
@@ -78,8 +87,8 @@ class Outcome:
     changes: list[Changes] = field(default_factory=list)
     refused: list[int] = field(default_factory=list)
     """The GROUP of each rejected row of a repeated key."""
-    leftover: bytes | None = None
-    """The work that may succeed at a second try, once the run's deletes are through."""
+    size: int = 0
+    """Roughly the bytes that its rows took in memory."""
 
 
 @dataclass
@@ -110,17 +119,28 @@ class Load:
             int(work[AT][0]) // CHUNK if work is not None and work.height else chunk.number
         )
         self.reading = self._read(self.number, chunk.coordinates, work)
-        frame, self.faults = self.reading.frame, self.reading.faults
-        self.work = all_new(self.number, frame.height) if work is None else work
+        frame, faults = self.reading.frame, self.reading.faults
         foreseen = load(chunk.coordinates, Coordinates).faults if chunk.kind == "load" else 0
-        if digest(self.faults["row"]) != foreseen:
+        if digest(faults["row"]) != foreseen:
             raise DatabaseError(
                 "A table that the run looks values up in has changed since its plan."
             )
-        self.frame = frame.hstack(self.work.drop(AT))
+        self.size = frame.height
+        self.whole = frame.hstack(
+            (all_new(self.number, self.size) if work is None else work).drop(AT)
+        )
+        self.frame, self.faults, self.result = self.whole.clear(), faults, self.whole.clear()
+
+    def fit(self, start: int, stop: int) -> int:
+        return stop
+
+    def select(self, start: int, stop: int) -> None:
+        """Make these rows of the work the `frame`, and those that are bad the `faults`."""
+        found = self.reading.typed.faults["row"]
+        self.faults = self.reading.faults.filter(found.is_between(start, stop, "left"))
+        self.frame = self.whole[start:stop]
         if self.faults.height:
-            self.frame = self.frame.filter(self.reading.typed.valid)
-        self.result = self.frame.clear()
+            self.frame = self.frame.filter(self.reading.typed.valid[start:stop])
 
     def _read(self, number: int, where: str, wanted: pl.DataFrame | None) -> Reading:
         """The rows that are `wanted` by their AT, which rises, or else all."""
@@ -138,33 +158,45 @@ class Load:
             frame = frame.join(named, on=AT, how="left", maintain_order="left")
         return Reading(batch, rows, read, frame)
 
-    def _earlier(self, refused: pl.DataFrame) -> pl.DataFrame:
-        """For each refused row, the one before it with the same key."""
-        wanted = refused.select(
-            pl.col(EARLIER).list.last().alias(AT),
-            pl.col(EARLIER).list.head(pl.col(EARLIER).list.len() - 1),
-            EXISTS,
-            ADDRESS,
-        ).sort(AT)
+    def _earlier(self, refused: pl.DataFrame, count: int) -> pl.DataFrame:
+        """For each refused row, so many of the rows before it with the same key, as one GROUP."""
+        earlier = pl.col(EARLIER).list.tail(count).alias(AT)
+        wanted = refused.select(earlier, pl.col(AT).alias(GROUP), EXISTS, ADDRESS).explode(AT)
+        wanted = wanted.sort(AT).with_columns(
+            pl.int_range(pl.len(), dtype=pl.UInt32).over(GROUP).alias(RANK),
+            pl.lit(False).alias(MORE),
+        )
         frames = []
-        for (number,), some in wanted.group_by(pl.col(AT) // CHUNK):
+        for (number,), some in wanted.group_by(pl.col(AT) // CHUNK, maintain_order=True):
             frame = self._read(number, self.locate(number), some).frame
             frames.append(frame.hstack(some.drop(AT)))
         return pl.concat(frames, how="diagonal")
 
-    def run(self, apply: Callable[[pl.DataFrame], pl.DataFrame], refused: Counter[int]) -> Outcome:
-        """Put the rows through `apply`. Where a key's last row fails, the one before it applies."""
-        plan, counts = self.job.plan, self.chunk.counts + RowCounts()
-        rounds = [apply(self.frame)]
-        while EARLIER in self.frame.columns:
-            again = rounds[-1].filter(REJECTED & (pl.col(EARLIER).list.len() > 0))
-            if again.is_empty():
-                break
-            counts.superseded -= again.height
-            rounds.append(apply(self._earlier(again)))
-        self.result, counted = net_of_repeats(
-            rounds[0] if len(rounds) == 1 else pl.concat(rounds, how="diagonal"), plan, refused
-        )
+    def _fall_back(self, result: pl.DataFrame, apply: Apply) -> Iterator[pl.DataFrame]:
+        """Where a key's last row was refused, apply those before it: one, then ever more."""
+        refused, count = result.filter(REJECTED), 1
+        while (refused := refused.filter(pl.col(EARLIER).list.len() > 0)).height:
+            tried = apply(self._earlier(refused, count))
+            yield tried
+            rest = pl.col(EARLIER).list.head(
+                (pl.col(EARLIER).list.len().cast(pl.Int64) - count).clip(0)
+            )
+            loaded = pl.col(AT).is_in(tried.filter(~REJECTED)[GROUP].implode())
+            refused, count = (
+                refused.filter(~loaded).with_columns(rest),
+                min(4 * count, MOST_EARLIER),
+            )
+
+    def run(self, apply: Apply, refused: Counter[int]) -> Outcome:
+        """Put the selected rows through `apply`."""
+        plan, first = self.job.plan, apply(self.frame)
+        self.result, counted = net_of_repeats(first, plan, refused)
+        counts = RowCounts()
+        for tried in self._fall_back(first, apply) if EARLIER in self.frame.columns else ():
+            counts.superseded -= tried.height
+            netted, more = net_of_repeats(tried, plan, Counter())
+            self.result = pl.concat([self.result, netted.drop(GROUP)], how="diagonal")
+            counted = pl.concat([counted, more])
         tally = Counter(dict(counted.value_counts().iter_rows()))
         counts += RowCounts(
             inserted=tally["insert"],
@@ -182,14 +214,7 @@ class Load:
                 )
             return Outcome(RowCounts())
         groups = bad[GROUP].drop_nulls().to_list() if GROUP in bad.columns else []
-        outcome = Outcome(counts, self._rejects(bad), refused=groups)
-        if bad.height and plan.retries_refused:
-            loaded = self.result.filter(~REJECTED)
-            left = self.work.join(loaded, on=AT, how="anti")
-            outcome.leftover = pack(
-                left.join(bad.select(AT, COLUMN, REASON), on=AT, how="left").sort(AT)
-            )
-        return outcome
+        return Outcome(counts, self._rejects(bad), [], groups, int(self.result.estimated_size()))
 
     def _rejects(self, bad: pl.DataFrame) -> list[Rejects]:
         if bad.is_empty() and self.faults.is_empty():
@@ -213,7 +238,10 @@ class Load:
             pieces += recording.rejects(number, batch, some, self.job.plan)
         return pieces
 
-    def write(self, ledger: Ledger, refused: Counter[int] | None = None) -> Outcome:
+    def write(
+        self, ledger: Ledger, start: int, stop: int, refused: Counter[int] | None = None
+    ) -> Outcome:
+        self.select(start, stop)
         if refused is None:
             repeats = GROUP in self.frame.columns
             refused = chunks.refused_repeats(ledger, self.job.run.id) if repeats else Counter()

@@ -1,6 +1,7 @@
 """The plan step: take the table, survey the source, and put the chunks in the ledger."""
 
 from contextlib import closing
+from functools import partial
 
 import polars as pl
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ from importer.steps.lease import Lease
 from importer.steps.loading import Job
 from importer.steps.shape import Coordinates, Plan
 from importer.steps.survey import Findings, Surveyor
+from importer.steps.waiting import giving_way
 
 WORK_BYTES = 40
 UNFORESEEN = "A dry run cannot foresee what the database itself would refuse, as by a constraint."
@@ -49,6 +51,9 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     spool = storage.Spool(f"{spec.spool}/read/{lease.holder[-8:]}")
     layout = formats.prepare(spec.files, options, spool)
     layout = skip_appended(ledger, run, spec, layout)
+    if run.planned:
+        with owners.writing(ledger, run):
+            chunks.close_extras(ledger, run.id)
     earlier = chunks.select(ledger, run.id) if run.planned else []
     with closing(Surveyor(lease, ledger, options, layout, run)) as surveyor:
         if run.planned:
@@ -69,7 +74,9 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     )
     job = Job(run, spec, plan)
     todo = _chunks(ledger, job, found, earlier)
-    done = sum((chunk.counts for chunk in earlier if chunk.state == "done"), RowCounts())
+    done = sum(
+        (chunk.counts for chunk in earlier if chunk.state == "done" or chunk.begun), RowCounts()
+    )
     if preview := guards.review(lease, job, found, rows, todo, done):
         _stop_short(ledger, job, preview)
         return
@@ -79,7 +86,7 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         with owners.writing(ledger, run, long=True):
             rows.reserve(pl.concat(found.ids))
     if not run.planned:
-        _alter(ledger, job, rows)
+        giving_way(ledger, run, partial(_alter, ledger, job, rows, list(report.notes)))
         surveyor.memory.confirm(ledger, plan)
     finished = {chunk.number for chunk in earlier if chunk.state == "done"}
     with owners.writing(ledger, run, long=True):
@@ -161,6 +168,7 @@ def _chunks(ledger: Ledger, job: Job, found: Findings, earlier: list[Chunk]) -> 
     failed = {
         chunk.number: chunk.state for chunk in earlier if chunk.state not in ("done", "pending")
     }
+    begun = {chunk.number for chunk in earlier if chunk.begun}
     loads, more = [], []
     for number, place in enumerate(found.chunks):
         chunk = Chunk(number=number, coordinates=dump(place), counts=difference.skipped[number])
@@ -171,12 +179,13 @@ def _chunks(ledger: Ledger, job: Job, found: Findings, earlier: list[Chunk]) -> 
             chunk.state = "pending" if chunk.work else "done"
         if number in failed and chunk.state == "pending":
             chunk.state = failed[number]
-        if number in finished:
-            if job.plan.key and (work := _repair(ledger, job, chunk, place)):
+        if number in finished or number in begun:
+            was = finished.get(number) or chunks.get(ledger, job.run.id, number) or chunk
+            if job.plan.key and (work := _repair(ledger, job, chunk, was)):
                 more.append(
                     replace(chunk, kind="repair", state="pending", work=work, counts=RowCounts())
                 )
-            chunk = finished[number]
+            chunk = was if number in finished else _resumed(chunk, was)
         loads.append(chunk)
     more += [
         Chunk(number=0, kind="delete", weight=count, work=keys, counts=RowCounts())
@@ -186,19 +195,33 @@ def _chunks(ledger: Ledger, job: Job, found: Findings, earlier: list[Chunk]) -> 
     return loads + [replace(chunk, number=first + offset) for offset, chunk in enumerate(more)]
 
 
-def _repair(ledger: Ledger, job: Job, chunk: Chunk, place: Coordinates) -> bytes | None:
-    """The rows of a done chunk that differ from the table again, leaving out those it rejected."""
-    if chunk.state == "done":
-        return None
-    work = (
-        unpack(chunk.work)
-        if chunk.work
-        else all_new(chunk.number, sum(s.rows for s in place.spans))
-    )
-    work = work.drop_nulls(EXISTS)
+def _work(chunk: Chunk) -> pl.DataFrame:
+    if chunk.work:
+        return unpack(chunk.work)
+    rows = sum(span.rows for span in load(chunk.coordinates, Coordinates).spans)
+    return all_new(chunk.number, 0 if chunk.state == "done" else rows)
+
+
+def _resumed(fresh: Chunk, begun: Chunk) -> Chunk:
+    """A chunk that has committed some slices, with the rest of its work as it stands now."""
+    before, now = _work(begun), _work(fresh)
+    rest = before[begun.position :]
+    needed = now.join(rest, on=AT, how="semi", maintain_order="left")
+    matching = rest.join(now, on=AT, how="anti")
+    later = int((matching[RANK] > 0).sum()) if RANK in matching else 0
+    counts = begun.counts + RowCounts(unchanged=matching.height - later, superseded=later)
+    work = pack(pl.concat([before[: begun.position], needed], how="diagonal"))
+    return replace(begun, work=work, weight=needed.height, counts=counts)
+
+
+def _repair(ledger: Ledger, job: Job, fresh: Chunk, was: Chunk) -> bytes | None:
+    """The rows that a chunk is through with and that differ from the table again, rejects aside."""
+    work = _work(fresh).drop_nulls(EXISTS)
+    if was.begun:
+        work = work.join(_work(was)[was.position :], on=AT, how="anti", maintain_order="left")
     if MORE in work.columns:
         work = work.filter(~pl.col(MORE))
-    for data in records.rejects_of(ledger, job.run.id, chunk.number):
+    for data in records.rejects_of(ledger, job.run.id, fresh.number):
         work = work.filter(~(pl.col(AT) % CHUNK).is_in(unpack(data)[AT].cast(pl.Int64).implode()))
     return pack(work.drop(EARLIER, GROUP, RANK, MORE, strict=False)) if work.height else None
 
@@ -219,9 +242,10 @@ def _stop_short(ledger: Ledger, job: Job, preview: Preview) -> None:
         owners.release(ledger, run)
 
 
-def _alter(ledger: Ledger, job: Job, rows: Rows) -> None:
-    """Create the table, or add and widen its columns."""
+def _alter(ledger: Ledger, job: Job, rows: Rows, notes: list[str]) -> None:
+    """Create the table, or add and widen its columns. Readers would queue behind a wait here."""
     db, run, plan, before = ledger.db, job.run, job.plan, rows.table
+    run.report.notes = list(notes)
     changed = [column for column in plan.table.columns if column not in before.columns]
     if not changed:
         return
@@ -233,7 +257,7 @@ def _alter(ledger: Ledger, job: Job, rows: Rows) -> None:
     ):
         run.report.notes.append(f"{before.name} was not created: no row shows its columns' types.")
         return
-    with owners.writing(ledger, run, long=True):
+    with owners.writing(ledger, run, long=True, yielding=True):
         if not before.columns:
             key = plan.key or [match(n, plan.loaded) or n for n in names(job.spec.options.key)]
             owners.owe_key(ledger, run.target, plan.key)
@@ -244,7 +268,8 @@ def _alter(ledger: Ledger, job: Job, rows: Rows) -> None:
             run.report.notes.append(f"Created the table {before.name}.")
         for column in changed if before.columns else ():
             if column.name not in before.names:
-                db.add_column(before, column)
+                if column.name not in (db.describe(run.table_name) or before).names:
+                    db.add_column(before, column)  # In MySQL, an earlier try may have.
                 run.report.notes.append(f"Added the column {column.name}, as {column.declared}.")
             elif column.declared != before.column(column.name).declared:
                 db.widen(before, column)

@@ -75,6 +75,7 @@ class Rehearsal:
         with self.lease.store.session() as ledger:
             rows = ledger.db.rows(self.before, plan.key, plan.scope)
             load = Load(self.job, chunk, rows, lambda number: self.chunks[number].coordinates)
+            load.select(chunk.position, load.size)
             # The planner has not seen the rows outside the scope, and one of them may have the key.
             trust = set(plan.scope) <= set(plan.key) and GROUP not in load.frame.columns
             applier = load.applier
@@ -136,7 +137,7 @@ class Rehearsal:
                 waiting.append(chunk)
         examined = map(self._examine, waiting) if plan.ordered else mapped(self._examine, waiting)
         for chunk, (outcome, frame) in zip(waiting, examined, strict=True):
-            preview.rows += outcome.counts
+            preview.rows += chunk.counts + outcome.counts
             self._note(frame)
             if keep_rejects and outcome.rejects:
                 with self.lease.store.session() as ledger:

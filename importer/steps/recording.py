@@ -34,16 +34,26 @@ def rejects(number: int, batch: Batch, faults: pl.DataFrame, plan: Plan) -> list
             "_reason": faults["reason"],
         }
     )
-    blamed = set(faults["column"].unique())
+    return stored(number, found.hstack(rejected_cells(batch)), plan, batch.cells)
+
+
+def stored(
+    number: int, rejected: pl.DataFrame, plan: Plan, given: pl.DataFrame | None = None
+) -> list[Rejects]:
+    """Rejected rows with their cells, as the ledger keeps them. `given` has the file's own."""
+    if rejected.is_empty():
+        return []
+    blamed = set(rejected["_column"].unique())
     cells = [
-        pl.when(pl.col("_column") == column.name).then(batch.cells.to_series(column.position))
+        pl.when(pl.col("_column") == column.name).then(
+            (rejected if given is None else given)[str(column.position)]
+        )
         for column in plan.columns
         if column.name in blamed and column.position >= 0
     ]
-    examples = found.with_columns(cell=pl.coalesce(*cells, pl.lit(None, pl.String)))
-    stored = pieces(found.hstack(rejected_cells(batch)), plan.blob_size)
-    groups = causes(examples, pl.col("cell"))
-    return [Rejects(number, [] if n else groups, data) for n, (_, data) in enumerate(stored)]
+    groups = causes(rejected, pl.coalesce(*cells, pl.lit(None, pl.String)))
+    packed = enumerate(pieces(rejected, plan.blob_size))
+    return [Rejects(number, [] if n else groups, data) for n, (_, data) in packed]
 
 
 def key_hashes(keys: pl.DataFrame, plan: Plan) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import polars as pl
 
@@ -37,17 +38,16 @@ class Revert:
         self.job, self.number, self.plan = job, chunk.number, job.plan
         self.rows = ledger.db.rows(job.plan.table, job.plan.key, {})
         self.rows.verbatim = True
-        found = records.changes(ledger, job.spec.undoes, int(chunk.coordinates))
-        self.records = [(action, unpack(data).reverse()) for action, data in reversed(found)]
-        if chunk.work:  # An earlier undo has dealt with the others.
-            left = unpack(chunk.work)
-            self.records = [
-                (action, some)
-                for action, record in self.records
-                if (
-                    some := record.join(left, on=left.columns, how="semi", maintain_order="left")
-                ).height
-            ]
+        self.source = job.spec.undoes, int(chunk.coordinates)
+        self.left = unpack(chunk.work) if chunk.work else None
+        """The keys to take back, where an earlier try has dealt with the others."""
+        self.pieces: dict[range, int] = {}
+        """Where each piece of the record lies in the work, which runs backwards."""
+        self.size = 0
+        for piece, rows in reversed(records.pieces(ledger, *self.source).items()):
+            self.pieces[range(self.size, self.size + rows)] = piece
+            self.size += rows
+        self._piece = lru_cache(1)(partial(self._read, ledger))
         if job.excuses is None and side_effects.possible(job.plan.table):
             undone = runs.get(ledger, job.spec.undoes)
             job.excuses = side_effects.Excuses(undone, job.plan.table, job.plan.key)
@@ -55,6 +55,14 @@ class Revert:
         """In a dry run: the `old` values that the chunks before would have restored, by key."""
         self.counts = RowCounts()
         self.kept: list[pl.DataFrame] = []
+
+    def _read(self, ledger: Ledger, piece: int) -> tuple[str, pl.DataFrame]:
+        action, data = records.piece(ledger, *self.source, piece)
+        return action, unpack(data).reverse()
+
+    def fit(self, start: int, stop: int) -> int:
+        """A slice stays within one piece, which bounds its bytes."""
+        return min(stop, next(rows.stop for rows in self.pieces if start in rows))
 
     def _keep(self, frame: pl.DataFrame, reason: pl.Expr) -> None:
         line = pl.col(LINE) if LINE in frame.columns else pl.lit(0, pl.Int64)
@@ -107,10 +115,17 @@ class Revert:
         self._keep(frame.filter(~back & ~stands), reason)
         return Step(OPPOSITE[action], frame.filter(stands & ~back), before.columns)
 
-    def examine(self, ledger: Ledger, lock: bool = False) -> list[Step]:
+    def examine(self, ledger: Ledger, start: int, stop: int, lock: bool = False) -> Step:
+        """Begin a slice."""
+        self.counts, self.kept = RowCounts(), []
         if self.job.excuses:
             self.job.excuses.refresh(ledger)
-        return [self._step(action, record, lock) for action, record in self.records]
+        rows = next(rows for rows in self.pieces if start in rows)
+        action, record = self._piece(self.pieces[rows])
+        record = record[start - rows.start : stop - rows.start]
+        if self.left is not None:
+            record = record.join(self.left, on=self.plan.key, how="semi", maintain_order="left")
+        return self._step(action, record, lock) if record.height else Step(action, record, [])
 
     def count(self, action: str, rows: int) -> None:
         self.counts += RowCounts(**{COUNTED[action]: rows})
@@ -155,21 +170,16 @@ class Revert:
         frame = frame.drop(LINE, PART, ADDRESS, strict=False)
         return recording.changes(step.action, frame, self.plan, step.names, before)
 
-    def write(self, ledger: Ledger) -> Outcome:
-        steps = [step for step in self.examine(ledger, lock=True) if step.frame.height]
-        changes: list[records.Changes] = []
-        # One row's return may have to wait for another's, as where they swapped a unique value.
-        while steps:
-            waiting = sum(step.frame.height for step in steps)
-            for step in steps:
-                tried = self._try(step)
-                done = tried.filter(pl.col(REASON).is_null())
-                changes += self._record(step, done)
-                self.count(step.action, done.height)
-                step.frame = tried.filter(pl.col(REASON).is_not_null())
-            steps = [step for step in steps if step.frame.height]
-            if sum(step.frame.height for step in steps) == waiting:
+    def write(self, ledger: Ledger, start: int, stop: int) -> Outcome:
+        step = self.examine(ledger, start, stop, lock=True)
+        size, changes = int(step.frame.estimated_size()), list[records.Changes]()
+        while step.frame.height:  # One row's return may have to wait for another's.
+            tried = self._try(step)
+            done = tried.filter(pl.col(REASON).is_null())
+            changes += self._record(step, done)
+            self.count(step.action, done.height)
+            step.frame = tried.filter(pl.col(REASON).is_not_null())
+            if done.is_empty():
+                self._keep(step.frame, pl.col(REASON))
                 break
-        for step in steps:
-            self._keep(step.frame, pl.col(REASON))
-        return Outcome(self.counts, self.rejects(), changes)
+        return Outcome(self.counts, self.rejects(), changes, size=size)

@@ -12,7 +12,7 @@ from importer.destinations.rows import INDEX, Rows
 from importer.ledger import Ledger, records, runs
 from importer.ledger.runs import Run
 from importer.schema import Table
-from importer.steps.frames import made, old, unpack
+from importer.steps.frames import made, old
 
 
 def possible(table: Table) -> bool:
@@ -43,16 +43,20 @@ def noted(rows: Rows, frame: pl.DataFrame, written: Sequence[str]) -> pl.DataFra
     return frame
 
 
-def _pieces(ledger: Ledger, run_id: str, number: int) -> Iterator[tuple[bytes, list[str]]]:
-    for _, data in records.changes(ledger, run_id, number):
-        if names := [n for n in pl.read_parquet_schema(data) if n.startswith(made(""))]:
-            yield data, [name.removeprefix(made("")) for name in names]
+def _pieces(ledger: Ledger, run_id: str) -> Iterator[tuple[str, int, int]]:
+    for number in records.changed_chunks(ledger, run_id):
+        yield from ((run_id, number, piece) for piece in records.pieces(ledger, run_id, number))
+
+
+def _overruled(data: bytes) -> list[str]:
+    names = (name for name in pl.read_parquet_schema(data) if name.startswith(made("")))
+    return [name.removeprefix(made("")) for name in names]
 
 
 def columns(ledger: Ledger, run_id: str) -> list[str]:
     """Those in which the database overruled an undo."""
-    pieces = (p for n in records.changed_chunks(ledger, run_id) for p in _pieces(ledger, run_id, n))
-    return sorted({name for _, names in pieces for name in names})
+    found = (_overruled(records.piece(ledger, *place)[1]) for place in _pieces(ledger, run_id))
+    return sorted({name for names in found for name in names})
 
 
 class Excuses:
@@ -62,20 +66,19 @@ class Excuses:
         self.undone = undone
         self.key = [comparable(name, table.column(name).type) for name in key]
         self.hashes = pl.Series(dtype=pl.UInt64)
-        self._read: set[tuple[str, int]] = set()
+        self._read: set[tuple[str, int, int]] = set()
 
     def refresh(self, ledger: Ledger) -> None:
-        """The present undo counts too, as a run may have changed one row in several chunks."""
+        """The present undo counts too, as a run may have changed one row in several slices."""
         for run in runs.recent(ledger, 1 << 30, target=self.undone.target, kind="undo"):
             if run.created_at < self.undone.created_at or run.report.key != self.undone.report.key:
                 continue
-            new = {(run.id, n) for n in records.changed_chunks(ledger, run.id)} - self._read
-            self._read |= new
-            for data, names in (piece for chunk in new for piece in _pieces(ledger, *chunk)):
-                frame = unpack(data)
-                for name in names:
-                    some = frame.drop_nulls(made(name))
-                    self.hashes.append(self._hash(some, name, pl.col(made(name))))
+            for place in set(_pieces(ledger, run.id)) - self._read:
+                data = records.piece(ledger, *place)[1]
+                for name in _overruled(data):
+                    frame = pl.read_parquet(data, columns=[*run.report.key, made(name)])
+                    self.hashes.append(self._hash(frame.drop_nulls(), name, pl.col(made(name))))
+                self._read.add(place)
 
     def _hash(self, frame: pl.DataFrame, name: str, text: pl.Expr) -> pl.Series:
         parts = pl.concat_str(*self.key, pl.lit(name), text, separator="\0")

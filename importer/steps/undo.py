@@ -12,12 +12,12 @@ from importer.model import Preview, RowCounts
 from importer.schema import ColumnType
 from importer.settings.values import load
 from importer.steps import cascades, side_effects
-from importer.steps.frames import differing, differs, old, pack, unpack
+from importer.steps.frames import REASON, differing, differs, old, pack, unpack
 from importer.steps.lease import Lease
 from importer.steps.loading import Job
 from importer.steps.plan import UNFORESEEN
 from importer.steps.preview import samples
-from importer.steps.reverting import Revert
+from importer.steps.reverting import Revert, Step
 from importer.steps.shape import Plan
 
 WIDER = {("integer", "decimal"), ("date", "timestamp"), ("date", "timestamptz")}
@@ -74,44 +74,51 @@ def _refuse_blanking(revert: Revert, frame: pl.DataFrame, name: str) -> None:
         raise InputError(f"Restoring {name} could blank rows through {others[0]}. {NO_CASCADE}")
 
 
+def _note(preview: Preview, revert: Revert, step: Step) -> None:
+    plan = revert.plan
+    revert.count(step.action, step.frame.height)
+    if step.action == "delete":
+        cascades.refuse_other_tables(revert.rows, step.frame, NO_CASCADE)
+    if all(sample.action != step.action for sample in preview.samples):
+        preview.samples += samples(plan, step.action, step.frame, step.names)
+    if step.action == "update":
+        for name, count in differing(plan.table, step.frame, step.names).items():
+            preview.columns[name] = preview.columns.get(name, 0) + count
+            if name in (*plan.table.fragile, *plan.table.maybe_fragile):
+                _refuse_blanking(revert, step.frame, name)
+
+
 def _rehearse(lease: Lease, ledger: Ledger, job: Job, todo: list[Chunk]) -> Preview:
-    preview, plan = Preview(RowCounts(), {}, [], []), job.plan
+    preview = Preview(RowCounts(), {}, [], [])
     undone, pretended = job.spec.undoes or "", list[pl.DataFrame]()
     repeats = chunks.totals(ledger, [undone])[undone][0].superseded  # A row may change twice.
     for chunk in todo:
-        lease.check()
         revert = Revert(ledger, job, chunk)
         revert.pretended = pretended
-        with ledger.transaction(write=False):
-            for step in (step for step in revert.examine(ledger) if step.frame.height):
-                revert.count(step.action, step.frame.height)
-                if step.action == "delete":
-                    cascades.refuse_other_tables(revert.rows, step.frame, NO_CASCADE)
-                if all(sample.action != step.action for sample in preview.samples):
-                    preview.samples += samples(plan, step.action, step.frame, step.names)
-                if step.action == "update" and repeats:
-                    restored = (pl.col(name).alias(old(name)) for name in step.names)
-                    pretended.append(step.frame.select(*plan.key, *restored))
-                if step.action == "update":
-                    for name, count in differing(plan.table, step.frame, step.names).items():
-                        preview.columns[name] = preview.columns.get(name, 0) + count
-                        if name in (*plan.table.fragile, *plan.table.maybe_fragile):
-                            _refuse_blanking(revert, step.frame, name)
-        preview.rows += revert.counts
-        if job.spec.options.dry_run:
-            records.add_rejects(ledger, job.run.id, chunk.number, revert.rejects())
+        for rows in (rows for rows in revert.pieces if rows.stop > chunk.position):
+            lease.check()
+            with ledger.transaction(write=False, long=True):
+                step = revert.examine(ledger, max(rows.start, chunk.position), rows.stop)
+                if step.frame.height:
+                    _note(preview, revert, step)
+            if step.action == "update" and step.frame.height and repeats:
+                restored = (pl.col(name).alias(old(name)) for name in step.names)
+                pretended.append(step.frame.select(*job.plan.key, *restored))
+            preview.rows += revert.counts
+            if job.spec.options.dry_run:
+                records.add_rejects(ledger, job.run.id, chunk.number, revert.rejects())
     return preview
 
 
-def _left(ledger: Ledger, earlier: Run, key: tuple[str, ...]) -> dict[int, pl.DataFrame]:
-    """For each chunk of an earlier undo, the keys of the rows that it left."""
-    cells = [pl.col(str(position)).alias(name) for position, name in enumerate(key)]
+def left_by(ledger: Ledger, undo: Run) -> dict[int, pl.DataFrame]:
+    """For each chunk of an undo, the keys of the rows that it left, with their REASON."""
+    cells = [pl.col(str(position)).alias(name) for position, name in enumerate(undo.report.key)]
+    numbers = (chunk.number for chunk in chunks.select(ledger, undo.id) if chunk.counts.rejected)
     return {
-        chunk.number: pl.concat(
-            map(unpack, records.rejects_of(ledger, earlier.id, chunk.number))
-        ).select(cells)
-        for chunk in chunks.select(ledger, earlier.id)
-        if chunk.counts.rejected
+        number: pl.concat(map(unpack, records.rejects_of(ledger, undo.id, number))).select(
+            *cells, pl.col("_reason").alias(REASON)
+        )
+        for number in numbers
     }
 
 
@@ -144,15 +151,19 @@ def plan_undo(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         for number, source in enumerate(sorted(sizes, reverse=True))
     ]
     if earlier := records.last_undo(ledger, spec.undoes):
-        left = _left(ledger, earlier, job.plan.key)
+        left = left_by(ledger, earlier)
         todo = [
             replace(chunk, work=pack(left[chunk.number]), weight=left[chunk.number].height)
             for chunk in todo
             if chunk.number in left
         ]
     report.key, report.read = list(job.plan.key), sum(chunk.weight for chunk in todo)
-    done = {chunk.number for chunk in chunks.select(ledger, run.id) if chunk.state == "done"}
-    todo = [chunk for chunk in todo if chunk.number not in done]
+    before = {chunk.number: chunk for chunk in chunks.select(ledger, run.id)}
+    todo = [
+        replace(was, weight=chunk.weight, work=chunk.work) if was.begun else chunk
+        for chunk in todo
+        if (was := before.get(chunk.number, chunk)).state != "done"
+    ]
     if spec.options.dry_run:
         records.clear_rejects(ledger, run.id)
         report.preview, report.rejects = (

@@ -161,6 +161,13 @@ def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> 
         if column.type.kind == "float" and rows.db.lacks:
             lacking = values.is_in(rows.db.lacks).fill_null(False)
             result.reject(lacking, name, "is a float that this database cannot hold")
+        if not rows.db.unicode and column.type.kind in ("text", "json", "other"):
+            unusual = values.str.extract_all(r"[^\x00-\x7f]").explode().drop_nulls().unique()
+            if absent := rows.db.lacking(unusual.to_list()):
+                lacking = values.str.contains_any(list(absent)).fill_null(False)
+                result.reject(lacking, name, "has a character that the database's encoding lacks")
+                values = values.set(lacking, None)
+                result.values = result.values.with_columns(values)
         if column.parsed and values.count():
             with rows.db.transaction(write=False):
                 known = _parsed(rows, column, values.drop_nulls().unique())

@@ -138,7 +138,7 @@ def _pay(lease: Lease, run: Run, spec: Spec, number: int, duty: Duty) -> float |
         )
         return pause
     with store.session() as ledger:
-        chunks.complete(ledger, run.id, number, RowCounts())
+        chunks.complete(ledger, run.id, number)
     return None
 
 

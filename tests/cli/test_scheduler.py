@@ -103,7 +103,7 @@ def test_it_prunes_once_a_day(sqlite, file):
         assert sqlite.count("_importer_runs") == left
 
 
-@pytest.mark.parametrize("where", ["ledger.runs:add:1", "ledger.chunks:complete:2"])
+@pytest.mark.parametrize("where", ["ledger.runs:add:1", "ledger.chunks:advance:2"])
 def test_a_kill_neither_loses_nor_doubles_a_slot(cli, sqlite, where):
     pipeline(schedule=just_now(), mode="append", chunk_rows=1)
     cli("scheduler", "--once", faults=f"importer.{where}:kill", code=-9)

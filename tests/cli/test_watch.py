@@ -164,7 +164,7 @@ def test_an_event_waits_for_a_pipeline_whose_source_is_unknown(aws, sqlite, brok
 
 
 @pytest.mark.parametrize(
-    "where", ["ledger.runs:add:1", "triggers.watcher:Delivery.settle:1", "ledger.chunks:complete:2"]
+    "where", ["ledger.runs:add:1", "triggers.watcher:Delivery.settle:1", "ledger.chunks:advance:2"]
 )
 def test_a_killed_watcher_neither_loses_nor_doubles_a_file(aws, cli, sqlite, where):
     queue = aws.queue(visibility=0)

@@ -78,7 +78,7 @@ def test_flags_are_refused(cli, file, words, said):
 
 @pytest.mark.parametrize(
     "options",
-    [{"key": []}, {"scope": {}}, {"database": ""}, {"max_deleted": 5}, {"cleanup": "delete"}],
+    [{"key": []}, {"database": ""}, {"max_deleted": 5}, {"cleanup": "delete"}],
 )
 def test_keywords_are_refused(options):
     with pytest.raises(importer.UsageError, match=f"{next(iter(options))} (is empty|has no eff)"):

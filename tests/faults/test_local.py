@@ -13,7 +13,7 @@ THIRD_CHUNK = "importer.steps.chunk:apply:3"
 POINTS = {
     "planning": "importer.steps.survey:Surveyor._add:2",
     "after creating the table": "importer.ledger.chunks:replace_undone:1",
-    "loading": "importer.ledger.chunks:complete:3",
+    "loading": "importer.ledger.chunks:advance:3",
     "building the key": "importer.ledger.runs:end:1",
 }
 
@@ -99,7 +99,7 @@ def test_the_same_command_twice_is_one_run_and_outlives_the_first(db, cli):
 
 def test_a_frozen_run_that_wakes_after_a_newer_one_writes_nothing(postgres, cli, file):
     file(f"database: {postgres.url}", "timeouts: {io: 2s}", name="config.yaml")
-    old = cli.start(*RUN, faults="importer.ledger.chunks:complete:3:freeze").paused()
+    old = cli.start(*RUN, faults="importer.ledger.chunks:advance:3:freeze").paused()
     cli("run", "newer.csv", "--table", "items")
     old.signal(signal.SIGCONT)
     assert old.ends(1).summary["status"] == "overtaken"
@@ -151,7 +151,7 @@ def test_transient_errors_are_retried_up_to_the_limit(db, cli):
 
 def test_a_database_restart_is_survived(postgres_server, postgres, cli, file):
     file(f"database: {postgres.url}", "retries: {backoff: [1s]}", name="config.yaml")
-    run = cli.start(*RUN, faults="importer.ledger.chunks:complete:3:pause").paused()
+    run = cli.start(*RUN, faults="importer.ledger.chunks:advance:3:pause").paused()
     postgres_server.restart()
     assert run.go().ends().rows == {"read": 20, "inserted": 20}
     assert postgres.rows("items") == ROWS

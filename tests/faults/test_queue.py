@@ -8,7 +8,7 @@ import pytest
 from tests.support.fleet import ROWS
 from tests.support.servers import wait_for
 
-MID_CHUNK = "importer.ledger.chunks:complete:=2"
+MID_CHUNK = "importer.ledger.chunks:advance:=2"
 BEFORE_CHUNK = "importer.steps.chunk:apply:=2"
 
 

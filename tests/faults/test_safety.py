@@ -24,7 +24,7 @@ SYNC = (
 )
 LIMITLESS = ("--max-deleted", "100%")
 COUNTS = {"read": 13, "inserted": 1, "updated": 12, "deleted": 8}
-NTH_CHUNK = "importer.ledger.chunks:complete"
+NTH_CHUNK = "importer.ledger.chunks:advance"
 
 
 @pytest.fixture(autouse=True)

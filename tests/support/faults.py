@@ -1,6 +1,6 @@
 """The `importer` command, with a scripted fault.
 
-FAULTS holds entries such as `importer.ledger.chunks:complete:3:kill`: on the third call of that
+FAULTS holds entries such as `importer.ledger.chunks:advance:3:kill`: on the third call of that
 function (`*` for every call, `=2` for those whose third argument is 2), before it runs:
 
     kill     the process gets SIGKILL

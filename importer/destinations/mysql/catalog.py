@@ -297,16 +297,17 @@ def describe(db: "Connection", name: str) -> Table | None:
     listed = f"SELECT column_name FROM information_schema.statistics WHERE {HERE}"
     several = len(unique) > 1 or {name for (name,) in db.query(listed, place)}.difference(*unique)
     links = _links(db, place, "=") | (_links(db, place, "<>") if several else {})
-    parents, cascades, followers, tree = [], [], [], []
+    parents, referrers, cascades, followers = [], [], [], []
     for link, (sources, targets) in links.items():
         child, parent = (".".join(map(db.quote, pair)) for pair in (link[:2], link[3:5]))
         if child == sql:
             parents.append(Reference(parent, sources, targets))
         if parent == sql:
             found_as = tuple(spelt.get(target.lower(), target) for target in targets)
-            tree += [Reference(child, sources, found_as)] * (child == sql)
-            cascades += [Reference(child, sources, found_as)] * (link[5] not in HARMLESS)
-            followers += [Reference(child, sources, found_as)] * (link[6] not in HARMLESS)
+            referrers.append(Reference(child, sources, found_as))
+            cascades += referrers[-1:] * (link[5] not in HARMLESS)
+            followers += referrers[-1:] * (link[6] not in HARMLESS)
+    tree = [link for link in referrers if link.table == sql]
     fragile = blanking(place, partial(_update_links, db)) if several and followers else ()
     # A role sees a foreign key only with rights on the table that has it, in whatever database.
     blind = not _granted(db, "REFERENCES|SELECT|INSERT|UPDATE|DELETE", r"\*\.\*")
@@ -326,6 +327,7 @@ def describe(db: "Connection", name: str) -> Table | None:
         tree=tuple(tree),
         triggers=tuple(event for event in EVENTS if event in dict(triggers)),
         rewritten=assigned("insert"),
+        referrers=tuple(referrers),
         cascades=tuple(cascades),
         unseen=UNSEEN if blind else None,
         fragile=tuple(spelt[name] for name in fragile),

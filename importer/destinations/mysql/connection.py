@@ -13,8 +13,8 @@ from importer.destinations.database import Database, Params
 from importer.destinations.mysql import catalog, driver
 from importer.errors import (
     DatabaseError,
-    DeadlockError,
     ImporterError,
+    LockedError,
     RefusedError,
     TimedOutError,
     TransientError,
@@ -30,12 +30,15 @@ if TYPE_CHECKING:
 ROW_FAULTS = {1118, 1263, 1265, 1300, 1364, 1366, 3819, 3988}
 ROW_STATES = ("22", "23", "45")
 UNREACHABLE = {0, 1040, 1053, 1152, 1290, 1927, 2003, 2006, 2013, 4031}
-DEADLOCK, LOCK_TIMEOUT, INDEX_EXISTS, NO_SUCH_THREAD = 1213, 1205, 1061, 1094
+SERVER_FAULTS = {1021, 1030, 1037, 1041, 1044, 1054, 1114, 1142, 1143, 1146, 1153, 1197, 1792, 1836}
+"""Resources, privileges and the table's own shape. A trigger may raise any other number."""
+LOCKED, INDEX_EXISTS, NO_SUCH_THREAD = (1205, 1213, 3572), 1061, 1094
 INTERRUPTED, STATEMENT_TIMEOUTS = 1317, (1969, 3024)
 HARMLESS_WARNINGS = {1287, 1592}
 """A deprecation, and a remark on the binary log."""
 INCOMPLETE = (1260, 1301, 1931)
 """Warnings that GROUP_CONCAT was cut, a long value became NULL, or a query was stopped early."""
+WRITES = ("INSERT", "UPDATE", "DELETE", "LOAD")
 KEY_CHARACTERS = 768
 MODE = "STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 # A session inherits these from the server, where they could change a value, drop a row, hide a
@@ -113,12 +116,12 @@ class Connection(Database):
         self.url, self.warnings = url, 0
         self.mariadb = "MariaDB" in self.driver.get_server_info()
         # The server gives a lock up just before the socket would.
-        wait = max(1, math.ceil(timeout) - 1)
+        self._wait = max(1, math.ceil(timeout) - 1)
         self.set_session(
             **SETTINGS,
             **(MARIADB_SETTINGS if self.mariadb else MYSQL_SETTINGS),
-            innodb_lock_wait_timeout=wait,
-            lock_wait_timeout=wait,
+            innodb_lock_wait_timeout=self._wait,
+            lock_wait_timeout=self._wait,
         )
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         ((packet, self.local_infile, self.schema, kept_warnings),) = self.query(
@@ -135,7 +138,7 @@ class Connection(Database):
     def set_session(self, **settings: object) -> None:
         self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
 
-    def sort(self, error: Exception) -> ImporterError:
+    def sort(self, error: Exception, writing: bool = False) -> ImporterError:
         code, message = error.args if len(error.args) == 2 else (0, str(error))
         if code in UNREACHABLE and "timed out" in message:
             return TimedOutError(f"{self.name}: a statement took more than {self.timeout:g} s.")
@@ -147,8 +150,13 @@ class Connection(Database):
             return _refusal(message)
         if code in STATEMENT_TIMEOUTS:
             return TimedOutError(f"{self.name}: {message}.")
-        kinds = {DEADLOCK: DeadlockError, LOCK_TIMEOUT: TransientError, INTERRUPTED: TransientError}
-        return kinds.get(code, DatabaseError)(f"{self.name}: {message}.")
+        if code in LOCKED:
+            return LockedError(f"{self.name}: {message}.")
+        if code == INTERRUPTED:
+            return TransientError(f"{self.name}: {message}.")
+        if self.yielding and writing and code not in SERVER_FAULTS:
+            return _refusal(message)
+        return DatabaseError(f"{self.name}: {message}.")
 
     def _run(self, sql: str, params: Params) -> Any:
         cursor = self.driver.cursor()
@@ -159,7 +167,8 @@ class Connection(Database):
                 (INDEX_EXISTS,),
                 (NO_SUCH_THREAD,),
             ):  # Both mean: done already.
-                raise self.sort(error) from error
+                writing = sql.startswith(WRITES) and "_importer_" not in sql[:200]
+                raise self.sort(error, writing) from error
         self.warnings = cursor.warning_count
         return cursor
 
@@ -171,6 +180,7 @@ class Connection(Database):
 
     def exactly(self, sql: str, spared: Sequence[str]) -> int:
         """Write rows. Where the server cut, rounded or skipped one, the caller must roll back."""
+        self.check_deadline()
         count = self.execute(sql)
         for _, code, message in self.query("SHOW WARNINGS") if self.warnings else ():
             if code not in HARMLESS_WARNINGS and (found := _refusal(message)).column not in spared:
@@ -199,8 +209,20 @@ class Connection(Database):
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
-    def begin(self, write: bool, long: bool, tag: str) -> None:
-        self.driver.wait_at_most(None if long else self.timeout)
+    def _give_way(self, yielding: bool, seconds: float | None) -> None:
+        """InnoDB ends a deadlock at once, and by failing the smaller transaction. So a chunk must
+        not wait at all. MySQL waits a second at least, unless a locking read says NOWAIT.
+        """
+        self.set_session(
+            innodb_lock_wait_timeout=int(not self.mariadb) if yielding else self._wait,
+            lock_wait_timeout=1 if yielding else self._wait,
+            **({"max_statement_time": seconds or 0} if self.mariadb else {}),
+        )
+
+    def begin(self, write: bool, seconds: float | None, tag: str) -> None:
+        self.driver.wait_at_most(seconds and self.timeout)
+        if self.yielding:
+            self._give_way(True, seconds)
         self.execute("START TRANSACTION")
         if tag:  # Named locks are the one label of a session that another can read.
             names = dict.fromkeys([tag, tag.partition(":")[0]])
@@ -208,19 +230,41 @@ class Connection(Database):
             self.execute(f"DO {', '.join(locks)}")
 
     @contextmanager
-    def transaction(
-        self, *, write: bool = True, long: bool = False, tag: str = ""
-    ) -> Iterator[None]:
+    def transaction(self, **how: Any) -> Iterator[None]:
         outermost = not self.in_transaction
         try:
-            with super().transaction(write=write, long=long, tag=tag):
+            with super().transaction(**how):
                 yield
         finally:
             if outermost:
                 self.driver.wait_at_most(self.timeout)
-            if outermost and tag:
                 with suppress(ImporterError):
-                    self.execute("DO RELEASE_ALL_LOCKS()")
+                    if how.get("tag"):
+                        self.execute("DO RELEASE_ALL_LOCKS()")
+                    if how.get("yielding"):
+                        self._give_way(False, None)
+
+    def lock_holders(self, table: str, since: float) -> list[str]:
+        """The oldest transaction that holds rows. It takes the PROCESS privilege to see it."""
+        with suppress(DatabaseError):
+            return [
+                f"connection {thread} (user {user})"
+                for thread, user in self.query(
+                    "SELECT p.id, p.user FROM information_schema.innodb_trx x"
+                    " JOIN information_schema.processlist p ON p.id = x.trx_mysql_thread_id"
+                    " WHERE x.trx_rows_locked + x.trx_rows_modified > 0 AND p.db = DATABASE()"
+                    " AND p.id <> CONNECTION_ID() ORDER BY x.trx_started, x.trx_weight LIMIT 1"
+                )
+            ]
+        return []
+
+    def table_lock_holders(self, table: str) -> list[str] | None:
+        waiting = self.query(
+            "SELECT 1 FROM information_schema.processlist"
+            " WHERE state LIKE 'Waiting for table%%lock' AND INSTR(info, %s)",
+            [table],
+        )
+        return [] if waiting else None
 
     def evict(self, tag: str) -> None:
         for (thread,) in self.query(

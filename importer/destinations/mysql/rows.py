@@ -213,7 +213,9 @@ class MysqlRows(Rows):
         return [Range(where) for where in (*parts, above)]
 
     def locked(self, join: str, fully: bool = False) -> str:
-        return f"{join} FOR UPDATE{'' if self.db.mariadb else ' OF t'}"
+        if self.db.mariadb:
+            return f"{join} FOR UPDATE"
+        return f"{join} FOR UPDATE OF t{' NOWAIT' * self.db.yielding}"
 
     def _exactly(self, sql: str) -> int:
         """A computed column's rounding is the table's own design."""

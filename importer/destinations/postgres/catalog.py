@@ -278,6 +278,7 @@ def describe(db: Database, name: str) -> Table | None:
         ),
         tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
         rewritten=assigned(ON_INSERT),
+        referrers=tuple(_reference(link, sql) for link in incoming),
         cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
         unseen=f"rows of {hidden[0]} that row security hides from this role" if hidden else None,
         fragile=_blanking(db, sql) if any(link["follows"] for link in incoming) else (),

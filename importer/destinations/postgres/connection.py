@@ -3,7 +3,7 @@
 import math
 import re
 import select
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from itertools import count
@@ -16,11 +16,11 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from importer.destinations.database import Database, Params
-from importer.destinations.postgres import catalog, partitions
+from importer.destinations.postgres import catalog, locks, partitions
 from importer.errors import (
     DatabaseError,
-    DeadlockError,
     ImporterError,
+    LockedError,
     RefusedError,
     TimedOutError,
     TransientError,
@@ -34,9 +34,15 @@ if TYPE_CHECKING:
     from importer.destinations.snapshot import Snapshot
 
 # Prefixes of SQLSTATE codes.
-ROW_FAULTS = ("22", "23", "44", "54000", "P0001")
-TRANSIENT = ("40", "55P03", "53200")
+ROW_FAULTS = ("22", "23", "44", "54000")
+LOCKED = ("40P01", "55P03")
+TRANSIENT = ("40", "53200")
+SERVER_FAULTS = ("08", "25", "40", "53", "55P03", "57", "58", "XX")
 UNREACHABLE = ("08", "57P", "53300", "25P03", "25006")
+
+YIELD_AFTER = 50
+"""Milliseconds. The server ends a deadlock by failing whoever has waited for `deadlock_timeout`, a
+second by default. So a transaction that never waits long is never part of one."""
 
 # Each transaction sets these, so that no setting of the server, database or role changes a value or
 # drops a row. Like pg_dump it leaves lc_monetary, which decides what a stored `money` is worth.
@@ -58,6 +64,16 @@ SETTINGS = {
 
 def quoted(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def is_row_fault(code: str, message: str, context: str) -> bool:
+    """Whether an error is about the row being written. Whatever a trigger raises is."""
+    if re.match(r"PL/pgSQL.*\(.*\b(RAISE|ASSERT)$", context.partition("\n")[0]):
+        return True
+    in_function = re.search(r"(?m)^(PL/.*\(|SQL function )", context)
+    if in_function and not code.startswith(SERVER_FAULTS):
+        return True
+    return code.startswith(ROW_FAULTS) or "violates row-level security" in message
 
 
 def without_value(message: str) -> str:
@@ -105,6 +121,8 @@ class Connection(Database):
         }
         self.driver = self._connect()
         self._version = self.driver.info.server_version
+        self.unicode = self.driver.info.parameter_status("server_encoding") in ("UTF8", "SQL_ASCII")
+        self._has: dict[str, bool] = {}
 
     def _connect(self, previous: psycopg.Connection | None = None) -> psycopg.Connection:
         try:
@@ -140,20 +158,24 @@ class Connection(Database):
     def _sort(self, error: psycopg.Error) -> ImporterError:
         code = error.sqlstate or ""
         message = error.diag.message_primary or str(error).partition("\n")[0]
+        return self.error(code, message, error.diag.context or "", error.diag.column_name)
+
+    def error(self, code: str, message: str, context: str, column: str | None) -> ImporterError:
         if self.read_only and code == "25006":  # Otherwise it means a failover to a standby.
             return DatabaseError(f"{self.name}: {message}.")
+        if not self.driver.closed and is_row_fault(code, message, context):
+            return RefusedError(without_value(message), column)
         if self.driver.closed or code.startswith(UNREACHABLE):
             return UnreachableError(f"Lost the connection to {self.name}: {message}.")
-        if code.startswith(ROW_FAULTS):
-            return RefusedError(without_value(message), error.diag.column_name)
-        if code == "40P01":
-            return DeadlockError(f"{self.name}: {message}.")
+        if code in LOCKED:
+            return LockedError(f"{self.name}: {message}.")
         if code == "57014":
             return TimedOutError(f"{self.name}: {message}.")
         kind = TransientError if code.startswith(TRANSIENT) else DatabaseError
         return kind(f"{self.name}: {message}.")
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
+        self.check_deadline()
         with self.sorted_errors():
             cursor = self.driver.execute(sql.encode(), params or None, binary=True)
             return cursor.fetchall() if cursor.rownumber is not None else []
@@ -166,23 +188,23 @@ class Connection(Database):
         numbers = count(1)
         return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
-    def _set_local(self, long: bool, **extra: object) -> str:
+    def _set_local(self, seconds: float | None, **extra: object) -> str:
         limit = math.ceil(self.timeout * 1000)
         settings = {
-            "statement_timeout": 0 if long else limit,
-            "lock_timeout": limit,
-            "idle_in_transaction_session_timeout": 0 if long else 5 * limit,
+            "statement_timeout": math.ceil((seconds or 0) * 1000),
+            "lock_timeout": YIELD_AFTER if self.yielding else limit,
+            "idle_in_transaction_session_timeout": 5 * limit if seconds else 0,
             **({"transaction_timeout": 0} if self._version >= 170000 else {}),
             **SETTINGS,
             **extra,
         }
         return "; ".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())
 
-    def begin(self, write: bool, long: bool, tag: str) -> None:
+    def begin(self, write: bool, seconds: float | None, tag: str) -> None:
         # A join to staged rows must never scan the whole table, and deferred constraints must
         # fail at once, while the row at fault is known.
         settings = self._set_local(
-            long,
+            seconds,
             work_mem=32768,
             enable_hashjoin="off",
             enable_mergejoin="off",
@@ -196,7 +218,7 @@ class Connection(Database):
     def frozen(self) -> Iterator[None]:
         """A transaction that sees one moment for as long as it takes, and cannot write."""
         self.read_only = True
-        settings = self._set_local(long=True, cursor_tuple_fraction=1)
+        settings = self._set_local(None, cursor_tuple_fraction=1)
         self.execute(f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}")
         try:
             yield
@@ -204,6 +226,19 @@ class Connection(Database):
             self.read_only = False
             with suppress(ImporterError):
                 self.execute("ROLLBACK")
+
+    def lock_holders(self, table: str, since: float) -> list[str]:
+        return locks.holders(self, table, since)
+
+    def table_lock_holders(self, table: str) -> list[str] | None:
+        return locks.table_holders(self, table)
+
+    def lacking(self, characters: Collection[str]) -> set[str]:
+        for character in set(characters) - self._has.keys():
+            self._has[character] = False
+            with suppress(RefusedError), self.transaction(write=False), self.savepoint():
+                self._has[character] = self.query("SELECT $1::text", [character]) == [(character,)]
+        return {character for character in characters if not self._has[character]}
 
     def evict(self, tag: str) -> None:
         self.query(

@@ -13,7 +13,7 @@ import polars as pl
 from importer.destinations.capacity import Capacity
 from importer.destinations.database import Params
 from importer.destinations.postgres import sequences, tids
-from importer.destinations.postgres.connection import Connection, quoted, without_value
+from importer.destinations.postgres.connection import SERVER_FAULTS, Connection, quoted
 from importer.destinations.postgres.versions import PostgresVersions
 from importer.destinations.rows import (
     ADDRESS,
@@ -81,7 +81,7 @@ WHERE a.oid = $1::regtype AND b.typcategory IN ('C', 'G')
 # One round trip takes many rows, each under its own savepoint, and gives back what they `said`.
 EACH = """
 #variable_conflict use_column
-DECLARE s record; said json[] := '{{}}'; one json; why text; col text; rule text;
+DECLARE s record; said json[] := '{{}}'; one json; why text; col text; rule text; stack text;
 BEGIN
   FOR s IN SELECT * FROM {source} LOOP BEGIN {body} END; END LOOP;
   PERFORM set_config('importer.said', to_json(said)::text, true);
@@ -90,22 +90,24 @@ END
 WRITE = """
   IF {way} <> 'insert' THEN {update}; END IF;
   IF {way} = 'insert' OR {way} = 'either' AND NOT FOUND THEN {insert}; END IF;
-  IF NOT FOUND THEN said := said || json_build_array({index}, '', '', {skipped}); END IF;
-EXCEPTION WHEN {refusals} THEN
+  IF NOT FOUND THEN said := said || json_build_array({index}, '', '', {skipped}, '23', ''); END IF;
+{catch}
   GET STACKED DIAGNOSTICS why = MESSAGE_TEXT, col = COLUMN_NAME, rule = CONSTRAINT_NAME;
-  said := said || json_build_array({index}, col, rule, why);
+  said := said || json_build_array({index}, col, rule, why, SQLSTATE, stack);
 """
 TRY_INSERT = """
   {insert} ON CONFLICT ({key}) DO UPDATE SET {first} = EXCLUDED.{first}
     RETURNING json_build_array({index}, {shown}) INTO one;
   IF FOUND THEN said := said || one; END IF;
   RAISE 'only a trial';
-EXCEPTION WHEN {refusals} OR object_not_in_prerequisite_state THEN NULL;
+{catch}
 """
-REFUSALS = (
-    "data_exception OR integrity_constraint_violation OR raise_exception"
-    " OR program_limit_exceeded OR with_check_option_violation"
-)
+# The server's own trouble, such as a lock, ends the loop at once.
+CATCH = f"""EXCEPTION WHEN OTHERS OR assert_failure THEN
+  GET STACKED DIAGNOSTICS stack = PG_EXCEPTION_CONTEXT;
+  IF SQLSTATE ~ '^({"|".join(SERVER_FAULTS)})' AND split_part(stack, chr(10), 1) !~ 'RAISE$' THEN
+    RAISE;
+  END IF;"""
 
 
 def _unlimited(declared: str) -> str:
@@ -324,14 +326,30 @@ class PostgresRows(Rows):
             update=changing if self.key else "NULL",
             insert=self._inserting(insert, value) if insert else "NULL",
             skipped=quoted(SKIPPED),
-            refusals=REFUSALS,
+            catch=CATCH,
         )
         faults = self._each(frame, body)
         columns = dict(self.db.query(CONSTRAINED, [self.table.sql])) if faults else {}
-        return [
-            (int(index), column or columns.get(rule), without_value(why))
-            for index, column, rule, why in faults
-        ]
+        refusals: list[Refusal] = []
+        for index, column, rule, why, code, context in faults:
+            if not isinstance(error := self.db.error(code, why, context, column), RefusedError):
+                raise error
+            refusals.append((int(index), column or columns.get(rule), str(error)))
+        return refusals
+
+    def update_unmoved(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        if not self.table.addressed or self.table.triggers:  # A rule forbids the WITH.
+            return super().update_unmoved(frame, names)
+        ((sql, params),) = self._updates(frame, names)
+        found = (
+            f"CASE WHEN count(*) < {frame.height} THEN coalesce({tids.joined('column1')}, '') END"
+        )
+        ((done,),) = self.db.query(
+            f"WITH done AS ({sql} RETURNING s.column1) SELECT {found} FROM done", params
+        )
+        if done is None:
+            return frame.clear()
+        return frame.filter(~pl.col(ADDRESS).is_in(tids.split(done).implode()))
 
     def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
         names, frame = frame.columns, numbered(frame)
@@ -343,7 +361,7 @@ class PostgresRows(Rows):
             first=self.db.quote(index[0]),
             index=value[INDEX],
             shown=", ".join(self.shown(self.columns[name], self.of(name)) for name in self.key),
-            refusals=REFUSALS,
+            catch=CATCH,
         )
         return list(map(tuple, self._each(frame, body)))
 

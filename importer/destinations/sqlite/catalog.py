@@ -253,6 +253,7 @@ def describe(db: Database, given: str) -> Table | None:
             if any(re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text) for text in triggers)
         ),
         rewritten=_rewritten(name, names, triggers),
+        referrers=tuple(map(reference, incoming)),
         cascades=tuple(reference(link) for link in incoming if link.on_delete not in HARMLESS),
         fragile=blanking(name.lower(), partial(_update_links, db)) if incoming else (),
         followers=tuple(reference(link) for link in incoming if link.on_update not in HARMLESS),

@@ -1,14 +1,16 @@
 """A connection to a SQLite file. The file keeps its journal mode, and its foreign keys hold."""
 
+import logging
 import os
+import re
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,7 +19,9 @@ from importer.destinations.sqlite import catalog
 from importer.errors import (
     DatabaseError,
     ImporterError,
+    LockedError,
     RefusedError,
+    TimedOutError,
     TransientError,
     UnreachableError,
     UsageError,
@@ -28,15 +32,21 @@ if TYPE_CHECKING:
     from importer.destinations.rows import Rows
     from importer.destinations.snapshot import Snapshot
 
+log = logging.getLogger("importer")
+T = TypeVar("T")
 ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
-TRANSIENT = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_INTERRUPT)
+LOCKED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+BAD_STATEMENT = "no such|has no column|syntax error|too many|too large|mismatch|cannot"
+LOCKS = Path("/proc/locks")
 CACHE = -24_000
 """KiB: enough for a chunk's pages, so that readers are shut out only while it commits."""
-FIRST_GAP, GAP, LOOK_EVERY = 0.026, 0.105, 2.0
-"""Seconds. A waiting SQLite tries every 25 ms at first, and later every 100 ms."""
 POLL = 0.001
 """Seconds between tries for the write lock. SQLite's own wait sleeps for up to 0.1 s, and would
 miss the short gap that another run leaves between two chunks."""
+NOTICEABLE = 0.3
+"""Seconds of waiting after which it is said, and after which a chunk gives its lock up again."""
+STEPS = 5_000_000
+"""Of SQLite's virtual machine, between looks at the clock."""
 
 
 class Connection(Database):
@@ -60,86 +70,80 @@ class Connection(Database):
         if not url.startswith("sqlite:///") or url.endswith(("/", ":memory:")):
             raise UsageError(f"{url} names no file. Write it as sqlite:///prices.db.")
         path = Path(url.removeprefix("sqlite:///"))
-        self._chunks, self._shared, self._made_way = 0, False, time.monotonic()
         try:
             self.driver = sqlite3.connect(
                 # Looking at a database that is not there yet does not create it.
                 path if create or path.exists() else ":memory:",
-                timeout=timeout,
+                timeout=0,
                 isolation_level=None,
                 check_same_thread=False,
             )
         except sqlite3.Error as error:
             raise UnreachableError(f"Cannot open {path}: {error}.") from error
+        self.driver.set_progress_handler(self.overdue, STEPS)
         for pragma in ("foreign_keys = ON", f"cache_size = {CACHE}", f"threads = {os.cpu_count()}"):
             self.execute(f"PRAGMA {pragma}")
 
     def sort(self, error: sqlite3.Error) -> ImporterError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in ROW_FAULTS:
+        # A trigger's functions fail with the same general code as a name that is unknown.
+        in_trigger = self.yielding and code == sqlite3.SQLITE_ERROR
+        if code in ROW_FAULTS or (in_trigger and not re.search(BAD_STATEMENT, str(error))):
             return RefusedError(str(error))
-        kind = TransientError if code in TRANSIENT else DatabaseError
-        return kind(f"{self.name}: {error}.")
+        if code == sqlite3.SQLITE_INTERRUPT:
+            return (TimedOutError if self.overdue() else TransientError)(f"{self.name}: {error}.")
+        return (LockedError if code in LOCKED else DatabaseError)(f"{self.name}: {error}.")
+
+    def _run(self, sql: str, params: Params, finish: Callable[[sqlite3.Cursor], T]) -> T:
+        """A statement that finds the file locked has done nothing, and can be tried again."""
+        started, said = time.monotonic(), False
+        # While a commit waits for a reader, it shuts out all others.
+        patience = NOTICEABLE if self.yielding and sql == "COMMIT" else self.timeout
+        while True:
+            try:
+                return finish(self.driver.execute(sql, params))
+            except sqlite3.Error as error:
+                waited, fault = time.monotonic() - started, self.sort(error)
+                if not isinstance(fault, LockedError) or waited > patience:
+                    raise fault from error
+            if waited > NOTICEABLE and not said and (holders := self.lock_holders("", waited)):
+                log.warning("Waiting for a lock on %s, held by %s.", self.name, holders[0])
+                said = True
+            time.sleep(POLL)
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
-        try:
-            return self.driver.execute(sql, params).fetchall()
-        except sqlite3.Error as error:
-            raise self.sort(error) from error
+        return self._run(sql, params, sqlite3.Cursor.fetchall)
 
     def execute(self, sql: str, params: Params = ()) -> int:
-        try:
-            return self.driver.execute(sql, params).rowcount
-        except sqlite3.Error as error:
-            raise self.sort(error) from error
+        return self._run(sql, params, lambda cursor: cursor.rowcount)
 
     def script(self, sql: str) -> None:
+        self.execute(f"PRAGMA busy_timeout = {int(self.timeout * 1000)}")
         try:
             self.driver.executescript(sql)
         except sqlite3.Error as error:
             raise self.sort(error) from error
+        finally:
+            self.execute("PRAGMA busy_timeout = 0")
 
     def marks(self, sql: str) -> str:
         return sql
 
-    def _make_way(self) -> None:
-        """Leave the file free for long enough that another program's next try finds it so.
+    def begin(self, write: bool, seconds: float | None, tag: str) -> None:
+        if write:
+            time.sleep(POLL)  # Another run that is waiting for the file gets its chance.
+        self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
 
-        That costs time, so it is done between all chunks only once another writer has been seen.
-        """
-        since = time.monotonic() - self._made_way
-        if self._chunks == 1:
-            gap = FIRST_GAP
-        elif self._chunks and since > (GAP if self._shared else LOOK_EVERY):
-            gap = GAP
-        else:
-            return
-        before = self.query("PRAGMA data_version")
-        time.sleep(gap)
-        self._shared |= self.query("PRAGMA data_version") != before
-        self._made_way = time.monotonic()
-
-    def begin(self, write: bool, long: bool, tag: str) -> None:
-        if not write:
-            self.execute("BEGIN")
-            return
-        chunk = tag.partition(":")[2].rstrip(":").isdigit()
-        if chunk:
-            self._make_way()
-        deadline = time.monotonic() + self.timeout
-        self.execute("PRAGMA busy_timeout = 0")
-        try:
-            while True:
-                time.sleep(POLL)
-                try:
-                    self.execute("BEGIN IMMEDIATE")
-                    self._chunks += chunk
-                    return
-                except TransientError:
-                    if time.monotonic() > deadline:
-                        raise
-        finally:
-            self.execute(f"PRAGMA busy_timeout = {int(self.timeout * 1000)}")
+    def lock_holders(self, table: str, since: float) -> list[str]:
+        """The other processes that Linux lists with a lock on the file, writers first."""
+        with suppress(OSError):
+            files = [Path(name) for name in self.files(self.name)]
+            inodes = "|".join(str(file.stat().st_ino) for file in files if file.exists())
+            locks = re.findall(rf"(WRITE|READ) (\d+) \S+:({inodes}) ", LOCKS.read_text())
+            writers = [pid for kind, pid, _ in locks if kind == "WRITE"]
+            pids = dict.fromkeys(writers or [pid for _, pid, _ in locks])
+            return [f"process {pid}" for pid in pids if int(pid) != os.getpid()]
+        return []
 
     def evict(self, tag: str) -> None:
         """A dead process's locks go with it, and a frozen one's cannot be taken."""
