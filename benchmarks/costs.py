@@ -120,33 +120,41 @@ class Costs:
             "a constraint refuses 1%", median(times[1::2]), median(times[::2]), "the clean file"
         )
 
+    def beside_a_writer(self, place: Place, file: Path) -> tuple[float, float]:
+        """The run's seconds, and the longest wait of a client that updates 100 rows a second."""
+        waits, over = [], threading.Event()
+        kinds = {"postgres": databases.Postgresql, "mariadb": databases.Mysql}
+        db = kinds.get(place.kind, lambda url: databases.Sqlite(url[10:]))(place.url)
+
+        def sell() -> None:
+            with closing(db.connect()) as connection:
+                while not over.wait(0.01):
+                    sku, start = f"SKU-{random.randrange(self.rows):09}", time.perf_counter()
+                    connection.cursor().execute(
+                        f"UPDATE prices SET active = active WHERE sku = '{sku}'"
+                    )
+                    waits.append(time.perf_counter() - start)
+
+        place.settle()
+        seller = threading.Thread(target=sell)
+        seller.start()
+        seconds = self.call(place, "run", file, "--table", "prices").seconds
+        over.set()
+        seller.join()
+        return seconds, max(waits)
+
     def sharing(self) -> None:
         first, _, changed = feed.write(self.folder, self.rows)
-        waits, over = [], threading.Event()
-        with self.where.fresh() as place:
-            self.load(place, first)
-            kinds = {"postgres": databases.Postgresql, "mariadb": databases.Mysql}
-            db = kinds.get(place.kind, lambda url: databases.Sqlite(url[10:]))(place.url)
-
-            def sell() -> None:
-                with closing(db.connect()) as connection:
-                    while not over.wait(0.01):
-                        sku, start = f"SKU-{random.randrange(self.rows):09}", time.perf_counter()
-                        connection.cursor().execute(
-                            f"UPDATE prices SET active = active WHERE sku = '{sku}'"
-                        )
-                        waits.append(time.perf_counter() - start)
-
-            seller = threading.Thread(target=sell)
-            seller.start()
-            seconds = self.load(place, changed).seconds
-            over.set()
-            seller.join()
-            verify(place, feed.night(self.rows, 2), "importer")
-        print(
-            f"| {place.kind} | all changed, beside a second writer | {seconds:.2f} s | its"
-            f" longest wait: {max(waits):.2f} s |"
-        )
+        alone, shared = [], []
+        for _ in range(self.repeat):
+            alone.append(self.nights([first, changed])[1].seconds)
+            with self.where.fresh() as place:
+                self.load(place, first)
+                shared.append(self.beside_a_writer(place, changed))
+                verify(place, feed.night(self.rows, 2), "importer")
+        seconds, waits = zip(*shared, strict=True)
+        what = f"all changed, beside a writer that waited at most {max(waits):.2f} s"
+        self.show(what, median(seconds), median(alone), "the run alone")
 
     def scale(self) -> None:
         million = self.rows // 2
@@ -199,7 +207,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--databases", nargs="+", default=["postgres", "sqlite"])
+    parser.add_argument("--databases", nargs="+", default=["postgres", "sqlite", "mariadb"])
     args = parser.parse_args()
     os.environ.pop("IMPORTER_BROKER", None)
     for kind in args.databases:

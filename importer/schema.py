@@ -21,6 +21,7 @@ value passes through a narrower type, and one comparison serves every type and d
 Two values are equal when their texts are, except that a decimal's trailing zeros do not count.
 """
 
+import re
 from collections.abc import Container, Iterable
 from typing import Literal
 
@@ -81,6 +82,8 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     """The type as the database spells it."""
     nullable: bool = True
     has_default: bool = False
+    constant: str | None = None
+    """Its default, where that is a plain value."""
     generated: bool = False
     """The database fills it (serial, identity), so it is written only when `key` names it."""
     computed: bool = False
@@ -93,6 +96,12 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     """The database, or a trigger, sets it to the time whenever an update leaves it out."""
     sequence: str | None = None
     """The sequence that fills it, where writing an id does not move that by itself."""
+
+
+def constant(sql: str | None) -> str | None:
+    """The value of an SQL literal; None for any other expression."""
+    found = re.fullmatch(r"(?is)(?:'((?:[^']|'')*)'|(-?[\d.]+|true|false))(?:::[\w ]+)?", sql or "")
+    return found and (found[2] or found[1].replace("''", "'"))
 
 
 def with_stamps(
@@ -114,6 +123,8 @@ class Reference(Struct, frozen=True):
     """The other table's name, quoted for SQL."""
     columns: tuple[str, ...]
     targets: tuple[str, ...]
+    deletes: bool = False
+    """ON DELETE CASCADE."""
 
 
 class Table(Struct, frozen=True, omit_defaults=True):
@@ -133,6 +144,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     triggers: tuple[Event, ...] = ()
     rewritten: tuple[str, ...] = ()
     """Columns that a trigger may assign when a row is inserted."""
+    reassigned: tuple[str, ...] = ()
+    """Columns that a trigger may assign when a row is updated."""
     referrers: tuple[Reference, ...] = ()
     """The foreign keys that end here."""
     cascades: tuple[Reference, ...] = ()

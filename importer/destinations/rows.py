@@ -431,8 +431,7 @@ class Rows(ABC):
     def reserve(self, frame: pl.DataFrame, new: pl.Expr | bool = True) -> None:
         """Before the `new` rows go in, so that the application's next id is free come what may."""
         for column in (c for c in self.table.columns if c.sequence and c.name in frame.columns):
-            whole = pl.col(column.name).str.replace(r"\.0*$", "").cast(pl.Int64, strict=False)
-            if len(ids := frame.filter(new).select(whole).to_series().drop_nulls()):
+            if len(ids := frame.filter(new).select(drawn(column)).to_series().drop_nulls()):
                 self.reserve_ids(column, ids)
 
     def cascades(self) -> Sequence[Reference]:
@@ -492,10 +491,16 @@ class Rows(ABC):
         """Under a foreign key to this same table: each child's key, and its parent's INDEX."""
         return self._referring(keys, reference, self.key)
 
+    def trial_id(self, column: TableColumn) -> str:
+        """An id that no row has, and that moves no counter."""
+        return str((1 << column.type.bits - 1) - 2)
+
     def stored_keys(self, frame: pl.DataFrame) -> pl.DataFrame:
         """`keys_if_inserted`, as a frame of canonical text. It uses up none of the table's ids."""
         ids = (c for c in self.table.columns if c.generated and c.type.kind == "integer")
-        frame = frame.with_columns(pl.lit("0").alias(c.name) for c in ids if c.name not in frame)
+        frame = frame.with_columns(
+            pl.lit(self.trial_id(c)).alias(c.name) for c in ids if c.name not in frame
+        )
         schema = dict.fromkeys([INDEX, *self.key], pl.String)
         with self.db.transaction(long=True):
             found = pl.DataFrame(self.keys_if_inserted(frame), schema=schema, orient="row")
@@ -510,6 +515,12 @@ def sum_sql(terms: Sequence[str]) -> str:
     if half := len(terms) // 2:
         return f"({sum_sql(terms[:half])} + {sum_sql(terms[half:])})"
     return terms[0] if terms else "0"
+
+
+def drawn(column: TableColumn) -> pl.Expr:
+    """The number that its sequence would give for each value. In text, that is the last digits."""
+    digits = r"(\d+)$" if column.type.kind == "text" else r"^(-?\d+)(?:\.0*)?$"
+    return pl.col(column.name).str.extract(digits).cast(pl.Int64, strict=False)
 
 
 def numbered(frame: pl.DataFrame) -> pl.DataFrame:

@@ -312,7 +312,25 @@ class Applier:
         return moved
 
     def _write_each(self, frame: pl.DataFrame, which: pl.Expr | pl.Series) -> pl.DataFrame:
-        some = frame.filter(WRITTEN & which)
+        """Each update of one row in a transaction is slower than the last. So of a key's rows that
+        look alike to other keys, the first and the last are enough, if the database takes those.
+        """
+        plan, some = self.plan, frame.filter(WRITTEN & which)
+        if some[SEVERAL].any() and not plan.table.triggers:
+            shared = pl.struct(GROUP, *plan.tangled).rle_id()
+            between = (shared == shared.shift(1)) & (shared == shared.shift(-1))
+            ends = some.filter(~(pl.col(SEVERAL) & between.over(GROUP)).fill_null(False))
+            if ends.height < some.height:
+                thinned = some.join(ends, on=AT, how="anti")[GROUP].implode()
+                with suppress(StaleError), self.rows.db.savepoint():
+                    result = self._one_by_one(frame, ends)
+                    new = result.filter(REJECTED).join(ends, on=AT, how="semi")
+                    if new[GROUP].is_in(thinned).any():
+                        raise StaleError
+                    return result
+        return self._one_by_one(frame, some)
+
+    def _one_by_one(self, frame: pl.DataFrame, some: pl.DataFrame) -> pl.DataFrame:
         if some.is_empty():
             return frame
         ways = some.select(

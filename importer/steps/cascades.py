@@ -12,6 +12,14 @@ from importer.steps.frames import REASON, old
 from importer.steps.shape import Plan
 
 REMEDY = "Use --soft-delete COL to mark the rows instead, or --cascade to let it."
+KEEP_PARENTS = "List their parents in the file, or use --soft-delete COL to mark those instead."
+
+
+def guarded(rows: Rows, cascade: bool) -> list[Reference]:
+    """The foreign keys whose action a delete must not set off. Rows that stay in the table itself
+    are listed in the file or lie outside its scope, so not even `cascade` lets them be deleted.
+    """
+    return [k for k in rows.cascades() if not cascade or (k.deletes and k in rows.table.tree)]
 
 
 def _refuse(rows: Rows, other: str, remedy: str) -> InputError:
@@ -55,7 +63,7 @@ def refuse_own_table(
 
     `source` gives the file's valid rows, in order.
     """
-    links = [link for link in rows.table.tree if link in rows.cascades()]
+    links = [link for link in guarded(rows, plan.cascade) if link in rows.table.tree]
     if not links:
         return
 
@@ -89,4 +97,4 @@ def refuse_own_table(
             unlisted = orphans[link].filter(~orphans[link].is_in(listed.implode()))
             orphans[link] = pl.concat([unlisted, listed.filter(among(last, link.columns, targets))])
     if any(map(len, orphans.values())):
-        raise _refuse(rows, "rows of its own that stay", REMEDY)
+        raise _refuse(rows, "rows of its own that stay", KEEP_PARENTS)

@@ -11,7 +11,7 @@ from importer.ledger import Ledger
 from importer.ledger.chunks import Chunk
 from importer.model import RowCounts
 from importer.schema import Reference
-from importer.steps import recording, tree
+from importer.steps import cascades, recording, tree
 from importer.steps.apply import stamp
 from importer.steps.frames import REASON, old, unpack
 from importer.steps.loading import Job, Outcome
@@ -69,21 +69,13 @@ def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFra
 
     The plan has looked for cascades, but the application may have added a child since.
     """
-    if frame.height and rows.cascades() and not cascade:
-        rows.lock_parents(frame, rows.cascades())
-    tried = []
+    links, tried = cascades.guarded(rows, cascade), []
+    if frame.height and links:
+        rows.lock_parents(frame, links)
     for level in tree.levels(rows, frame):
-        if not cascade:
-            held, level = _referred(
-                rows, level, rows.cascades(), "deleting it would cascade into {}"
-            )
-            tried.append(held)
-        tried += _delete_level(rows, level)
-    result = pl.concat(tried)
-    if cascade and result[REASON].count():  # One that was refused may have gone with another.
-        there = pl.int_range(pl.len()).is_in(rows.fetch(result, [])[INDEX].to_list())
-        result = result.with_columns(pl.when(there).then(REASON).alias(REASON))
-    return result
+        held, free = _referred(rows, level, links, "deleting it would cascade into {}")
+        tried += [held, *_delete_level(rows, free)]
+    return pl.concat(tried)
 
 
 class Delete:

@@ -54,6 +54,12 @@ def _last_writes(lease: Lease, ledger: Ledger, job: Job) -> None:
 
 def _delete(lease: Lease, ledger: Ledger, job: Job) -> None:
     numbers = _deletes(ledger, job.run)
+    if numbers and (line := leftovers.clash_with_own_key(ledger, job)):
+        note = f"Nothing was deleted: a trigger turns the key on line {line} into one that exists."
+        if note not in job.run.report.notes:
+            job.run.report.notes.append(note)
+            runs.change(ledger, job.run.id, report=job.run.report)
+        return
     if numbers and job.plan.retries_refused:
         leftovers.sift(ledger, job)
     _apply(lease, ledger, job, numbers)

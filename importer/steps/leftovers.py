@@ -4,6 +4,7 @@ A renamed product may keep its barcode, which the old row holds until it is dele
 would be simpler, but a run must delete nothing until all its rows have been through.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -80,6 +81,19 @@ def _would_pass(ledger: Ledger, job: Job, chunk: Chunk, frame: pl.DataFrame) -> 
 
     in_slices(ledger, job.run, job.pace("retry"), chunk.number, range(load.size), trial)
     return pl.concat(passed)
+
+
+def clash_with_own_key(ledger: Ledger, job: Job) -> int | None:
+    """The line of a new row that was refused because its key exists. Only a trigger that rewrites
+    keys can cause that, and the row that it clashed with is then one that the file lists.
+    """
+    if "insert" not in job.plan.table.triggers:
+        return None
+    for cause in records.causes(ledger, job.run.id):
+        on_key = set((cause.column or "").split(",")) == set(job.plan.key)
+        if on_key and re.search("(?i)duplicate|unique", cause.reason):
+            return cause.line
+    return None
 
 
 def sift(ledger: Ledger, job: Job) -> None:

@@ -1,7 +1,7 @@
 """One chunk of the source, from its coordinates to its outcome."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,6 +35,7 @@ from importer.steps.frames import (
     REASON,
     all_new,
     differing,
+    old,
     places,
     unpack,
 )
@@ -248,6 +249,8 @@ class Load:
         self.rows.reserve(self.frame, ~pl.col(EXISTS))
         recorded = bool(self.job.plan.key and self.job.spec.options.record)
         early: list[tuple[pl.DataFrame, Future[list[Changes]]]] = []
+        collateral = self.job.plan.collateral if recorded and self.frame.height else []
+        before = self.rows.fetch(self.frame, collateral, lock=True) if collateral else None
         with ThreadPoolExecutor(1) as pool:
 
             def likely(frame: pl.DataFrame) -> None:
@@ -262,7 +265,11 @@ class Load:
         if early and early[0][0] is self.result:
             outcome.changes = early[0][1].result()
         elif recorded:
-            outcome.changes = self._changes(self.result)
+            if before is not None:
+                stored = (pl.col(name).alias(old(name)) for name in collateral)
+                before = before.select(self.frame[AT].gather(before[INDEX]), *stored)
+                self.result = self.result.join(before, on=AT, how="left", maintain_order="left")
+            outcome.changes = self._changes(self.result, collateral)
         return outcome
 
     def _as_foreseen(self, frame: pl.DataFrame) -> bool:
@@ -287,8 +294,12 @@ class Load:
             )
         ]
 
-    def _changes(self, result: pl.DataFrame) -> list[Changes]:
-        plan, watched, unknown = self.job.plan, self.applier.watched, self._unknown()
+    def _changes(self, result: pl.DataFrame, collateral: Sequence[str] = ()) -> list[Changes]:
+        plan, watched, unknown = (
+            self.job.plan,
+            [*self.applier.watched, *collateral],
+            self._unknown(),
+        )
         inserts, updates = (result.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
         inserts = self._read_back(inserts, unknown)
         updates = self._read_back(updates, watched if "update" in plan.table.triggers else [])

@@ -155,8 +155,7 @@ def _plan_deletes(surveyor: Surveyor, cascade: bool) -> None:
                 cascades.refuse_other_tables(rows, keys)
     if rows.table.tree and difference.absent:
         absent = pl.concat(unpack(keys) for _, keys in difference.absent)
-        if not cascade:
-            cascades.refuse_own_table(rows, plan, absent, surveyor.valid_rows())
+        cascades.refuse_own_table(rows, plan, absent, surveyor.valid_rows())
         levels = tree.levels(rows, absent)
         difference.absent = list(compare.split(levels, surveyor.options.chunk_rows))
 

@@ -51,7 +51,10 @@ def stored(
         for column in plan.columns
         if column.name in blamed and column.position >= 0
     ]
-    groups = causes(rejected, pl.coalesce(*cells, pl.lit(None, pl.String)))
+    examples = rejected.select(
+        "_line", "_column", "_reason", cell=pl.coalesce(*cells, pl.lit(None, pl.String))
+    )
+    groups = causes(examples, pl.col("cell"))
     packed = enumerate(pieces(rejected, plan.blob_size))
     return [Rejects(number, [] if n else groups, data) for n, (_, data) in packed]
 

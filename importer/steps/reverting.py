@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 
 import polars as pl
 
+from importer.columns import canonical
 from importer.destinations.rows import ADDRESS, INDEX, INSIDE, numbered
 from importer.ledger import Ledger, records, runs
 from importer.ledger.chunks import Chunk
@@ -38,6 +39,7 @@ class Revert:
         self.job, self.number, self.plan = job, chunk.number, job.plan
         self.rows = ledger.db.rows(job.plan.table, job.plan.key, {})
         self.rows.verbatim = True
+        self.written = *self.plan.compared, self.plan.touch, self.plan.soft_delete
         self.source = job.spec.undoes, int(chunk.coordinates)
         self.left = unpack(chunk.work) if chunk.work else None
         """The keys to take back, where an earlier try has dealt with the others."""
@@ -86,12 +88,14 @@ class Revert:
     def _step(self, action: str, record: pl.DataFrame, lock: bool) -> Step:
         plan, table = self.plan, self.plan.table
         columns = [column.name for column in table.columns if not column.computed]
-        if action == "insert":  # The columns that the run did not fill were NULL.
-            blank = [
-                c.name for c in table.columns if not (c.has_default or c.generated or c.computed)
-            ]
+        if action == "insert":  # The columns that the run did not fill had their defaults.
             record = record.with_columns(
-                pl.lit(None, pl.String).alias(n) for n in blank if n not in record.columns
+                pl.lit(
+                    canonical(pl.Series([c.constant], dtype=pl.String), c.type)[0], pl.String
+                ).alias(c.name)
+                for c in table.columns
+                if c.name not in record.columns and not (c.generated or c.computed)
+                if not c.has_default or (c.constant is not None and not c.parsed)
             )
         wrote = [name for name in columns if name in record.columns and name not in plan.key]
         before = record.select(pl.col(old(n)).alias(n) for n in columns if old(n) in record.columns)
@@ -104,7 +108,14 @@ class Revert:
         there = frame[INSIDE].is_not_null()
         stands = ~there
         if action != "delete":
-            stands = there & ~self._edited(frame, wrote)
+            side = [name for name in wrote if action == "update" and name not in self.written]
+            stands = there & ~self._edited(frame, [name for name in wrote if name not in side])
+            # What a trigger changed goes back too, unless someone has changed it since.
+            before = before.with_columns(
+                frame[old(name)].zip_with(self._edited(frame, [name]), before[name]).alias(name)
+                for name in side
+                if name in before
+            )
         frame, back = frame.with_columns(before.get_columns()), ~there
         if action != "insert":
             back = (
@@ -153,7 +164,7 @@ class Revert:
     def _try(self, step: Step) -> pl.DataFrame:
         rows, frame = self.rows, step.frame.drop(REASON, strict=False)
         if step.action == "delete":
-            return delete(rows, frame)
+            return delete(rows, frame, self.job.spec.options.cascade)
         if step.action == "update":
             frame = frame.with_columns(cascades.blanked(rows, frame, step.names, lock=True))
             free = frame.filter(pl.col(REASON).is_null())

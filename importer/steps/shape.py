@@ -94,6 +94,13 @@ class Plan(Struct, frozen=True, kw_only=True):
         return bool(self.tangled or self.table.triggers)
 
     @property
+    def collateral(self) -> list[str]:
+        """The columns that the run leaves alone, but that its updates may change by a trigger."""
+        others = (self.table.column(name) for name in self.table.reassigned)
+        own = *self.key, *self.compared, self.touch
+        return [c.name for c in others if not (c.name in own or c.restamped or c.computed)]
+
+    @property
     def retries_refused(self) -> bool:
         """A row that the run deletes may be all that stands in the way of one that it loads."""
         return bool(self.deletes and self.key and self.interacts)

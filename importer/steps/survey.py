@@ -11,6 +11,7 @@ from importer import formats
 from importer.ahead import ahead
 from importer.columns import Column, Survey
 from importer.destinations.capacity import WIDE
+from importer.destinations.rows import drawn
 from importer.errors import DatabaseError, InputError
 from importer.formats.chunks import is_oversized
 from importer.ledger import Ledger
@@ -103,10 +104,8 @@ class Surveyor:
         read = typed(batch, plan, self.rows)
         unknown = rekeying.as_stored(read, plan, self.rows)
         self.file.rows += len(batch)
-        if counted := [c.name for c in self.before.columns if c.sequence and c.name in plan.loaded]:
-            ids = read.values.filter(read.valid).select(
-                pl.col(counted).cast(pl.Int64, strict=False)
-            )
+        if counted := [c for c in self.before.columns if c.sequence and c.name in plan.loaded]:
+            ids = read.values.filter(read.valid).select(map(drawn, counted))
             found.ids += [ids.min().cast(pl.String), ids.max().cast(pl.String)]
         if plan.key:
             self.file.add(len(found.chunks), read, plan)

@@ -21,7 +21,7 @@ from importer.steps.reverting import Revert, Step
 from importer.steps.shape import Plan
 
 WIDER = {("integer", "decimal"), ("date", "timestamp"), ("date", "timestamptz")}
-NO_CASCADE = "Undo could not bring those back, so it leaves the table as it is."
+NO_CASCADE = "Undo could not bring those back, so it leaves the table as it is. --cascade lets it."
 
 
 def _narrowed(before: ColumnType, now: ColumnType) -> bool:
@@ -77,14 +77,15 @@ def _refuse_blanking(revert: Revert, frame: pl.DataFrame, name: str) -> None:
 def _note(preview: Preview, revert: Revert, step: Step) -> None:
     plan = revert.plan
     revert.count(step.action, step.frame.height)
-    if step.action == "delete":
+    allowed = revert.job.spec.options.cascade
+    if step.action == "delete" and not allowed:
         cascades.refuse_other_tables(revert.rows, step.frame, NO_CASCADE)
     if all(sample.action != step.action for sample in preview.samples):
         preview.samples += samples(plan, step.action, step.frame, step.names)
     if step.action == "update":
         for name, count in differing(plan.table, step.frame, step.names).items():
             preview.columns[name] = preview.columns.get(name, 0) + count
-            if name in (*plan.table.fragile, *plan.table.maybe_fragile):
+            if name in (*plan.table.fragile, *plan.table.maybe_fragile) and not allowed:
                 _refuse_blanking(revert, step.frame, name)
 
 

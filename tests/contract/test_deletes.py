@@ -199,6 +199,21 @@ def test_a_key_that_a_trigger_never_leaves_alone_is_refused(db, file):
     assert db.count("items") == 0
 
 
+def test_a_rewritten_key_that_no_trigger_text_shows_stops_the_deletes(postgres, file):
+    postgres.sql(
+        "CREATE TABLE items (sku TEXT PRIMARY KEY)",
+        "INSERT INTO items VALUES ('ann'), ('bob')",
+        "CREATE FUNCTION tidy(text) RETURNS void LANGUAGE sql AS"
+        " 'UPDATE items SET sku = lower(sku) WHERE sku = $1'",
+        "CREATE FUNCTION lowering() RETURNS trigger LANGUAGE plpgsql AS"
+        " 'BEGIN PERFORM tidy(NEW.sku); RETURN NULL; END'",
+        "CREATE TRIGGER lowering AFTER INSERT ON items FOR EACH ROW EXECUTE FUNCTION lowering()",
+    )
+    summary = importer.run(file("sku", "ann", "Bob"), database=postgres.url, **SYNC)
+    assert "a trigger turns the key on line 3" in summary.notes[-1]
+    assert postgres.rows("items") == [("ann",), ("bob",)]
+
+
 def test_an_update_that_would_lose_its_key_is_rejected(postgres, file):
     postgres.sql("CREATE TABLE items (sku TEXT PRIMARY KEY, qty INTEGER)")
     postgres.sql("INSERT INTO items VALUES ('Old', 1), ('b', 1)")
@@ -234,9 +249,9 @@ def test_a_parent_does_not_take_a_listed_child_along(db, file):
         " FOREIGN KEY (parent) REFERENCES items (sku) ON DELETE CASCADE)"
     )
     importer.run(file("sku,parent", "1,", "2,1", "3,"), key="sku")
-    for lines in (["2,1", "3,"], ["2,", "3,1"]):
+    for lines, cascade in ((["2,1", "3,"], False), (["2,", "3,1"], False), (["2,1", "3,"], True)):
         with pytest.raises(importer.InputError, match="rows of its own that stay"):
-            importer.run(file("sku,parent", *lines), **SYNC)
+            importer.run(file("sku,parent", *lines), cascade=cascade, **SYNC)
     assert db.rows("items") == [(1, None), (2, 1), (3, None)]
     assert undo(importer.Client().runs()[-1].run).rows.deleted == 3
 

@@ -38,6 +38,24 @@ def test_a_long_way_is_set_and_not_counted(postgres, file):
     assert next_id(postgres) == 10**15 + 1
 
 
+@pytest.mark.parametrize(
+    ("column", "ids", "expected"),
+    [
+        ("INTEGER DEFAULT nextval('ids')", ["7", "2147483647"], 8),
+        ("counted", ["7"], 8),
+        ("TEXT DEFAULT 'INV-' || nextval('ids')", ["INV-7", "other"], "INV-8"),
+    ],
+)
+def test_sequences_in_other_guises(postgres, file, column, ids, expected):
+    postgres.sql(
+        "CREATE SEQUENCE ids AS integer",
+        "CREATE DOMAIN counted AS integer DEFAULT nextval('ids')",
+        f"CREATE TABLE items (id {column} PRIMARY KEY, qty INTEGER)",
+    )
+    importer.run(file("id,qty", *(f"{one},1" for one in ids)), key="id", database=postgres.url)
+    assert next_id(postgres) == expected
+
+
 @pytest.mark.mariadb_only
 def test_mariadbs_own_sequences_move_too(mariadb, file):
     mariadb.sql(

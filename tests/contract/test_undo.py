@@ -92,6 +92,45 @@ def test_several_runs_go_back_past_the_databases_own_stamps(db, client, file):
     assert db.rows("items", "sku, seen_on") == [("b", "2021-01-01")]
 
 
+UNAPPROVING = {
+    "sqlite": [
+        "CREATE TRIGGER raised AFTER UPDATE OF price ON items WHEN NEW.price > OLD.price"
+        " BEGIN UPDATE items SET state = 'review' WHERE sku = NEW.sku; END"
+    ],
+    "postgres": [
+        "CREATE FUNCTION raised() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN"
+        " IF NEW.price > OLD.price THEN NEW.state := 'review'; END IF; RETURN NEW; END$$",
+        "CREATE TRIGGER raised BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION raised()",
+    ],
+    "mariadb": [
+        "CREATE TRIGGER raised BEFORE UPDATE ON items FOR EACH ROW"
+        " SET NEW.state = IF(NEW.price > OLD.price, 'review', NEW.state)"
+    ],
+}
+
+
+def test_what_a_trigger_did_to_another_column_goes_back_too(db, client, file):
+    db.sql(
+        f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, price INTEGER, state TEXT)",
+        "INSERT INTO items VALUES ('a', 1, 'live'), ('b', 1, 'live')",
+        *UNAPPROVING[db.kind],
+    )
+    nights(file, 2)
+    db.sql("UPDATE items SET state = 'hidden' WHERE sku = 'b'")
+    assert client.undo("last").exit_code == 0
+    assert db.rows("items") == [("a", 1, "live"), ("b", 1, "hidden")]
+
+
+def test_an_edit_in_a_later_column_with_a_default_is_kept(db, client, file):
+    nights(file, 1)
+    db.sql(
+        "ALTER TABLE items ADD note VARCHAR(9) DEFAULT 'none'",
+        "UPDATE items SET note = 'mine' WHERE sku = 'a'",
+    )
+    client.undo("last")
+    assert db.rows("items") == [("a", 1, "mine")]
+
+
 STRAYS = [
     "x'89504e47ff'",
     "x''",

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from importer.destinations.chains import Link, blanking
 from importer.errors import UsageError
-from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn, with_stamps
+from importer.schema import (
+    EVENTS,
+    ColumnType,
+    Kind,
+    Reference,
+    Table,
+    TableColumn,
+    constant,
+    with_stamps,
+)
 
 if TYPE_CHECKING:
     from importer.destinations.mysql.connection import Connection
@@ -132,6 +141,7 @@ def _column(db: "Connection", table: str, row: tuple[Any, ...]) -> TableColumn:
         declared + (f" COLLATE {collation}" if collation else ""),
         nullable=nullable == "YES",
         has_default=default not in (None, "NULL"),
+        constant=constant(default) if db.mariadb else None if "DEFAULT_" in extra else default,
         generated="auto_increment" in extra
         or bool(sequence or re.search(r"(?i)uuid\w*\(", default or "")),
         computed=bool(re.search("(VIRTUAL|STORED) GENERATED|ROW (START|END)", extra)),
@@ -209,7 +219,9 @@ def distant_cascades(db: "Connection", table: Table) -> list[Reference]:
     """Those into other schemas. The server opens every table to answer, so it is asked late."""
     place = locate(db, table.name)
     return [
-        Reference(f"{db.quote(link[0])}.{db.quote(link[1])}", *columns)
+        Reference(
+            f"{db.quote(link[0])}.{db.quote(link[1])}", columns[0], columns[1], link[5] == "CASCADE"
+        )
         for link, columns in _links(db, place, "<>").items()
         if link[3:5] == place and link[5] not in HARMLESS
     ]
@@ -248,7 +260,9 @@ def _triggers(db: "Connection", place: tuple[str, str]) -> list[tuple[str, str |
 def _assigns(text: str | None, column: str) -> bool:
     """Whether a trigger's text suggests that it changes the column. It errs towards yes."""
     target = rf"new`?\s*\.\s*[`\"]?{re.escape(column)}(?!\w)"
-    return not text or bool(re.search(rf"(?is)\b(set|call|into)\b[^;]*?\b{target}", text))
+    assigning = rf"(\bset\s|,)\s*`?{target}[`\"]?\s*:?=|\bcall\b[^;]*?\b{target}"
+    selecting = rf"\bselect\b[^;]*?\binto\s[\w\s.,`]*?\b{target}"
+    return not text or bool(re.search(rf"(?is){assigning}|{selecting}", text))
 
 
 def labels(declared: str) -> tuple[str, ...]:
@@ -304,7 +318,7 @@ def describe(db: "Connection", name: str) -> Table | None:
             parents.append(Reference(parent, sources, targets))
         if parent == sql:
             found_as = tuple(spelt.get(target.lower(), target) for target in targets)
-            referrers.append(Reference(child, sources, found_as))
+            referrers.append(Reference(child, sources, found_as, link[5] == "CASCADE"))
             cascades += referrers[-1:] * (link[5] not in HARMLESS)
             followers += referrers[-1:] * (link[6] not in HARMLESS)
     tree = [link for link in referrers if link.table == sql]
@@ -327,6 +341,7 @@ def describe(db: "Connection", name: str) -> Table | None:
         tree=tuple(tree),
         triggers=tuple(event for event in EVENTS if event in dict(triggers)),
         rewritten=assigned("insert"),
+        reassigned=assigned("update"),
         referrers=tuple(referrers),
         cascades=tuple(cascades),
         unseen=UNSEEN if blind else None,

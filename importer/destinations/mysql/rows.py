@@ -245,6 +245,9 @@ class MysqlRows(Rows):
         for edge in (ids.min(), ids.max()):
             self.db.query(f"SELECT SETVAL({column.sequence}, {edge!s})")
 
+    def trial_id(self, column: TableColumn) -> str:
+        return "0"  # A greater one would move AUTO_INCREMENT for good.
+
     def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
         """MySQL has no RETURNING. But a row that clashes shows its values, if only with itself."""
         names = [self.db.quote(name) for name in self.key]

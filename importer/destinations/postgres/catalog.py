@@ -6,9 +6,19 @@ from typing import Any
 from importer.destinations.chains import Link, blanking
 from importer.destinations.database import Database
 from importer.errors import UsageError
-from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn, with_stamps
+from importer.schema import (
+    EVENTS,
+    ColumnType,
+    Kind,
+    Reference,
+    Table,
+    TableColumn,
+    constant,
+    with_stamps,
+)
 
 NAME_BYTES = 63
+LAST_WHERE = r"(?is)\bwhere\b(?:[^;()]|\([^;()]*\))*(?=;)"
 ON_INSERT, ON_UPDATE = 4, 16
 """Bits of a trigger's type."""
 INHERITED = "other tables inherit from it, and a run would change their rows too."
@@ -52,6 +62,8 @@ SELECT json_build_object(
       'name', attname, 'type', typname, 'typmod', typmod, 'required', required,
       'declared', format_type(type, typmod),
       'default', atthasdef OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid),
+      'default_sql', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+        WHERE adrelid = attrelid AND adnum = attnum),
       'computed', attgenerated <> '',
       'generated', attidentity <> '' OR EXISTS (SELECT FROM pg_attrdef
         WHERE adrelid = attrelid AND adnum = attnum AND (pg_get_expr(adbin, adrelid) ~ '^nextval'
@@ -63,7 +75,9 @@ SELECT json_build_object(
         FROM kin JOIN pg_attribute above ON above.attrelid = kin.oid
         JOIN pg_depend ON refobjid = kin.oid AND refobjsubid = above.attnum AND deptype = 'i'
         JOIN pg_class q ON q.oid = objid AND classid = q.tableoid AND q.relkind = 'S'
-        WHERE above.attname = pg_attribute.attname)),
+        WHERE above.attname = pg_attribute.attname), (SELECT min(q.oid)::regclass::text
+        FROM pg_depend JOIN pg_class q ON q.oid = refobjid AND refclassid = q.tableoid
+        WHERE q.relkind = 'S' AND classid = 'pg_type'::regclass AND objid = atttypid)),
       'loose', EXISTS (SELECT FROM pg_collation
         WHERE oid = attcollation AND NOT collisdeterministic),
       'labels', (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = type)) ORDER BY attnum)
@@ -97,7 +111,8 @@ SELECT json_build_object(
       'table', conrelid::regclass::text, 'parent', confrelid::regclass::text,
       'out', conrelid IN (TABLE kin), 'in', confrelid IN (TABLE kin),
       'own', conrelid = c.oid AND confrelid = c.oid, 'hidden', row_security_active(conrelid),
-      'cascades', confdeltype IN ('c', 'n', 'd'), 'follows', confupdtype IN ('c', 'n', 'd'),
+      'cascades', confdeltype IN ('c', 'n', 'd'), 'deletes', confdeltype = 'c',
+      'follows', confupdtype IN ('c', 'n', 'd'),
       'columns', (SELECT json_agg(attname ORDER BY array_position(conkey, attnum))
         FROM pg_attribute WHERE attrelid = conrelid AND attnum = ANY (conkey)),
       'targets', (SELECT json_agg(attname ORDER BY array_position(confkey, attnum))
@@ -199,11 +214,12 @@ def _column(column: dict[str, Any]) -> TableColumn:
         column["declared"],
         nullable=not column["required"],
         has_default=column["default"],
+        constant=constant(column["default_sql"]),
         generated=column["generated"],
         computed=column["computed"],
         parsed=type.kind == "other" or column["type"] in ("jsonb", "bpchar", "float4"),
         loose=column["loose"] or column["type"] == "citext" or type.kind == "other",
-        sequence=column["sequence"] if type.kind in ("integer", "decimal") else None,
+        sequence=column["sequence"] if type.kind in ("integer", "decimal", "text") else None,
     )
 
 
@@ -212,14 +228,15 @@ def _assigns(trigger: dict[str, Any], column: str) -> bool:
     name, source = rf'"?{re.escape(column)}"?(?!\w)', trigger["source"]
     updates = rf"\bupdate\b[^;]*\bset\b[^;]*(?<![\w.]){name}\s*="
     if not trigger["before"]:
-        return bool(re.search(rf"(?is){updates}", re.sub(r"(?is)\bwhere\b[^;]*", "", source)))
+        return bool(re.search(rf"(?is){updates}", re.sub(LAST_WHERE, "", source)))
     if not trigger["readable"]:  # Such as moddatetime, which is told its column.
         return not trigger["arguments"] or column in trigger["arguments"]
     target = rf"new(\s*\.\s*{name}|(?![\w.]))"
     return bool(
         re.search(
             rf"(?is)(\b(begin|then|else|loop)\b|;|\n|\*/)\s*{target}\s*:?="
-            rf"|\binto\s[\w\s.,\"]*?{target}|\breturn\s+(?!(new|null|old)\s*(;|end\b))",
+            rf"|\binto\s[\w\s.,\"]*?{target}|\breturn\s+(?!(new|null|old)\s*(;|end\b))"
+            r"|\balias\s+for\s+new\b",
             source,
         )
     )
@@ -227,7 +244,7 @@ def _assigns(trigger: dict[str, Any], column: str) -> bool:
 
 def _reference(link: dict[str, Any], sql: str) -> Reference:
     table = sql if link["own"] else link["table"]
-    return Reference(table, tuple(link["columns"]), tuple(link["targets"]))
+    return Reference(table, tuple(link["columns"]), tuple(link["targets"]), link["deletes"])
 
 
 def _blanking(db: Database, sql: str) -> tuple[str, ...]:
@@ -278,6 +295,7 @@ def describe(db: Database, name: str) -> Table | None:
         ),
         tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
         rewritten=assigned(ON_INSERT),
+        reassigned=assigned(ON_UPDATE),
         referrers=tuple(_reference(link, sql) for link in incoming),
         cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
         unseen=f"rows of {hidden[0]} that row security hides from this role" if hidden else None,

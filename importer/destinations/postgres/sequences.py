@@ -21,13 +21,18 @@ FROM pg_sequence WHERE seqrelid = $1::regclass
 def reserve(db: Database, table: Table, column: TableColumn, ids: pl.Series) -> None:
     sequence, name = column.sequence, db.quote(column.name)
     ((step, least, most, readable, usable, settable),) = db.query(FACTS, [sequence])
+    # An id at the very end is a placeholder, and to go past it would use the sequence up.
+    margin = (most - least) // 1000
+    least, most = (least, most - margin) if step > 0 else (least + margin, most)
     within = ids.filter(ids.is_between(least, most)).sort(descending=step > 0)
-    if within.is_empty():  # The sequence can never give one of them.
+    if within.is_empty():
         return
-    ((stored,),) = db.query(
-        f"SELECT {'max' if step > 0 else 'min'}({name})::bigint FROM {table.sql}"
-        f" WHERE {name} BETWEEN {least} AND {most}"
-    )
+    stored = None
+    if column.type.kind != "text":
+        ((stored,),) = db.query(
+            f"SELECT {'max' if step > 0 else 'min'}({name})::bigint FROM {table.sql}"
+            f" WHERE {name} BETWEEN {least} AND {most}"
+        )
     furthest = within[0] if stored is None else (max if step > 0 else min)(within[0], stored)
 
     # `last` is the id before the next one. `pg_sequence_last_value` is NULL until one is drawn.

@@ -12,7 +12,16 @@ from msgspec.structs import replace
 from importer.destinations.chains import Link, blanking
 from importer.destinations.database import Database
 from importer.errors import DatabaseError, UsageError
-from importer.schema import EVENTS, ColumnType, Kind, Reference, Table, TableColumn, with_stamps
+from importer.schema import (
+    EVENTS,
+    ColumnType,
+    Kind,
+    Reference,
+    Table,
+    TableColumn,
+    constant,
+    with_stamps,
+)
 
 FLOAT_DIGITS = 15
 HARMLESS = ("NO ACTION", "RESTRICT")
@@ -125,8 +134,10 @@ def _update_links(db: Database, name: str) -> Iterator[tuple[str, Link]]:
 
 def _rewritten(name: str, columns: list[str], triggers: list[str]) -> tuple[str, ...]:
     """A trigger cannot assign to NEW here, so it changes a row by updating its own table."""
-    update = rf"(?is)\bupdate\b[^;]*?(?<!\w){re.escape(name)}\W+set\b(.*?)(?:\bwhere\b|;)"
-    sets = " ".join(found for text in triggers for found in re.findall(update, text))
+    update = rf"(?is)\bupdate\b[^;]*?(?<!\w){re.escape(name)}\W+set\b(.*?);"
+    last_where = r"(?is)\bwhere\b(?:[^()]|\([^()]*\))*$"
+    statements = (found for text in triggers for found in re.findall(update, text))
+    sets = " ".join(re.sub(last_where, "", statement) for statement in statements)
     return tuple(c for c in columns if re.search(rf"(?i)(?<![\w.]){re.escape(c)}(?!\w)", sets))
 
 
@@ -211,7 +222,8 @@ def describe(db: Database, given: str) -> Table | None:
 
     def reference(link: ForeignKey) -> Reference:
         own = db.resolve(link.child) == sql
-        return Reference(sql if own else db.quote(link.child), link.columns, link.targets)
+        child = sql if own else db.quote(link.child)
+        return Reference(child, link.columns, link.targets, link.on_delete == "CASCADE")
 
     size = (
         "coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {0}) + 1, 0)"
@@ -229,6 +241,7 @@ def describe(db: Database, given: str) -> Table | None:
                     declared,
                     nullable=not required and not pk,
                     has_default=default is not None,
+                    constant=constant(default),
                     generated=column == rowid or "randomblob" in (default or "").lower(),
                     computed=hidden > 0,
                     parsed=_takes_text_for_numbers(declared),
@@ -253,6 +266,7 @@ def describe(db: Database, given: str) -> Table | None:
             if any(re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text) for text in triggers)
         ),
         rewritten=_rewritten(name, names, triggers),
+        reassigned=_rewritten(name, names, triggers),
         referrers=tuple(map(reference, incoming)),
         cascades=tuple(reference(link) for link in incoming if link.on_delete not in HARMLESS),
         fragile=blanking(name.lower(), partial(_update_links, db)) if incoming else (),

@@ -91,7 +91,12 @@ class Table:
         return not changed or self._write(statement, self.hit_by_update(table, stored, changed))
 
     def delete(self, stored):
-        statement = f"DELETE FROM {self.schema.table} WHERE {equals(self.key(stored))}"
+        statement, tree = (
+            f"DELETE FROM {self.schema.table} WHERE {equals(self.key(stored))}",
+            self.schema.tree,
+        )
+        if tree and tree.on_delete == "CASCADE" and self.referrers(tree, stored):
+            return False  # Not even `cascade` takes rows of the same table along.
         return self._write(statement, self.hit_by_delete(stored))
 
 
@@ -121,10 +126,14 @@ class Load:
             if expected.outcomes.get(key := schema.key_of(stored)) == "unchanged":
                 expected.outcomes[key] = "either"  # Its chunk may not know how the key will end.
         expected.collateral = self.table.collateral
-        expected.may_refuse = not self.options["cascade"] and (
-            expected.may_refuse
-            or self.table.protected
-            or schema.update_may_blank(schema.table, self.night.updated_columns(schema))
+        own = schema.tree and schema.tree.on_delete == "CASCADE" and expected.may_refuse
+        expected.may_refuse = own or (
+            not self.options["cascade"]
+            and (
+                expected.may_refuse
+                or self.table.protected
+                or schema.update_may_blank(schema.table, self.night.updated_columns(schema))
+            )
         )
         return expected
 
