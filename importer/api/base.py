@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from importer import storage
 from importer.api.follow import Watcher, follow
 from importer.api.submit import Ticket
 from importer.errors import TransientError, UsageError
@@ -33,7 +32,6 @@ class Base:
         self.config = config if isinstance(config, Config) else load_config(config)
         self.stores = Stores(self.config, database)
         self.watcher = watcher
-        storage.set_timeout(self.config.timeouts)
 
     def __enter__(self) -> Self:
         return self

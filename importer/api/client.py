@@ -60,7 +60,7 @@ class Client(Safety, Exports):
         store = self.stores.get()
         with sources.opened(source) as source:
             rules: dict[str, Any] = {}
-            if any(run_ids := rejects_file.named_runs(source)):
+            if any(run_ids := rejects_file.named_runs(source, self.config.timeouts.io.amount)):
                 store, rules = rejects_file.inherited(self.stores, run_ids, flags)
             options = checked(pipelines.overridden(rules, flags), Options, "run")
             validation.check_load(options, flags, "run")
@@ -86,7 +86,7 @@ class Client(Safety, Exports):
             pipeline, table=table, cleanup="keep", missing_source=missing, trigger=None
         )
         with sources.opened(source) as source:
-            if run_ids := rejects_file.named_runs(source):
+            if run_ids := rejects_file.named_runs(source, self.config.timeouts.io.amount):
                 rejects_file.check_target(self.stores, run_ids, pipeline, flags)
                 defaults = asdict(Options())
                 reset = [name for name in rejects_file.FILE_SHAPE if name not in flags]
@@ -212,5 +212,5 @@ class Client(Safety, Exports):
         with store.session() as ledger:
             if among(path, runs.spec(ledger, found.id).files):
                 raise UsageError(f"{path} is the run's own source. Choose another name.")
-        with storage.creating(path) as stream:
+        with storage.creating(path, self.config.timeouts.io.amount) as stream:
             self.write_rejects(found.id, stream)

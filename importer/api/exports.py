@@ -129,7 +129,11 @@ class Exports(Base):
             return summary
         with store.session() as ledger:
             export = runs.spec(ledger, summary.run).export
-        return exporting.with_link(summary, export) if export else summary
+        return (
+            exporting.with_link(summary, export, self.config.timeouts.io.amount)
+            if export
+            else summary
+        )
 
     def of_exports(self, look: Callable[[Ledger, str], list[T]]) -> list[T]:
         """Narrowed to one database, a client also looks where its exports are recorded.

@@ -73,7 +73,7 @@ def _named_run(stream: BinaryIO) -> str | None:
     return None
 
 
-def named_runs(source: sources.Source) -> list[str]:
+def named_runs(source: sources.Source, timeout: float) -> list[str]:
     """The run that each rejects file of a source names, or "". Empty for any other source."""
     if isinstance(source, sources.Stream):
         run_id = _named_run(io.BytesIO(source.head))
@@ -81,7 +81,7 @@ def named_runs(source: sources.Source) -> list[str]:
     found = []
     if isinstance(source, str | os.PathLike):
         with suppress(InputError, UsageError):  # Its run will say so, and call the hooks.
-            for file in storage.find(os.fspath(source)):
+            for file in storage.find(os.fspath(source), timeout):
                 with storage.open_pinned(file) as stream:
                     if (run_id := _named_run(stream)) is None:
                         break

@@ -1,6 +1,5 @@
 """From what the user gave to pinned files, and a name for their table."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -95,14 +94,14 @@ def pin(source: Source, spool: Spool) -> list[Pinned]:
     """What cannot be read twice is copied to the spool first."""
     if isinstance(source, OneOf):
         source.chosen = None
-        source.chosen = source.choose(storage.find(source.path))
+        source.chosen = source.choose(storage.find(source.path, spool.timeout))
         if not source.chosen:
             raise SourceMissingError(f"No file matches {source.path}.")
         return [source.chosen]
     if isinstance(source, str | os.PathLike):
         with opened(source) as stream:
             if not isinstance(stream, Stream):
-                return storage.find(os.fspath(source))
+                return storage.find(os.fspath(source), spool.timeout)
             with spool.create("stdin") as copy:
                 copy.write(stream.head)
                 shutil.copyfileobj(stream.rest, copy)
@@ -130,19 +129,8 @@ def among(path: str, files: Sequence[Pinned]) -> bool:
     return Path(path).resolve() in (Path(file.uri).resolve() for file in files)
 
 
-def identity(files: Sequence[Pinned], by_content: bool, spooled: bool = False) -> list[str]:
-    """What makes two runs runs of the same file.
-
-    An object's ETag stands for its content. That of a spooled copy does not: under KMS
-    encryption, each upload of the same bytes has another.
-    """
-    if not by_content:
-        return [f"{file.uri} {file.size} {file.version}" for file in files]
-    digests = []
-    for file in files:
-        if storage.is_remote(file.uri) and not spooled:
-            digests.append(f"{file.size} {file.version}")
-            continue
-        with storage.open_pinned(file) as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[call-overload]
-    return digests
+def identity(files: Sequence[Pinned], by_content: bool) -> list[str]:
+    """What makes two runs runs of the same file."""
+    if by_content:
+        return [storage.content_hash(file) for file in files]
+    return [f"{file.uri} {file.size} {file.version}" for file in files]

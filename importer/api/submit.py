@@ -26,7 +26,7 @@ from importer.ledger.runs import IS_ACTIVE, Report, Run, Spec
 from importer.settings.config import anchored
 from importer.settings.options import Options
 from importer.settings.values import dump
-from importer.storage import Pinned, Spool, writers
+from importer.storage import Pinned, Spool, is_remote, writers
 
 WRITER_POLL = 0.2
 HOW_NOT_WHAT = (
@@ -73,6 +73,12 @@ def fingerprint(identity: list[str], options: Options) -> str | None:
     defaults = asdict(Options())
     same = [identity, {name: value for name, value in what.items() if value != defaults[name]}]
     return None if options.dry_run else hashlib.sha256(dump(same).encode()).hexdigest()
+
+
+def _old_fingerprint(ledger: Ledger, files: list[Pinned], options: Options) -> str | None:
+    """0.1.0 knew an object by its ETag. An append that it left must resume, and not start over."""
+    old = fingerprint([f"{file.size} {file.version}" for file in files], options)
+    return old if runs.recent(ledger, 1, fingerprint=old) else None
 
 
 def _wait_for_writers(files: list[Pinned], seconds: float) -> bool:
@@ -132,7 +138,7 @@ def submit(
     if table.rpartition(".")[2].lower().startswith("_importer"):
         raise UsageError("Tables named _importer… are the ledger's own. Choose another --table.")
     folder = f"{config.spool}/{run_id}"
-    spool, ticket = Spool(folder), None
+    spool, ticket = Spool(folder, config.timeouts.io.amount), None
     try:
         wait = config.timeouts.io.amount
         files, refusal = ([only], None) if only else _pinned(source, options, spool, pipeline, wait)
@@ -151,9 +157,11 @@ def submit(
             timeouts=config.timeouts,
             retries=config.retries,
         )
-        same = fingerprint(sources.identity(files, by_content, spooled), options)
+        same = fingerprint(sources.identity(files, by_content), options)
         store.allow_creation()
         with store.session() as ledger:
+            if same and by_content and files and not spooled and is_remote(files[0].uri):
+                same = _old_fingerprint(ledger, files, options) or same
             run = Run(
                 id=run_id,
                 target=ledger.db.resolve(table),
@@ -205,7 +213,7 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
         abandoned = runs.spec(ledger, twin.id).spool
         jobs.revive(ledger, twin.id)
         reopen(ledger, twin, run.holder, turn=run.turn, spec=spec)
-    Spool(abandoned).remove()
+    Spool(abandoned, ledger.db.timeout).remove()
     return Ticket(twin.id, run.holder)
 
 

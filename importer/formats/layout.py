@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from importer.errors import SourceChangedError
 from importer.schema import ColumnType
@@ -74,6 +75,10 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     @property
     def header(self) -> tuple[str, ...]:
         return tuple(field.header for field in self.fields)
+
+    def with_timeout(self, seconds: float) -> "Layout":
+        parts = (replace(part, file=part.file.with_timeout(seconds)) for part in self.parts)
+        return replace(self, parts=tuple(parts))
 
 
 class Span(Struct, frozen=True, omit_defaults=True):

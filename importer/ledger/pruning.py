@@ -59,7 +59,7 @@ def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
             for part in PARTS:
                 ledger.execute(f"DELETE FROM {{{part}}} WHERE run_id = ?", old.id)
             pruned += ledger.execute("DELETE FROM {runs} WHERE id = ?", old.id)
-        Spool(spec.spool).remove()
+        Spool(spec.spool, ledger.db.timeout).remove()
     return pruned
 
 

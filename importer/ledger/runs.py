@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from importer.errors import UsageError, describe
 from importer.ledger import scopes, targets
@@ -187,7 +188,8 @@ def halt(ledger: Ledger, run_id: str, status: Status, error: BaseException | Non
 
 
 def spec(ledger: Ledger, run_id: str) -> Spec:
-    return load(ledger.value("SELECT spec FROM {runs} WHERE id = ?", run_id), Spec)
+    found = load(ledger.value("SELECT spec FROM {runs} WHERE id = ?", run_id), Spec)
+    return replace(found, files=tuple(file.with_timeout(ledger.db.timeout) for file in found.files))
 
 
 def plan(ledger: Ledger, run_id: str) -> str | None:

@@ -62,13 +62,13 @@ def _without_usual_key(store: Store, layout: formats.Layout, options: Options, w
     return keyless
 
 
-def study(source: str, options: Options) -> Sample:
-    files = storage.find(source)
+def study(source: str, options: Options, timeout: float) -> Sample:
+    files = storage.find(source, timeout)
     with (
         TemporaryDirectory(prefix="importer-") as scratch,
         Store(Config(), f"{SQLITE}{scratch}/none.db", create=False) as store,
     ):
-        layout = formats.prepare(files, options, storage.Spool(scratch))
+        layout = formats.prepare(files, options, storage.Spool(scratch, timeout))
         try:
             sample = _survey(store, layout, options)
         except UsageError as error:

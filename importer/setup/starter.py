@@ -68,14 +68,16 @@ def _config(database: str | None) -> str:
     return CONFIG.format(database=url, defaults="\n".join(lines))
 
 
-def _place(source: str, project: Path, folder: Path) -> str:
+def _place(source: str, project: Path, folder: Path, timeout: float) -> str:
     """The source as a pipeline in `folder` names it: relative, if it lies within the project."""
     place = anchored(source, Path())
     if not storage.is_remote(place) and Path(place).is_relative_to(project):
         place = os.path.relpath(place, folder)
         place = place if place.startswith("../") else f"./{place}"
     if re.search(r"\$\{\w+\}", place):  # As a pattern, it is not taken for a variable.
-        place = (glob.escape(place) if storage.exists(source) else place).replace("${", "[$]{")
+        place = (glob.escape(place) if storage.exists(source, timeout) else place).replace(
+            "${", "[$]{"
+        )
     return place
 
 
@@ -124,9 +126,9 @@ def start(path: Path, database: str | None, source: str | None, flags: dict[str,
         (name,), folder = new_names([table]), Path(config.pipelines)
         if taken := pipelines.files(config).get(name):
             raise UsageError(f"{taken} is there already. Move it away, or give another --table.")
-        storage.set_timeout(config.timeouts)
-        sample = study(source, options)
-        settings = {"source": _place(source, project, folder), "table": table}
+        timeout = config.timeouts.io.amount
+        sample = study(source, options, timeout)
+        settings = {"source": _place(source, project, folder, timeout), "table": table}
         settings |= {"database": shared} if shared else {}
         settings |= {key: value for key, value in flags.items() if key not in ("key", "type")}
         file = Path(os.path.relpath(folder / f"{name}.yaml"))

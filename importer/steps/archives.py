@@ -41,7 +41,7 @@ def late_writes(ledger: Ledger, pipeline: str) -> list[str]:
     grown = {}
     for place, size in _sizes(ledger, pipeline).items():
         with suppress(SourceMissingError):
-            if (now := storage.pin(place).size) > size:
+            if (now := storage.pin(place, ledger.db.timeout).size) > size:
                 grown[place] = now
     if grown:
         with ledger.transaction():

@@ -69,7 +69,7 @@ def _write(lease: Lease, ledger: Ledger, export: Export) -> Report:
             if export.query
             else snapshot.of_table(export.table or "")
         )
-        with held as columns, _creating(export) as stream:
+        with held as columns, _creating(export, lease.store.config.timeouts.io.amount) as stream:
             with closing(_Rows(lease, snapshot, columns)) as rows:
                 notes = writers.write(export, rows, stream)
             # The heartbeat may be behind, and this is the last moment at which no file appears.
@@ -109,13 +109,13 @@ class _Rows(writers.Rows):
 
 
 @contextmanager
-def _creating(export: Export) -> Iterator[BinaryIO]:
+def _creating(export: Export, timeout: float) -> Iterator[BinaryIO]:
     if export.to == STDOUT:
         sys.stdout.flush()
         yield sys.stdout.buffer
         sys.stdout.flush()
         return
-    with storage.creating(export.to) as stream:
+    with storage.creating(export.to, timeout) as stream:
         if export.gzipped:
             with gzip.GzipFile("", "wb", 3, stream) as packed:
                 yield cast(BinaryIO, packed)

@@ -44,8 +44,10 @@ def check_place(export: Export, *stores: Store) -> None:
         store.spare(export.to)
 
 
-def with_link(summary: Summary, export: Export) -> Summary:
+def with_link(summary: Summary, export: Export, timeout: float) -> Summary:
     """A link lets anyone read the file, so it is made when it is needed and kept nowhere."""
     if summary.status != "succeeded" or not export.on_s3:
         return summary
-    return replace(summary, link=storage.link(export.to, int(Duration(export.link_expires).amount)))
+    return replace(
+        summary, link=storage.link(export.to, int(Duration(export.link_expires).amount), timeout)
+    )

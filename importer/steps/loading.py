@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
 import polars as pl
 
 from importer import formats, storage
@@ -64,7 +65,9 @@ class Job:
 
     @classmethod
     def load(cls, ledger: Ledger, run: Run) -> "Job":
-        return cls(run, runs.spec(ledger, run.id), load(runs.plan(ledger, run.id) or "", Plan))
+        plan = load(runs.plan(ledger, run.id) or "", Plan)
+        layout = plan.layout and plan.layout.with_timeout(ledger.db.timeout)
+        return cls(run, runs.spec(ledger, run.id), msgspec.structs.replace(plan, layout=layout))
 
     @property
     def clears(self) -> bool:

@@ -48,7 +48,7 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         options = replace(options, chunk_rows=min(options.chunk_rows, second))
     if most := ledger.db.blob_size:  # A chunk's list of rows to write must fit one statement.
         options = replace(options, chunk_rows=min(options.chunk_rows, most // WORK_BYTES))
-    spool = storage.Spool(f"{spec.spool}/read/{lease.holder[-8:]}")
+    spool = storage.Spool(f"{spec.spool}/read/{lease.holder[-8:]}", ledger.db.timeout)
     layout = formats.prepare(spec.files, options, spool)
     layout = skip_appended(ledger, run, spec, layout)
     if run.planned:

@@ -77,14 +77,14 @@ def _clean_up(store: Store, run: Run, spec: Spec) -> None:
             if isinstance(cleanup, Archive):
                 name, folder = PurePosixPath(file.name), cleanup.archive.rstrip("/")
                 place = f"{folder}/{name}"
-                if storage.exists(place):
+                if storage.exists(place, file.timeout):
                     digest = hashlib.sha256(f"{run.id}{file.uri}".encode()).hexdigest()[:8]
                     place = f"{folder}/{name.stem}.{digest}{name.suffix}"
                 storage.move(file, place)
                 moved[file] = place
             else:
                 storage.remove(file)
-        if storage.exists(file.uri):
+        if storage.exists(file.uri, file.timeout):
             notes.append(f"{file.uri} changed after it was read, and stays for the next run.")
     with store.session() as ledger:
         archives.record(ledger, run, moved)
@@ -113,7 +113,7 @@ def _do(store: Store, run: Run, spec: Spec, duty: Duty) -> None:
             )
             summary = replace(summary, job=next(found, None))
     if spec.export:
-        summary = exporting.with_link(summary, spec.export)
+        summary = exporting.with_link(summary, spec.export, store.config.timeouts.io.amount)
         if duty.hook.sql:
             store = exporting.source(store, spec.export)
     hooks.call(duty.hook, summary, store, spec.timeouts)
@@ -148,7 +148,7 @@ def _write_rejects(ledger: Ledger, run: Run, spec: Spec) -> None:
     from importer.steps import rejects
 
     try:
-        with storage.creating(spec.options.rejects) as stream:
+        with storage.creating(spec.options.rejects, ledger.db.timeout) as stream:
             rejects.write(ledger, run.id, stream)
     except (OSError, ImporterError) as error:
         run.report.notes.append(
@@ -190,7 +190,9 @@ def wrap_up(lease: Lease) -> float | None:
             return pause
     # Standard input and Python's tables cannot be read again, so their copy waits for a resume.
     resumable = run.status in RESUMABLE and (run.planned or run.status != "failed")
-    storage.Spool(f"{spec.spool}/read" if resumable else spec.spool).remove()
+    storage.Spool(
+        f"{spec.spool}/read" if resumable else spec.spool, lease.store.config.timeouts.io.amount
+    ).remove()
     with lease.store.session() as ledger, ledger.transaction():
         current = runs.get(ledger, run.id, lock=True)
         if current.ended_at == run.ended_at:

@@ -4,7 +4,7 @@ from importer.storage.pinned import Pinned
 from importer.storage.places import (
     Spool,
     check,
-    copy,
+    content_hash,
     creating,
     exists,
     find,
@@ -15,13 +15,12 @@ from importer.storage.places import (
     pin,
     remove,
 )
-from importer.storage.timeout import set_timeout
 
 __all__ = [
     "Pinned",
     "Spool",
     "check",
-    "copy",
+    "content_hash",
     "creating",
     "exists",
     "find",
@@ -31,5 +30,4 @@ __all__ = [
     "open_pinned",
     "pin",
     "remove",
-    "set_timeout",
 ]

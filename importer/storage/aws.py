@@ -13,19 +13,18 @@ from botocore import exceptions as boto
 from botocore.config import Config
 
 from importer import errors
-from importer.storage import timeout
 
 PASSING = re.compile("SlowDown|Throttl|RequestTimeout|ConditionalRequestConflict|OverLimit")
 """S3, SQS and KMS ask for patience under many names, often with the status 400 or 403."""
 _making = threading.Lock()
 
 
-def client(service: str, region: str | None = None, wait: float = 0) -> Any:
+def client(service: str, timeout: float, region: str | None = None, wait: float = 0) -> Any:
     """`wait` is how long the server may rightly stay silent, on top of the timeout."""
     # A forked worker must not share its parent's connections.
     context = os.getpid(), *(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with _making:
-        return _client(service, region, timeout.seconds, wait, context)
+        return _client(service, region, timeout, wait, context)
 
 
 @lru_cache(maxsize=16)

@@ -1,5 +1,7 @@
 """Objects on S3, or on any server that speaks its protocol. An object's version is its ETag."""
 
+import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from os.path import commonprefix
@@ -13,7 +15,7 @@ from importer.storage import patterns
 from importer.storage.aws import asking, client
 from importer.storage.pinned import Pinned
 from importer.storage.ranges import Ranges, Reader
-from importer.storage.upload import Upload
+from importer.storage.upload import PART_BYTES, Upload
 
 FEW = 20
 """Up to so many objects are asked after one by one. More are looked for in a listing."""
@@ -25,64 +27,13 @@ def _address(place: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-def _pinned(uri: str, size: int, about: Any) -> Pinned:
-    # A listing may give fractions of a second, which a HEAD lacks.
-    return Pinned(uri, size, about["ETag"].strip('"'), int(about["LastModified"].timestamp()))
-
-
 def _tag(file: Pinned) -> str:
     return f'"{file.version}"'
 
 
-def pin(place: str) -> Pinned:
-    with asking(place):
-        about = client("s3").head_object(**_address(place))
-    return _pinned(place, about["ContentLength"], about)
-
-
-def _listing(start: str) -> Iterator[Pinned]:
-    bucket, prefix = _address(start).values()
-    with asking(start, "list"):
-        pages = client("s3").get_paginator("list_objects_v2")
-        for page in pages.paginate(Bucket=bucket, Prefix=prefix):
-            for about in page.get("Contents", ()):
-                yield _pinned(f"s3://{bucket}/{about['Key']}", about["Size"], about)
-
-
-def find(source: str) -> list[Pinned]:
-    start = patterns.fixed_start(source)
-    if start == source:
-        if _address(source)["Key"] and not source.endswith("/"):
-            with suppress(SourceMissingError):
-                return [pin(source)]
-        start = source.rstrip("/") + "/"
-    found = []
-    for file in _listing(start):
-        if patterns.names(source, file.uri):
-            if file.uri == source:  # Its name only looks like a glob.
-                return [file]
-            found.append(file)
-    return sorted(found, key=lambda file: file.uri.split("/"))
-
-
-def check(*files: Pinned) -> None:
-    listed = {}
-    if len(files) > FEW:
-        uris = {file.uri for file in files}
-        last = max(uris)
-        for found in _listing(commonprefix(list(uris))):  # noqa: RUF071
-            if found.uri > last:
-                break
-            if found.uri in uris:
-                listed[found.uri] = found
-    for file in files:
-        if not (listed.get(file.uri) or pin(file.uri)).same(file):
-            raise file.changed()
-
-
 def _fetch(file: Pinned, start: int, stop: int) -> bytes:
     with asking(file.uri):
-        answer = client("s3").get_object(
+        answer = client("s3", file.timeout).get_object(
             **_address(file.uri), Range=f"bytes={start}-{stop - 1}", IfMatch=_tag(file)
         )
         with answer["Body"]:
@@ -96,69 +47,127 @@ def _fetch(file: Pinned, start: int, stop: int) -> bytes:
 _ranges = Ranges(_fetch)
 
 
-@contextmanager
-def open_pinned(file: Pinned) -> Iterator[BinaryIO]:
-    with Reader(file, _ranges) as reader:
-        yield cast(BinaryIO, reader)
+class S3:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
 
+    def _pinned(self, uri: str, size: int, about: Any) -> Pinned:
+        # A listing may give fractions of a second, which a HEAD lacks.
+        modified = int(about["LastModified"].timestamp())
+        return Pinned(uri, size, about["ETag"].strip('"'), modified, self.timeout)
 
-@contextmanager
-def creating(place: str) -> Iterator[BinaryIO]:
-    upload = Upload(place, _address(place))
-    try:
-        yield cast(BinaryIO, upload)
-        upload.complete()
-    except BaseException:
-        upload.abort()
-        raise
+    def pin(self, place: str) -> Pinned:
+        with asking(place):
+            about = client("s3", self.timeout).head_object(**_address(place))
+        return self._pinned(place, about["ContentLength"], about)
 
+    def _listing(self, start: str) -> Iterator[Pinned]:
+        bucket, prefix = _address(start).values()
+        with asking(start, "list"):
+            pages = client("s3", self.timeout).get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=bucket, Prefix=prefix):
+                for about in page.get("Contents", ()):
+                    yield self._pinned(f"s3://{bucket}/{about['Key']}", about["Size"], about)
 
-scratch = creating
+    def find(self, source: str) -> list[Pinned]:
+        start = patterns.fixed_start(source)
+        if start == source:
+            if _address(source)["Key"] and not source.endswith("/"):
+                with suppress(SourceMissingError):
+                    return [self.pin(source)]
+            start = source.rstrip("/") + "/"
+        found = []
+        for file in self._listing(start):
+            if patterns.names(source, file.uri):
+                if file.uri == source:  # Its name only looks like a glob.
+                    return [file]
+                found.append(file)
+        return sorted(found, key=lambda file: file.uri.split("/"))
 
+    def check(self, *files: Pinned) -> None:
+        listed = {}
+        if len(files) > FEW:
+            uris = {file.uri for file in files}
+            last = max(uris)
+            for found in self._listing(commonprefix(list(uris))):  # noqa: RUF071
+                if found.uri > last:
+                    break
+                if found.uri in uris:
+                    listed[found.uri] = found
+        for file in files:
+            if not (listed.get(file.uri) or self.pin(file.uri)).same(file):
+                raise file.changed()
 
-def exists(place: str) -> bool:
-    with suppress(SourceMissingError):
-        return bool(pin(place))
-    return False
+    @contextmanager
+    def open_pinned(self, file: Pinned) -> Iterator[BinaryIO]:
+        with Reader(file, _ranges) as reader:
+            yield cast(BinaryIO, reader)
 
+    def content_hash(self, file: Pinned) -> str:
+        """The size and the MD5. An ETag is that only after a plain upload in one piece."""
+        if re.fullmatch("[0-9a-f]{32}", file.version):
+            with asking(file.uri):
+                about = client("s3", self.timeout).head_object(
+                    **_address(file.uri), IfMatch=_tag(file)
+                )
+            if about.get("ServerSideEncryption", "AES256") == "AES256":
+                return f"{file.size} {file.version}"
+        digest = hashlib.md5(usedforsecurity=False)
+        with self.open_pinned(file) as stream:
+            while block := stream.read(PART_BYTES):
+                digest.update(block)
+        return f"{file.size} {digest.hexdigest()}"
 
-def copy(file: Pinned, place: str) -> None:
-    same = {"CopySourceIfMatch": _tag(file)}
-    try:
-        with asking(file.uri, f"write {place} from"):
-            client("s3").copy(_address(file.uri), **_address(place), ExtraArgs=same)
-    except S3CopyFailedError as error:  # A copy in parts reports a 412 so.
-        raise file.changed() from error
-
-
-def remove(file: Pinned) -> bool:
-    """Naming no VersionId leaves a versioned bucket its history, behind a delete marker."""
-    try:
-        check(file)  # For servers that ignore If-Match on a delete.
-        with asking(file.uri, "delete"):
-            client("s3").delete_object(**_address(file.uri), IfMatch=_tag(file))
-    except (SourceChangedError, SourceMissingError):
-        return False
-    return True
-
-
-def remove_folder(folder: str) -> None:
-    """What cannot be removed now is tried again when the run is pruned."""
-    with suppress(ImporterError), asking(folder, "delete"):
-        for file in list(_listing(folder + "/")):
-            client("s3").delete_object(**_address(file.uri))
-
-
-def link(place: str, seconds: float) -> str:
-    address = _address(place)
-    with asking(place, "sign a link to"):
-        # The signature must name the bucket's own region, which even a refusal tells.
+    @contextmanager
+    def creating(self, place: str) -> Iterator[BinaryIO]:
+        upload = Upload(place, _address(place), self.timeout)
         try:
-            answer = client("s3").head_bucket(Bucket=address["Bucket"])
-        except ClientError as error:
-            answer = error.response
-        region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
-        url: str = client("s3", region).generate_presigned_url(
-            "get_object", address, ExpiresIn=int(min(seconds, LONGEST_LINK))
-        )
-    return url
+            yield cast(BinaryIO, upload)
+            upload.complete()
+        except BaseException:
+            upload.abort()
+            raise
+
+    scratch = creating
+
+    def move(self, file: Pinned, place: str) -> bool:
+        same = {"CopySourceIfMatch": _tag(file)}
+        try:
+            with asking(file.uri, f"write {place} from"):
+                client("s3", self.timeout).copy(
+                    _address(file.uri), **_address(place), ExtraArgs=same
+                )
+        except S3CopyFailedError as error:  # A copy in parts reports a 412 so.
+            raise file.changed() from error
+        self.remove(file)
+        return True
+
+    def remove(self, file: Pinned) -> bool:
+        """Naming no VersionId leaves a versioned bucket its history, behind a delete marker."""
+        try:
+            self.check(file)  # For servers that ignore If-Match on a delete.
+            with asking(file.uri, "delete"):
+                client("s3", self.timeout).delete_object(**_address(file.uri), IfMatch=_tag(file))
+        except (SourceChangedError, SourceMissingError):
+            return False
+        return True
+
+    def remove_folder(self, folder: str) -> None:
+        """What cannot be removed now is tried again when the run is pruned."""
+        with suppress(ImporterError), asking(folder, "delete"):
+            for file in list(self._listing(folder + "/")):
+                client("s3", self.timeout).delete_object(**_address(file.uri))
+
+    def link(self, place: str, seconds: float) -> str:
+        address = _address(place)
+        with asking(place, "sign a link to"):
+            # The signature must name the bucket's own region, which even a refusal tells.
+            try:
+                answer = client("s3", self.timeout).head_bucket(Bucket=address["Bucket"])
+            except ClientError as error:
+                answer = error.response
+            region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+            url: str = client("s3", self.timeout, region).generate_presigned_url(
+                "get_object", address, ExpiresIn=int(min(seconds, LONGEST_LINK))
+            )
+        return url

@@ -22,8 +22,8 @@ def _checksum(data: bytearray) -> str:
 class Upload(io.BufferedIOBase):
     """Closing it does nothing. The object appears on `complete`."""
 
-    def __init__(self, place: str, address: dict[str, str]) -> None:
-        self._place, self._address = place, dict(address)
+    def __init__(self, place: str, address: dict[str, str], timeout: float) -> None:
+        self._place, self._timeout, self._address = place, timeout, dict(address)
         self._held, self._written = bytearray(), 0
         self._parts: list[Future[dict[str, Any]]] = []
         self._sender = ThreadPoolExecutor(1)
@@ -49,7 +49,7 @@ class Upload(io.BufferedIOBase):
 
     def _call(self, operation: str, **arguments: object) -> Any:
         with asking(self._place, "write"):
-            return getattr(client("s3"), operation)(**self._address, **arguments)
+            return getattr(client("s3", self._timeout), operation)(**self._address, **arguments)
 
     def _send(self) -> None:
         if self._parts:

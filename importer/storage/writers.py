@@ -18,7 +18,7 @@ NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb")
 
 def find(paths: Iterable[str]) -> dict[str, set[int]]:
     """The ids of the other processes that write each path, for the paths that have any."""
-    local = (path for path in paths if not path.startswith("s3://"))
+    local = (path for path in paths if Path(path).is_absolute() or "://" not in path)
     suspects = {os.path.realpath(path): path for path in local if _is_open(path) is not False}
     found: dict[str, set[int]] = {path: set() for path in suspects.values()}
     for pid in _numbers("/proc") if suspects else ():

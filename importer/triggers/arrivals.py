@@ -74,7 +74,7 @@ def _is_news(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
             message = "Skipped %s: it is older than the %s that was loaded last."
             log.warning(message, file.uri, loaded.file.name, extra={"pipeline": pipeline.name})
             return False
-    if not last or last.content != new.content:
+    if not last or not (last.content == new.content or last.file.same(file)):
         return True
     # The same bytes were sent again. That is news only if the table does not hold them.
     failed = runs.select(ledger, f"WHERE id = ? AND status IN {UNLOADED}", last.run)
@@ -140,7 +140,7 @@ def take_noticed(
     found = []
     for notice, settled in notices:
         with sparing(complain):
-            if file := notice.pin():
+            if file := notice.pin(starter.client.config.timeouts.io.amount):
                 found.append((oldest_first(file, notice.time), notice, settled))
             else:
                 settled()
@@ -149,7 +149,7 @@ def take_noticed(
             return
         with sparing(complain):
             # It may have been replaced or archived while the ones before it loaded.
-            if file := notice.pin():
+            if file := notice.pin(starter.client.config.timeouts.io.amount):
                 take(starter, pipeline, file, settled)
             else:
                 settled()

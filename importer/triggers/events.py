@@ -22,11 +22,11 @@ class Notice:
     etag: str
     time: str
 
-    def pin(self) -> Pinned | None:
+    def pin(self, timeout: float) -> Pinned | None:
         found = []
         for uri in self.uris:
             with suppress(SourceMissingError):
-                found.append(storage.pin(uri))
+                found.append(storage.pin(uri, timeout))
         return min(found, key=lambda file: file.version != self.etag, default=None)
 
 

@@ -31,7 +31,8 @@ class Message:
 
 
 class Queue:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
         self.url, self.name = url, f"the queue {url.rpartition('/')[2]}"
         region = re.search(r"//sqs\.([a-z0-9-]+)\.amazonaws\.", url)
         self._region = region[1] if region else None
@@ -40,7 +41,7 @@ class Queue:
 
     def _call(self, operation: str, **arguments: object) -> Any:
         with aws.asking(self.name, "use"):
-            client = aws.client("sqs", self._region, wait=LONG_POLL)
+            client = aws.client("sqs", self._timeout, self._region, wait=LONG_POLL)
             return getattr(client, operation)(QueueUrl=self.url, **arguments)
 
     def check(self) -> None:

@@ -105,7 +105,7 @@ class Watcher(Daemon):
             if url:
                 from importer.triggers.sqs import Queue  # boto3 is slow to import.
 
-                queue = self._queues.setdefault(url, Queue(url))
+                queue = self._queues.setdefault(url, Queue(url, self.config.timeouts.io.amount))
                 self.launch(f"receive {url}", partial(self._receive, queue, once))
 
     def _receive(self, queue: Queue, once: bool) -> None:
@@ -173,7 +173,7 @@ class Watcher(Daemon):
         quiet *= not storage.is_remote(pipeline.source)  # An object appears only when whole.
         files = []
         with suppress(SourceMissingError):
-            files = storage.find(pipeline.source)
+            files = storage.find(pipeline.source, self.config.timeouts.io.amount)
         now, before = self.clock(), self._sighted.get(pipeline.name, {})
         sighted = self._sighted[pipeline.name] = {
             file: before.get(file, now)

@@ -99,7 +99,7 @@ def test_an_archived_file_that_grows_is_reported_once(sqlite, cli, file):
 def test_an_archive_keeps_the_late_bytes_of_a_writer_that_was_not_seen(file):
     path = file("sku,qty")
     with path.open("a") as unseen:
-        storage.move(storage.pin(str(path)), "done/f.csv")
+        storage.move(storage.pin(str(path), 30), "done/f.csv")
         unseen.write("a,1\n")
     assert Path("done/f.csv").read_text() == "sku,qty\na,1\n"
 

@@ -122,7 +122,7 @@ def test_messages_in_hand_stay_hidden_even_if_one_has_gone(aws):
     url = aws.queue(notified=False, visibility=0)
     for number in range(12):
         aws.sqs.send_message(QueueUrl=url, MessageBody=str(number))
-    queue, held = sqs.Queue(url), []
+    queue, held = sqs.Queue(url, 30), []
     while len(held) < 12:
         held += queue.receive(patient=False)
         for message in held:

@@ -22,7 +22,7 @@ from importer.errors import (
 )
 from importer.storage import aws as adapter
 from importer.storage import ranges, s3, upload
-from tests.support.aws import aws, moto_server  # noqa: F401
+from tests.support.aws import TIMEOUT, aws, moto_server  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -35,8 +35,7 @@ def traffic(aws):
     def note(model, parsed, **_):
         calls.append((model.name, parsed.get("ContentLength", 0) * (model.name == "GetObject")))
 
-    importer.Client()
-    events = adapter.client("s3").meta.events
+    events = adapter.client("s3", TIMEOUT).meta.events
     events.register("after-call.s3", note)
     yield calls
     events.unregister("after-call.s3", note)
@@ -44,19 +43,19 @@ def traffic(aws):
 
 def test_an_upload_appears_only_when_whole(aws):
     data = random.Random(1).randbytes(upload.PART_BYTES + 1000)
-    with storage.creating(aws.url("out/a b+é.bin")) as stream:
+    with storage.creating(aws.url("out/a b+é.bin"), TIMEOUT) as stream:
         stream.write(data[:7])
         stream.write(data[7:])
         assert (aws.keys(), len(aws.uploads()), stream.tell()) == ([], 1, len(data))
     assert aws.get("out/a b+é.bin") == data
-    with urlopen(storage.link(aws.url("out/a b+é.bin"), 60)) as answer:
+    with urlopen(storage.link(aws.url("out/a b+é.bin"), 60, TIMEOUT)) as answer:
         assert answer.read() == data
-    assert storage.link("out.csv", 60) is None
+    assert storage.link("out.csv", 60, TIMEOUT) is None
 
 
 def test_a_failed_upload_is_aborted_and_spares_the_old_object(aws):
     def write():
-        with storage.creating(aws.put("out.bin", "old")) as stream:
+        with storage.creating(aws.put("out.bin", "old"), TIMEOUT) as stream:
             stream.write(bytes(upload.PART_BYTES + 1))
             raise KeyboardInterrupt
 
@@ -72,14 +71,14 @@ def test_globs_and_folders_name_what_they_do_on_a_disk(aws, file):
         file("id", name=key)
     aws.put("in/", "")
     for source in ["in", "in/", "in/*.csv", "in/**/*.csv", "in/**", "*/?.csv", "in/b[1].csv"]:
-        remote = [one.uri.removeprefix(aws.url()) for one in storage.find(aws.url(source))]
+        remote = [one.uri.removeprefix(aws.url()) for one in storage.find(aws.url(source), TIMEOUT)]
         assert remote == [
-            str(Path(one.uri).relative_to(Path.cwd())) for one in storage.find(source)
+            str(Path(one.uri).relative_to(Path.cwd())) for one in storage.find(source, TIMEOUT)
         ]
     with pytest.raises(SourceMissingError):
-        storage.find(aws.url("in/none.csv"))
+        storage.find(aws.url("in/none.csv"), TIMEOUT)
     with pytest.raises(InputError, match="NoSuchBucket"):
-        storage.find("s3://no-such-bucket/*.csv")
+        storage.find("s3://no-such-bucket/*.csv", TIMEOUT)
 
 
 def test_listings_are_paged_and_check_many_files_at_once(aws, traffic):
@@ -89,9 +88,12 @@ def test_listings_are_paged_and_check_many_files_at_once(aws, traffic):
     def small_pages(params, **_):
         params["MaxKeys"] = 10
 
-    events, event = adapter.client("s3").meta.events, "provide-client-params.s3.ListObjectsV2"
+    events, event = (
+        adapter.client("s3", TIMEOUT).meta.events,
+        "provide-client-params.s3.ListObjectsV2",
+    )
     events.register(event, small_pages)
-    files = storage.find(aws.url("in/*.csv"))
+    files = storage.find(aws.url("in/*.csv"), TIMEOUT)
     events.unregister(event, small_pages)
     storage.check(*files)
     assert (len(files), traffic) == (s3.FEW + 5, [("ListObjectsV2", 0)] * 4)
@@ -101,26 +103,26 @@ def test_listings_are_paged_and_check_many_files_at_once(aws, traffic):
 
 
 def test_a_read_never_gives_another_version(aws):
-    file = storage.pin(aws.put("a.bin", bytes(200_000)))
+    file = storage.pin(aws.put("a.bin", bytes(200_000)), TIMEOUT)
     with storage.open_pinned(file) as stream:
         assert stream.read(10) == bytes(10)
-        storage.copy(file, aws.url("copy.bin"))
+        storage.move(file, aws.url("copy.bin"))
         aws.put("a.bin", b"x" * 200_000)
         with pytest.raises(SourceChangedError):
             stream.read()
     with pytest.raises(SourceChangedError):
-        storage.copy(file, aws.url("copy.bin"))
+        storage.move(file, aws.url("copy.bin"))
     assert not storage.remove(file)
     assert (aws.keys(), aws.get("copy.bin")) == (["a.bin", "copy.bin"], bytes(200_000))
 
 
 def test_an_object_replaced_during_a_copy_in_parts_is_not_copied(aws):
-    file = storage.pin(aws.put("a.bin", bytes(9 << 20)))
+    file = storage.pin(aws.put("a.bin", bytes(9 << 20)), TIMEOUT)
     with (
         aws.refusing("UploadPartCopy", 412, "PreconditionFailed"),
         pytest.raises(SourceChangedError),
     ):
-        storage.copy(file, aws.url("copy.bin"))
+        storage.move(file, aws.url("copy.bin"))
     assert (aws.keys(), aws.uploads()) == (["a.bin"], [])
 
 
@@ -136,7 +138,7 @@ def test_an_object_replaced_during_a_copy_in_parts_is_not_copied(aws):
 )
 def test_throttling_passes_and_a_refusal_does_not(aws, status, code, kind):
     with aws.refusing("ListObjectsV2", status, code), pytest.raises(kind, match=code) as caught:
-        storage.find(aws.url("*.csv"))
+        storage.find(aws.url("*.csv"), TIMEOUT)
     assert ("IAM" in str(caught.value)) == (kind is InputError)
 
 

@@ -60,7 +60,7 @@ def test_a_file_is_replaced_only_when_whole_and_keeps_its_mode(file, monkeypatch
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     path = file("old", name="out/items.csv")
     path.chmod(0o640)
-    with storage.creating(str(path)) as stream:
+    with storage.creating(str(path), 30) as stream:
         stream.write(b"new\n")
         stream.flush()
         assert path.read_text() == "old\n"

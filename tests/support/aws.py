@@ -8,10 +8,11 @@ import boto3
 import pytest
 from botocore.awsrequest import AWSResponse
 
-from importer import storage
 from importer.settings.config import Timeouts
 from importer.storage.aws import client
 from tests.support.servers import Server
+
+TIMEOUT = Timeouts().io.amount
 
 
 class Moto(Server):
@@ -63,7 +64,7 @@ class Aws:
                 return AWSResponse("", status, {}, None), parsed
             return None
 
-        events = client("s3").meta.events
+        events = client("s3", TIMEOUT).meta.events
         events.register(f"before-call.s3.{operation}", refuse)
         try:
             yield
@@ -110,5 +111,4 @@ def aws(moto_server, isolated, monkeypatch):
         "AWS_SHARED_CREDENTIALS_FILE": "no-aws-credentials",
     }.items():
         monkeypatch.setenv(name, value)
-    storage.set_timeout(Timeouts())  # An earlier test may have shortened it.
     return Aws()

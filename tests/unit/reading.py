@@ -46,8 +46,8 @@ def stored(value, type):
 
 def load(source: Path, *, into=None, key=(), chunk_rows=100_000, **options) -> Loaded:
     """Scan and settle, then read each chunk again and check that both passes agree."""
-    reading, spool = Options(**options), storage.Spool(str(source.parent / ".spool"))
-    layout = stored(formats.prepare(storage.find(str(source)), reading, spool), formats.Layout)
+    reading, spool = Options(**options), storage.Spool(str(source.parent / ".spool"), 30)
+    layout = stored(formats.prepare(storage.find(str(source), 30), reading, spool), formats.Layout)
     survey, scanned = columns.Survey(layout, reading, into), []
     for spans, batch in formats.scan(layout, chunk_rows):
         assert 0 < len(batch) <= chunk_rows

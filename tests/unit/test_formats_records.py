@@ -74,7 +74,7 @@ def reference(text, dialect, width):
 def split(folder, text, dialect, width, chunk_rows):
     path = folder / "data.csv"
     path.write_bytes(text.encode())
-    (file,) = storage.find(str(path))
+    (file,) = storage.find(str(path), 30)
     part = Part(path.name, file, "csv", width, tuple(range(width)), dialect, quotes_trusted=True)
     layout, rows = Layout((Field("heading"),) * width, (part,)), []
     for spans, batch in formats.scan(layout, chunk_rows):

@@ -15,7 +15,6 @@ from typing import Any
 from celery import bootsteps, signals
 from celery.worker import state
 
-from importer import storage
 from importer.errors import ImporterError
 from importer.executors.queue import reconcile
 from importer.executors.queue.broker import WorkerState
@@ -35,7 +34,6 @@ def _register(app: Any, config: Config, database: str | None) -> None:
         from importer.executors.queue.tasks import Tasks
 
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Importing polars has taken it over.
-        storage.set_timeout(config.timeouts)
         sender = Sender(config)
         sender.app = app
         return Tasks(Stores(config, database), sender)
@@ -58,7 +56,6 @@ def _reconcile_while(parent: int, config: Config, database: str | None) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    storage.set_timeout(config.timeouts)
     stores, sender = Stores(config, database), Sender(config)
     while os.getppid() == parent:
         reconcile.reconcile(stores, sender)

@@ -1,6 +1,5 @@
 """Checks of all that runs depend on. None of them changes anything."""
 
-from importer import storage
 from importer.errors import UsageError
 from importer.settings import pipelines
 from importer.settings.config import Config, load_config
@@ -24,7 +23,7 @@ def examine(file: str | None, database: str | None) -> Findings:
         mend = "Correct that, and run this again: every other check needs the settings."
         yield Finding("settings", "problem", str(error), mend)
         return
-    storage.set_timeout(config.timeouts)
+    timeout = config.timeouts.io.amount
     yield from guarded("settings", _settings(config), "Correct `timezone` in the config.")
     rungs = (
         f"{name} {getattr(config.timeouts, name)}" for name in config.timeouts.__struct_fields__
@@ -35,7 +34,7 @@ def examine(file: str | None, database: str | None) -> Findings:
         mend = "Correct the file or set its variable. A pipeline that is not in use can be removed."
         yield Finding(f"pipeline {name}", "problem", problem, mend)
     for pipeline in sound:
-        yield from loads.check(pipeline)
+        yield from loads.check(pipeline, timeout)
     yield from databases.check(config, database, sound)
     yield from broker.check(config)
-    yield from places.writable("spool", config.spool, "spool")
+    yield from places.writable("spool", config.spool, "spool", timeout)

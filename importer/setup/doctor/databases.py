@@ -78,7 +78,7 @@ def _tables(subject: str, db: Database, pipeline: Pipeline) -> Findings:
             yield Finding(subject, "problem", message, mend)
 
 
-def _file(path: Path) -> Findings:
+def _file(path: Path, timeout: float) -> Findings:
     if not path.parent.is_dir():
         message = f"There is no folder {path.parent}."
         yield Finding("database", "problem", message, "Create it, or correct `database`.")
@@ -86,7 +86,7 @@ def _file(path: Path) -> Findings:
         mend = "Give this user read and write access."
         yield Finding("database", "problem", f"Cannot write {path}.", mend)
     else:
-        yield from places.writable("database", str(path.parent), "database")
+        yield from places.writable("database", str(path.parent), "database", timeout)
 
 
 def _database(config: Config, url: str, pipelines: Sequence[Pipeline]) -> Findings:
@@ -94,7 +94,7 @@ def _database(config: Config, url: str, pipelines: Sequence[Pipeline]) -> Findin
     # Exports are recorded in the default database, so one that they only read may be read-only.
     written = not pipelines or not all(one.export for one in pipelines) or url == config.url()
     for file in store.adapter.files(url)[:1] if written else ():
-        found = list(_file(Path(file)))
+        found = list(_file(Path(file), config.timeouts.io.amount))
         yield from found
         if found[0].level == "problem":
             return

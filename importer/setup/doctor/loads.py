@@ -28,9 +28,9 @@ def _rules(subject: str, pipeline: Pipeline) -> Findings:
     yield Finding(subject, "ok", "Its file is valid.")
 
 
-def _source(subject: str, pipeline: Pipeline) -> Findings:
+def _source(subject: str, pipeline: Pipeline, timeout: float) -> Findings:
     try:
-        files = storage.find(pipeline.source)
+        files = storage.find(pipeline.source, timeout)
     except SourceMissingError as error:
         if pipeline.trigger or pipeline.missing_source == "skip":
             yield Finding(subject, "ok", f"No file is waiting at {pipeline.source}.")
@@ -43,10 +43,10 @@ def _source(subject: str, pipeline: Pipeline) -> Findings:
     yield Finding(subject, "ok", f"{pipeline.source} can be read.")
 
 
-def _events(subject: str, sqs: str) -> Findings:
+def _events(subject: str, sqs: str, timeout: float) -> Findings:
     from importer.triggers.sqs import Queue
 
-    queue = Queue(expand(sqs, "The trigger"))
+    queue = Queue(expand(sqs, "The trigger"), timeout)
     try:  # To receive a message would hide it from the watcher.
         queue.check()
     except InputError as error:
@@ -70,20 +70,20 @@ def _hook(subject: str, hook: Hook) -> Findings:
             yield Finding(subject, "problem", f"A hook cannot run {program}.", mend)
 
 
-def check(pipeline: Pipeline) -> Findings:
+def check(pipeline: Pipeline, timeout: float) -> Findings:
     subject = f"pipeline {pipeline.name}"
     yield from guarded(subject, _rules(subject, pipeline), "Correct `columns` or `type`.")
     if pipeline.source:
         how = places.AWS if storage.is_remote(pipeline.source) else "give this user read access"
-        yield from guarded(subject, _source(subject, pipeline), f"For `source`, {how}.")
+        yield from guarded(subject, _source(subject, pipeline, timeout), f"For `source`, {how}.")
     if pipeline.trigger and pipeline.trigger.sqs:
-        events = _events(subject, pipeline.trigger.sqs)
+        events = _events(subject, pipeline.trigger.sqs, timeout)
         yield from guarded(subject, events, f"For `trigger`, {places.AWS}.")
     for hook in (*pipeline.then, *pipeline.catch, *pipeline.finally_, *pipeline.failed):
         yield from _hook(subject, hook)
     if pipeline.archive:
-        yield from places.writable(subject, pipeline.archive, "cleanup")
+        yield from places.writable(subject, pipeline.archive, "cleanup", timeout)
     files = {"rejects": pipeline.rejects, "export": pipeline.export and pipeline.export.to}
     for setting, file in files.items():
         if file and file not in STDOUT_NAMES:
-            yield from places.writable(subject, file.rpartition("/")[0] or "/", setting)
+            yield from places.writable(subject, file.rpartition("/")[0] or "/", setting, timeout)

@@ -26,19 +26,21 @@ def _folder(subject: str, folder: Path, setting: str) -> Findings:
         yield Finding(subject, "ok", f"{folder} can be written, and has {free >> 30} GB free.")
 
 
-def _bucket(subject: str, folder: str) -> Findings:
+def _bucket(subject: str, folder: str, timeout: float) -> Findings:
     """An upload that is begun and given up needs the right to write, and makes no object."""
     from importer.storage import aws
 
     bucket, _, key = f"{folder.rstrip('/')}/.doctor".removeprefix("s3://").partition("/")
     with aws.asking(folder, "write to"):
-        upload = aws.client("s3").create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
+        upload = aws.client("s3", timeout).create_multipart_upload(Bucket=bucket, Key=key)[
+            "UploadId"
+        ]
     with aws.asking(folder, "abort an upload to"):
-        aws.client("s3").abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload)
+        aws.client("s3", timeout).abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload)
     yield Finding(subject, "ok", f"{folder} can be written.")
 
 
-def writable(subject: str, folder: str, setting: str) -> Findings:
+def writable(subject: str, folder: str, setting: str, timeout: float) -> Findings:
     if storage.is_remote(folder):
-        return guarded(subject, _bucket(subject, folder), f"For `{setting}`, {AWS}.")
+        return guarded(subject, _bucket(subject, folder, timeout), f"For `{setting}`, {AWS}.")
     return guarded(subject, _folder(subject, Path(folder), setting), f"Correct `{setting}`.")

@@ -2,13 +2,14 @@
 
 import errno
 import glob
+import hashlib
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 from importer.errors import InputError, SourceChangedError, SourceMissingError
 from importer.storage import patterns, writers
@@ -149,8 +150,13 @@ def remove(file: Pinned) -> bool:
     return True
 
 
-def exists(place: str) -> bool:
-    return Path(place).exists()
+def content_hash(file: Pinned) -> str:
+    with open_pinned(file) as stream:
+        return cast(str, hashlib.file_digest(stream, "sha256").hexdigest())  # type: ignore[call-overload]
+
+
+def link(place: str, seconds: float) -> None:
+    return None
 
 
 @contextmanager
