@@ -57,8 +57,7 @@ class Pace:
         """By the clock, so that the workers of a queued run all pause together."""
         now = time.time()
         due = self._next_gap is not None and now >= self._next_gap
-        if due or self._next_gap is None:
-            self._next_gap = (now // GAP_EVERY + 1) * GAP_EVERY
+        self._next_gap = None if due else self._next_gap or (now // GAP_EVERY + 1) * GAP_EVERY
         return due
 
 
