@@ -10,6 +10,14 @@ from tests.support.fleet import Fleet
 KINDS = ["sqlite", "postgres", "mariadb"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def key_folder(tmp_path_factory):
+    """Fixtures that outlive a test must not make a key in the real home either."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has a folder of its own, and none of the developer's settings."""
@@ -17,6 +25,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.chdir(tmp_path)
 
 

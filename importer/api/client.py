@@ -155,7 +155,7 @@ class Client(Safety, Exports):
     def options(self, run: str = "last") -> Options:
         """Those that the run began with."""
         with self.opened(run) as (ledger, found):
-            return runs.spec(ledger, found.id).options
+            return runs.unverified_spec(ledger, found.id).options
 
     def wait(self, run: str = "last") -> Summary:
         """Watch a run until it ends or its process dies, taking no part in it."""
@@ -210,7 +210,7 @@ class Client(Safety, Exports):
         store, found = self.find(run)
         store.spare(path)
         with store.session() as ledger:
-            if among(path, runs.spec(ledger, found.id).files):
+            if among(path, runs.unverified_spec(ledger, found.id).files):
                 raise UsageError(f"{path} is the run's own source. Choose another name.")
         with storage.creating(path, self.config.timeouts.io.amount) as stream:
             self.write_rejects(found.id, stream)

@@ -1,5 +1,7 @@
 """One run in full: what its summary leaves out, and what can be done with it now."""
 
+from io import BytesIO
+
 from msgspec import Struct
 
 from importer.api.base import Base
@@ -56,9 +58,9 @@ def _changes(ledger: Ledger, run: Run) -> list[Change]:
     from importer.steps.preview import SAMPLES, samples
     from importer.steps.shape import Plan
 
-    plan, found = load(runs.plan(ledger, run.id) or "", Plan), []
+    plan, found = load(runs.unverified_plan(ledger, run.id) or "", Plan), []
     for action, data in pieces:
-        frame = pl.read_parquet(data, n_rows=SAMPLES)
+        frame = pl.read_parquet(BytesIO(data), n_rows=SAMPLES)
         kept = [
             column.name
             for column in plan.table.columns

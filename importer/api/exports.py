@@ -127,7 +127,8 @@ class Exports(Base):
         summary = super().see_through(store, ticket, detach)
         if summary.kind != "export":
             return summary
-        with store.session() as ledger:
+        export = None
+        with store.session() as ledger, suppress(runs.UntrustedError):
             export = runs.spec(ledger, summary.run).export
         return (
             exporting.with_link(summary, export, self.config.timeouts.io.amount)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from importer import errors
 from importer.api.submit import Ticket, reopen
 from importer.errors import ImporterError, TransientError, describe
-from importer.ledger import Store, holders, runs, summaries
+from importer.ledger import Store, holders, runs, summaries, trust
 from importer.ledger.runs import Run
 from importer.model import Summary
 from importer.steps.lease import Lease
@@ -63,13 +63,16 @@ def end_halted(store: Store, run_id: str) -> None:
 def _adopt(store: Store, run: Run) -> str | None:
     """Take over a run that this process had joined, and that nothing else carries on."""
     holder = holders.new()
-    with store.session() as ledger, ledger.transaction():
-        current = runs.get(ledger, run.id, lock=True)
-        if not current.active or holders.alive(current):
+    with store.session() as ledger:
+        if not trust.admit(ledger, run):
             return None
-        reopen(ledger, current, holder)
-        if current.halt:
-            runs.change(ledger, run.id, halt=current.halt, error=current.error)
+        with ledger.transaction():
+            current = runs.get(ledger, run.id, lock=True)
+            if not current.active or holders.alive(current):
+                return None
+            reopen(ledger, current, holder)
+            if current.halt:
+                runs.change(ledger, run.id, halt=current.halt, error=current.error)
     return holder
 
 
@@ -123,7 +126,9 @@ def _concluded(summary: Summary, run: Run, cause: Exception | None, interrupted:
     if interrupted and summary.status == "cancelled":
         raise Interrupted(summary)
     if summary.status == "failed":
-        error: ImporterError = getattr(errors, run.error_kind or "", ImporterError)(summary.error)
+        kind = vars(errors).get(run.error_kind or "")
+        known = isinstance(kind, type) and issubclass(kind, ImporterError)
+        error: ImporterError = (kind if kind and known else ImporterError)(summary.error)
         error.summary = summary
         raise error from cause
     return summary

@@ -93,7 +93,7 @@ def _find(stores: Stores, run_id: str) -> Origin | None:
     for store in stores.with_ledgers():
         with store.session() as ledger:
             for run in runs.find(ledger, run_id):
-                return Origin(store, run, runs.spec(ledger, run.id).options)
+                return Origin(store, run, runs.unverified_spec(ledger, run.id).options)
     return None
 
 

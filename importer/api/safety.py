@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importer.api.confirming import check_revision
 from importer.api.steering import Steering
 from importer.api.submit import Ticket, enter, new_id, reopen
+from importer.api.vouching import vouch
 from importer.errors import ImporterError, UsageError
 from importer.ledger import Ledger, holders, jobs, owners, records, runs
 from importer.ledger.runs import Report, Run, Spec
@@ -27,7 +28,9 @@ def why_not_undone(ledger: Ledger, run: Run) -> str | None:
         return "it wrote nothing"
     if not run.report.key:
         return "its rows have no key to find them by"
-    return None if runs.spec(ledger, run.id).options.record else "it ran with --no-record"
+    return (
+        None if runs.unverified_spec(ledger, run.id).options.record else "it ran with --no-record"
+    )
 
 
 class Safety(Steering):
@@ -36,12 +39,14 @@ class Safety(Steering):
         run: str,
         *,
         expect: str | None = None,
+        trust: bool = False,
         queued: bool | None = None,
         detach: bool = False,
     ) -> Summary:
         """Let a held run go ahead. It compares afresh, and is held again by any new breach.
 
         `expect` is the `revision` of the summary that was reviewed: any other is refused.
+        `trust` vouches for a run whose signature cannot be verified.
         """
         store, found = self.find(run)
         holder = None if self.queue_for(found, queued, detach) else holders.new()
@@ -53,6 +58,7 @@ class Safety(Steering):
             if found.status != "held" or not found.report.preview:
                 raise UsageError(f"Run {found.id} is not held: it is {found.status}.")
             check_revision(ledger, found, expect)
+            vouch(ledger, self.config, found, trust)
             found.report.approved = {one.guard: one.rows for one in found.report.preview.breaches}
             jobs.revive(ledger, found.id)
             reopen(ledger, found, holder, report=found.report)
@@ -72,14 +78,13 @@ class Safety(Steering):
         with store.session() as ledger:
             # After an undo's dry run or its crash, `last` still means the run to take back.
             if found.kind == "undo" and (found.status != "succeeded" or _left_rows(found)):
-                found = runs.get(ledger, runs.spec(ledger, found.id).undoes or "")
+                found = runs.get(ledger, runs.unverified_spec(ledger, found.id).undoes or "")
             if why := why_not_undone(ledger, found):
                 raise ImporterError(f"Run {found.id} cannot be undone: {why}.")
+            rate_limit = runs.unverified_spec(ledger, found.id).options.rate_limit
             run_id, config, on_queue = new_id(), self.config, self.queue_for(found, queued, detach)
             spec = Spec(
-                options=Options(
-                    dry_run=dry_run, rate_limit=runs.spec(ledger, found.id).options.rate_limit
-                ),
+                options=Options(dry_run=dry_run, rate_limit=rate_limit),
                 spool=f"{config.spool}/{run_id}",
                 timeouts=config.timeouts,
                 retries=config.retries,

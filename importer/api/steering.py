@@ -8,6 +8,7 @@ from typing import NamedTuple
 from importer.api.base import Base
 from importer.api.confirming import check_revision, lock_failed
 from importer.api.submit import Ticket, reopen
+from importer.api.vouching import vouch
 from importer.errors import ImporterError, UsageError
 from importer.ledger import Ledger, Store, holders, jobs, owners, pruning, runs
 from importer.ledger.runs import Run
@@ -48,9 +49,13 @@ def _retry(ledger: Ledger, run: Run, turn: int, queued: bool, numbers: Sequence[
         raise UsageError(f"Run {run.id} is still under way. Retry its jobs once it has ended.")
     if max(numbers) >= jobs.STEP:
         return _restart(ledger, run, turn, queued, False, numbers)
-    holder = None if queued else holders.new()
     for number in numbers:
         jobs.revive(ledger, run.id, number)
+    return _call_hooks(ledger, run, queued)
+
+
+def _call_hooks(ledger: Ledger, run: Run, queued: bool) -> Ticket:
+    holder = None if queued else holders.new()
     runs.change(ledger, run.id, owed=1, queued=int(queued))
     holders.appoint(ledger, run.id, holder, ledger.db.timeout)
     return Ticket(run.id, holder)
@@ -76,18 +81,30 @@ class Steering(Base):
         run: str,
         *,
         force: bool = False,
+        trust: bool = False,
         expect: str | None = None,
         queued: bool | None = None,
         detach: bool = False,
     ) -> Summary:
-        """Finish a stopped, crashed or partial run. `force` lets it follow a newer one."""
+        """Finish a stopped, crashed or partial run. `force` lets it follow a newer one.
+
+        `trust` vouches for a run whose signature cannot be verified.
+        """
         store, found = self.find(run)
         on_queue = self.queue_for(found, queued, detach)
         with store.session() as ledger, ledger.transaction():
             turn = owners.next_turn(ledger, found.target)
             found = runs.get(ledger, found.id, lock=True)
             check_revision(ledger, found, expect)
-            ticket = _restart(ledger, found, turn, on_queue, force, [None])
+            final = found.status in ("planned", "undone", "succeeded")
+            wanted = found.status != "held" and (trust or found.owed or not final)
+            signed = wanted and vouch(ledger, self.config, found, trust)
+            if signed and found.active and not holders.held(found):
+                found.lease_until = 0  # No worker has been carrying it on.
+            if signed and found.owed and (final or (found.status == "overtaken" and not force)):
+                ticket = _call_hooks(ledger, found, on_queue)
+            else:
+                ticket = _restart(ledger, found, turn, on_queue, force, [None])
         return self.see_through(store, ticket, detach)
 
     def failed(
@@ -136,6 +153,7 @@ class Steering(Base):
         with self._locked(failed) as found:
             for store, ledger, run, turn, numbers in found:
                 on_queue = self.queue_for(run, queued, detach)
+                vouch(ledger, self.config, run)
                 tickets.append((store, _retry(ledger, run, turn, on_queue, numbers)))
         return [self.outcome(store, ticket, detach) for store, ticket in tickets]
 

@@ -21,7 +21,7 @@ from importer.errors import (
     TransientError,
     UsageError,
 )
-from importer.ledger import Ledger, Store, chunks, holders, jobs, owners, runs
+from importer.ledger import Ledger, Store, chunks, holders, jobs, owners, runs, trust
 from importer.ledger.runs import IS_ACTIVE, Report, Run, Spec
 from importer.settings.config import anchored
 from importer.settings.options import Options
@@ -208,12 +208,18 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
             return Ticket(run.id, run.holder)
         # Taking over from another machine is safe, and saves waiting to see whether it lives.
         near = holders.alive(twin) and (twin.queued or holders.nearby(twin.holder or ""))
-        if twin.active and not twin.halt and (near or (twin.queued and run.queued)):
+        carried_on = near or (twin.queued and run.queued)
+        if untrusted := trust.problem(ledger, twin):  # Nothing would take it up.
+            carried_on = near and holders.held(twin)
+        if twin.active and not twin.halt and carried_on:
             return Ticket(twin.id, joined=True, local=not run.queued)
-        abandoned = runs.spec(ledger, twin.id).spool
+        abandoned = runs.spool(ledger, twin.id)
         jobs.revive(ledger, twin.id)
-        reopen(ledger, twin, run.holder, turn=run.turn, spec=spec)
-    Spool(abandoned, ledger.db.timeout).remove()
+        pipeline = run.pipeline if untrusted else twin.pipeline
+        trust.sign(ledger, replace(run, id=twin.id, planned=twin.planned, pipeline=pipeline), spec)
+        reopen(ledger, twin, run.holder, turn=run.turn)
+    if abandoned:
+        Spool(abandoned, ledger.db.timeout).remove()
     return Ticket(twin.id, run.holder)
 
 

@@ -16,6 +16,7 @@ from importer.cli.flags import flags, given
 from importer.cli.root import Call, command, say
 from importer.destinations import public_url
 from importer.errors import ImporterError
+from importer.ledger import trust as untrusted
 from importer.model import Status, Summary
 from importer.settings.export import STDOUT
 from importer.settings.options import Options
@@ -70,6 +71,23 @@ def placement(function: Any) -> Any:
     """The flags that say where a stopped run goes on."""
     function = click.option("--detach", is_flag=True, help="Queue it and return.")(function)
     return click.option("--queued/--local", default=None, help="Default: where it began.")(function)
+
+
+trusting = click.option(
+    "--trust", is_flag=True, help="Vouch for a run whose signature cannot be verified."
+)
+
+
+def confirm_unsigned(call: Call, run: str, trust: bool) -> None:
+    """At a terminal, ask before signing a run. Elsewhere the command itself is the answer."""
+    if trust or not sys.stdin.isatty():
+        return
+    with call.client().opened(run) as (ledger, found):
+        error, notes = untrusted.problem(ledger, found), untrusted.notes(ledger, found)
+    if error and error.unsigned and notes:
+        say("\n".join(dict.fromkeys([str(error), *notes])))
+        if not click.confirm("Go on?", err=True):
+            raise ImporterError("Nothing was done.")
 
 
 @flags(Options)
@@ -131,9 +149,11 @@ def cancel(call: Call, run: str) -> None:
 @command()
 @click.argument("run")
 @click.option("--force", is_flag=True, help="Go on even though a newer run has taken the table.")
+@trusting
 @placement
 def resume(call: Call, run: str, **how: Any) -> int:
     """Finish a stopped, crashed or partial run."""
+    confirm_unsigned(call, run, how["trust"])
     return attend(call, lambda client: client.resume(run, **how))
 
 

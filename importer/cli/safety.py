@@ -8,7 +8,7 @@ from importer.api.client import Client
 from importer.api.confirming import figures
 from importer.cli import text
 from importer.cli.root import Call, command, say
-from importer.cli.runs import attend, placement
+from importer.cli.runs import attend, confirm_unsigned, placement, trusting
 from importer.model import Summary
 
 expecting = click.option(
@@ -19,9 +19,11 @@ expecting = click.option(
 @command()
 @click.argument("run")
 @expecting
+@trusting
 @placement
 def approve(call: Call, run: str, expect: str | None, **how: Any) -> int:
     """Let a run that a guard holds go ahead."""
+    confirm_unsigned(call, run, how["trust"])
 
     def go_ahead(client: Client) -> Summary:
         held = client.status(run)

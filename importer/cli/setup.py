@@ -83,15 +83,16 @@ def service_files(call: Call, kind: str, output: str | None, **choices: Any) -> 
     from importer.setup import services, writing
 
     file = Path(anchored(str(_config_file(call)), Path()))
-    files = services.KINDS[kind](
-        services.Site(call.client().config, file, call.database, **choices)
-    )
+    site = services.Site(call.client().config, file, call.database, **choices)
+    files = services.KINDS[kind](site)
     if output:
         if "://" in output:
             raise UsageError("--output is a folder on this machine, not a URL.")
         files = {str(Path(output, name)): content for name, content in files.items()}
         if taken := [path for path in files if os.path.lexists(path)]:
             raise UsageError(f"{taken[0]} is there already. Move it away first.")
+        if kind != "supervisor" and (key_file := services.hand_over_key(site)):
+            say(f"Wrote the key that signs runs to {key_file}. Keep it out of version control.")
         for path, content in files.items():
             writing.create(Path(path), content)
     if call.emit(*({"file": name, "text": content} for name, content in files.items())):

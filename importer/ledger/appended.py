@@ -83,7 +83,7 @@ def _unmarked(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[P
         for last in runs.select(
             ledger, f"{where} ORDER BY turn DESC LIMIT 1", run.target, run.scope, run.source
         )
-        for part, file in enumerate(runs.spec(ledger, last.id).files)
+        for part, file in enumerate(runs.unverified_spec(ledger, last.id).files)
         if file.uri in wanted
     }
 

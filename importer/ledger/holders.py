@@ -30,8 +30,8 @@ def new() -> str:
 
 
 def shown(holder: str) -> str:
-    host, _, pid, _ = holder.rsplit("/", 3)
-    return f"{host}:{pid}"
+    parts = holder.rsplit("/", 3)
+    return f"{parts[0]}:{parts[2]}" if len(parts) == 4 else holder
 
 
 def nearby(holder: str) -> bool:
@@ -45,7 +45,7 @@ def gone(holder: str) -> bool:
     try:
         pid = int(holder.rsplit("/", 2)[1])
         return nearby(holder) and psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+    except (psutil.NoSuchProcess, IndexError, ValueError):
         return True
 
 

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from importer.ledger.signing import split
 from importer.ledger.store import Ledger
 from importer.settings.values import dump, load
 from importer.storage import Pinned
 
 NAME_LENGTH = 180
 BATCH = 200
+SIGNED = ("archived", "hashes")
+"""These name files, or vouch for their content. One that is not validly signed counts as absent."""
 UNLOADED = ("failed", "cancelled", "overtaken")
 """After a run that ended so, a trigger takes the same bytes again."""
 
@@ -34,10 +37,14 @@ def get(ledger: Ledger, kind: str, name: str, lock: bool = False) -> str | None:
             "INSERT INTO {marks} VALUES (?, ?, '', {now})", "kind", kind, _short(name)
         )
     sql = f"SELECT value FROM {{marks}} WHERE kind = ? AND name = ? {'{lock}' if lock else ''}"
-    return ledger.value(sql, kind, _short(name)) or None
+    stored: str | None = ledger.value(sql, kind, _short(name)) or None
+    if stored and kind in SIGNED:
+        return split(stored)[1] if ledger.signer.verify(stored, [kind, name]) == "valid" else None
+    return stored
 
 
 def put(ledger: Ledger, kind: str, name: str, value: str) -> None:
+    value = ledger.signer.sign(value, [kind, name]) if kind in SIGNED else value
     with ledger.transaction():
         get(ledger, kind, name, lock=True)
         sql = "UPDATE {marks} SET value = ?, set_at = {now} WHERE kind = ? AND name = ?"

@@ -52,14 +52,15 @@ def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
             current = runs.select(ledger, "WHERE id = ? {lock}", old.id)
             if not current or current[0].status != old.status or holders.held(current[0]):
                 continue
-            spec = runs.spec(ledger, old.id)
-            if old.mode == "append" and old.planned:
+            spool, spec = runs.spool(ledger, old.id), runs.readable_spec(ledger, old.id)
+            if spec and old.mode == "append" and old.planned:
                 appended.keep(ledger, old, spec)
             _forget_content(ledger, old)
             for part in PARTS:
                 ledger.execute(f"DELETE FROM {{{part}}} WHERE run_id = ?", old.id)
             pruned += ledger.execute("DELETE FROM {runs} WHERE id = ?", old.id)
-        Spool(spec.spool, ledger.db.timeout).remove()
+        if spool:
+            Spool(spool, ledger.db.timeout).remove()
     return pruned
 
 

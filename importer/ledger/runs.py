@@ -1,17 +1,19 @@
 """Runs: what was asked for, and how far it has come."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 from msgspec.structs import replace
 
-from importer.errors import UsageError, describe
+from importer.errors import ImporterError, UsageError, describe
 from importer.ledger import scopes, targets
 from importer.ledger.store import Ledger
 from importer.model import ACTIVE, Preview, RejectGroup, Status
 from importer.settings.config import Retries, Timeouts
 from importer.settings.export import Export
+from importer.settings.hooks import Hook
 from importer.settings.options import Options
 from importer.settings.values import dump, load
 from importer.storage import Pinned
@@ -19,6 +21,14 @@ from importer.storage import Pinned
 IS_ACTIVE = f"status IN {ACTIVE}"
 TURNS_A_SECOND = 1_000_000
 """A turn is at least the time at which it was given, in these units."""
+SIGNED = ("id", "kind", "target", "table_name", "scope", "mode", "pipeline", "fingerprint")
+"""The columns that a signature covers, so that signed text is of no use to another run."""
+
+
+class UntrustedError(ImporterError):
+    """What the ledger holds of a run may not be what importer stored."""
+
+    unsigned = False
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -154,7 +164,8 @@ def add(ledger: Ledger, run: Run, spec: Spec) -> None:
     values = {
         name: getattr(run, name) for name in STORED if name not in ("created_at", "lease_until")
     }
-    values |= {"report": dump(run.report), "spec": dump(spec)}
+    signed = [values[name] for name in SIGNED]
+    values |= {"report": dump(run.report), "spec": _signed(ledger, "spec", spec, signed)}
     ledger.execute(
         f"INSERT INTO {{runs}} (created_at, lease_until, {', '.join(values)})"
         f" VALUES ({{now}}, {{now}} + ?{', ?' * len(values)})",
@@ -165,6 +176,10 @@ def add(ledger: Ledger, run: Run, spec: Spec) -> None:
 
 def change(ledger: Ledger, run_id: str, *, stamp: Sequence[str] = (), **values: object) -> None:
     """Set columns to values, and those in `stamp` to the present time."""
+    if plan := values.get("plan"):
+        signed, stored = _stored(ledger, run_id, "spec")
+        _check(ledger, "spec", stored, signed)
+        values["plan"] = _signed(ledger, "plan", plan, signed)
     sets = [f"{name} = ?" for name in values] + [f"{name} = {{now}}" for name in stamp]
     given = (dump(value) if isinstance(value, Struct) else value for value in values.values())
     ledger.execute(f"UPDATE {{runs}} SET {', '.join(sets)} WHERE id = ?", *given, run_id)
@@ -187,11 +202,110 @@ def halt(ledger: Ledger, run_id: str, status: Status, error: BaseException | Non
     )
 
 
+def put_spec(ledger: Ledger, run: Run, spec: Spec) -> None:
+    """The signed columns are written too, as the stored ones may have been edited."""
+    signed = {name: getattr(run, name) for name in SIGNED}
+    change(ledger, run.id, spec=_signed(ledger, "spec", spec, list(signed.values())), **signed)
+
+
+def encrypted(ledger: Ledger, hook: Hook) -> Hook:
+    """The hook as it is stored. Whoever knows a webhook's URL can post to it."""
+    if not hook.webhook or re.fullmatch(r"\$\{\w+\}", hook.webhook):
+        return hook
+    label = f"https://{str(hook).removeprefix('webhook ')}/"
+    return replace(hook, webhook=ledger.signer.encrypt(hook.webhook, label))
+
+
+def _without_secrets(ledger: Ledger, spec: Spec) -> Spec:
+    hooks = {
+        name: tuple(encrypted(ledger, hook) for hook in getattr(spec.options, name))
+        for name in ("then", "catch", "finally_", "failed")
+    }
+    export = spec.export
+    if export and export.query:  # A pipeline's ${NAME} has been expanded in it.
+        export = replace(export, query=ledger.signer.encrypt(export.query, "a query "))
+    return replace(spec, options=replace(spec.options, **hooks), export=export)
+
+
+def _signed(ledger: Ledger, column: str, value: object, signed: Sequence[object]) -> str:
+    value = _without_secrets(ledger, value) if isinstance(value, Spec) else value
+    return ledger.signer.sign(dump(value), [column, *signed])
+
+
+def _stored(ledger: Ledger, run_id: str, column: str) -> tuple[list[object], Any]:
+    sql = f"SELECT {', '.join(SIGNED)}, {column} FROM {{runs}} WHERE id = ?"
+    for *signed, stored in ledger.query(sql, run_id):
+        return signed, stored
+    raise UsageError(f"There is no run {run_id} in {ledger.db.name}.")
+
+
+def _check(ledger: Ledger, column: str, stored: object, signed: Sequence[object]) -> None:
+    verdict, run_id = ledger.signer.verify(stored, [column, *signed]), signed[0]
+    if verdict == "unsigned" and column == "spec":
+        error = UntrustedError(
+            f"Run {run_id} has no signature: importer 0.1.0 stored it, or someone has edited the"
+            " ledger. It goes on only when a person checks what it does, and then uses"
+            " `importer resume` or `importer approve`."
+        )
+        error.unsigned = True
+        raise error
+    if verdict != "valid":
+        raise UntrustedError(
+            f"The signature of run {run_id} does not match: it was recorded with another key, or"
+            " someone has edited the ledger. Give every machine and user the same IMPORTER_SECRET."
+            " To go on without it, check what the run does, and resume or approve it with --trust."
+        )
+
+
+def _verified(ledger: Ledger, run_id: str, column: str) -> Any:
+    signed, stored = _stored(ledger, run_id, column)
+    if stored is not None:
+        _check(ledger, column, stored, signed)
+    return stored
+
+
+def verify(ledger: Ledger, run_id: str, plan: bool) -> None:
+    for column in ("spec", "plan") if plan else ("spec",):
+        _verified(ledger, run_id, column)
+
+
 def spec(ledger: Ledger, run_id: str) -> Spec:
-    found = load(ledger.value("SELECT spec FROM {runs} WHERE id = ?", run_id), Spec)
+    """The settings to act on. Raises UntrustedError unless their signature is valid."""
+    found = load(_verified(ledger, run_id, "spec"), Spec)
     return replace(found, files=tuple(file.with_timeout(ledger.db.timeout) for file in found.files))
 
 
 def plan(ledger: Ledger, run_id: str) -> str | None:
-    found: str | None = ledger.value("SELECT plan FROM {runs} WHERE id = ?", run_id)
+    """The plan to act on. Raises UntrustedError unless its signature is valid."""
+    found: str | None = _verified(ledger, run_id, "plan")
+    return found
+
+
+def spool(ledger: Ledger, run_id: str) -> str | None:
+    """The run's spool folder. If that cannot be verified, where this process would put it."""
+    try:
+        return spec(ledger, run_id).spool
+    except UntrustedError:
+        own = re.fullmatch("[0-9a-f]{12}", str(run_id))
+        return f"{ledger.signer.config.spool}/{run_id}" if own else None
+
+
+def readable_spec(ledger: Ledger, run_id: str) -> Spec | None:
+    """As `unverified_spec`, but None where they are damaged."""
+    try:
+        return load(_stored(ledger, run_id, "spec")[1], Spec)
+    except (DecodeError, TypeError, UsageError):
+        return None
+
+
+def unverified_spec(ledger: Ledger, run_id: str) -> Spec:
+    """For showing a run, and for rules about rows. Never use a hook, a path or a query from it."""
+    if found := readable_spec(ledger, run_id):
+        return found
+    raise UntrustedError(f"The settings of run {run_id} are damaged. Start a new run.")
+
+
+def unverified_plan(ledger: Ledger, run_id: str) -> str | None:
+    """For the names and types of columns. Never use a path or SQL from it."""
+    found: str | None = _stored(ledger, run_id, "plan")[1]
     return found

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from importer.ledger import chunks, holders, owners, runs
+from importer.ledger import chunks, holders, owners, runs, trust
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger, moment
 from importer.model import Summary
 
 
 def _standing(ledger: Ledger, run: Run) -> list[str]:
-    """Why an active run is not moving."""
+    """Why a run is not moving."""
+    if untrusted := trust.notes(ledger, run):
+        return untrusted
     if run.active and not run.queued and not holders.held(run):
         return [f"Its process has died. Finish it with `importer resume {run.id}`."]
     if run.status == "queued" and (others := owners.ahead(ledger, run)):
@@ -24,7 +26,8 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
         rows, parts = totals[run.id]
         if run.status == "planned" and run.report.preview:
             rows += run.report.preview.rows
-        export = runs.spec(ledger, run.id).export if run.kind == "export" else None
+        spec = runs.readable_spec(ledger, run.id) if run.kind == "export" else None
+        export = spec.export if spec else None
         if export:
             rows.inserted = run.report.read
         rows.read = run.report.read

@@ -97,6 +97,7 @@ class Config(Section, frozen=True):
     broker: str | None = None
     pipelines: str = "pipelines"
     ledger_schema: str | None = None
+    secret: str | None = None
     spool: str = ".importer/spool"
     timezone: str = "UTC"
     queues: Queues = Queues()
@@ -196,7 +197,8 @@ def load_config(file: str | os.PathLike[str] | None = None) -> Config:
     # A named database is expanded when used, so one unset variable does not stop the others.
     values = {k: v if k == "databases" else expand(v, str(path)) for k, v in values.items()}
     # One file may serve machines with and without these, by a variable that is empty.
-    values = {k: v for k, v in values.items() if v != "" or k not in ("broker", "ledger_schema")}
+    optional = ("broker", "ledger_schema", "secret")
+    values = {k: v for k, v in values.items() if v != "" or k not in optional}
     # A section with no keys means what it says: the defaults.
     check_values({k: v for k, v in values.items() if v != {}}, str(path))
     config = checked(values, Config, str(path))

@@ -21,9 +21,14 @@ class Hook(Section, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if sum(map(bool, (self.sql, self.command, self.webhook, self.python))) != 1:
             raise ValueError("A hook has exactly one of sql, command, webhook and python")
-        for text in (self.sql, self.webhook, *(self.command or ())):
-            if re.search(r"://[^/\s:@]*:(?!\$\{\w+\}@)[^/\s]+@", text or ""):
+        for text in self.texts:
+            if re.search(r"://[^/\s:@]*:(?!\$\{\w+\}@)[^/\s]+@", text):
                 raise ValueError("Hooks are stored with each run, so write a password as ${NAME}")
+
+    @property
+    def texts(self) -> list[str]:
+        """All in which a ${NAME} is expanded."""
+        return [text for text in (self.sql, self.webhook, *(self.command or ())) if text]
 
     def __str__(self) -> str:
         """Enough to tell hooks apart, without a URL's path or a command's arguments."""

@@ -110,3 +110,13 @@ class Options(Reading, frozen=True, kw_only=True):
                 Limit(limit)
         if self.mode == "append" and (self.update or self.soft_delete):
             raise ValueError("update and soft_delete need a key, and append has none")
+
+    @property
+    def hooks(self) -> dict[str, tuple[Hook, ...]]:
+        """By event."""
+        return {
+            "failed": self.failed,
+            "then": self.then,
+            "catch": self.catch,
+            "finally": self.finally_,
+        }

@@ -15,9 +15,9 @@ from typing import Any
 import yaml
 
 from importer.errors import UsageError
-from importer.settings import pipelines
+from importer.settings import pipelines, secret
 from importer.settings.config import Config
-from importer.setup.writing import WITHHELD, comment, shareable
+from importer.setup.writing import WITHHELD, comment, create, shareable
 
 DAEMONS = {
     "worker": "worker",
@@ -28,7 +28,11 @@ DAEMONS = {
 MARGIN = 15
 """Seconds past the shutdown timeout, so that a daemon ends by itself before it is killed."""
 ENVIRONMENT = "importer.env"
+KEY_FILE = "importer-secret.env"
 PORT = 8080
+SHARED_KEY = (
+    "In another account, container or machine, set IMPORTER_SECRET to the key that signs your runs."
+)
 PYTHON = (sys.executable, "-P", "-m", "importer")
 
 UNIT = """\
@@ -42,6 +46,7 @@ StartLimitIntervalSec=0
 [Service]
 User={user}
 WorkingDirectory={folder}
+EnvironmentFile=-{key_file}
 EnvironmentFile=-{environment}
 ExecStart={command}
 # A worker exits with 0 after `queue restart` and --max-time.
@@ -119,6 +124,7 @@ class Site:
             name for name in os.environ if re.match("AWS_|PG[A-Z]+$|IMPORTER_(?!CONFIG)", name)
         }
         remarks = [f"Set these {where}: {', '.join(sorted(names))}."] if names else []
+        remarks += [SHARED_KEY] * (not self.config.secret)
         return remarks + [WITHHELD] * bool(
             self.database and not shareable(self.config, self.database)
         )
@@ -153,6 +159,7 @@ def systemd(site: Site) -> dict[str, str]:
             user=site.account,
             folder=_value(folder),
             environment=_value(glob.escape(str(folder / ENVIRONMENT))),
+            key_file=_value(glob.escape(str(folder / KEY_FILE))),
             command=_value(" ".join(map(_word, words))),
             grace=site.grace,
         )
@@ -198,7 +205,9 @@ def _container(site: Site, name: str) -> dict[str, Any]:
         # At the same path, the files of a run that was started outside are found inside.
         "working_dir": folder,
         "volumes": [{"type": "bind", "source": folder, "target": folder}],
-        "env_file": [{"path": f"{folder}/{ENVIRONMENT}", "required": False}],
+        "env_file": [
+            {"path": f"{folder}/{file}", "required": False} for file in (KEY_FILE, ENVIRONMENT)
+        ],
         "init": True,
         "restart": "always",
         "stop_grace_period": f"{site.grace}s",
@@ -226,6 +235,18 @@ def compose(site: Site) -> dict[str, str]:
     )
     document = {"name": "importer", "services": services}
     return {"compose.yaml": text + yaml.safe_dump(document, sort_keys=False, width=sys.maxsize)}
+
+
+def hand_over_key(site: Site) -> Path | None:
+    """Write the key where systemd and Compose read it, as the daemons may have another home."""
+    path = site.file.parent / KEY_FILE
+    if site.config.secret or os.path.lexists(path):
+        return None
+    key = secret.require(site.config)
+    if not re.fullmatch(r"[^'\\\n]+", key.value):  # The two would read these differently.
+        raise UsageError(f"{KEY_FILE} cannot hold a key with a quote, a backslash or a line break.")
+    create(path, f"{secret.VARIABLE}='{key.value}'\n", mode=0o600)
+    return path
 
 
 KINDS = {"systemd": systemd, "supervisor": supervisor, "compose": compose}

@@ -34,6 +34,9 @@ database: {database}
 # broker: redis://localhost:6379/3
 # Keep the ledger out of the application's own schema:
 # ledger_schema: importer
+# Runs are signed with a key that is made on first use. Machines or users that share a ledger
+# need the same one, here or in IMPORTER_SECRET:
+# secret: ${{SHARED_KEY}}
 
 # The defaults. Each timeout must be above the one before.
 {defaults}

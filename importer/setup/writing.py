@@ -1,5 +1,6 @@
 """Putting a user's text into a generated file, where it must stay text and hold no secret."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -40,8 +41,10 @@ def shareable(config: Config, database: str | None) -> str | None:
     return url if url == public_url(url) else None
 
 
-def create(path: Path, text: str) -> None:
+def create(path: Path, text: str, mode: int = 0o666) -> None:
     """Raises if there is anything of that name."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as stream:
+    with open(
+        path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)
+    ) as stream:
         stream.write(text)

@@ -65,7 +65,7 @@ def _write(lease: Lease, ledger: Ledger, export: Export) -> Report:
     with closing(source.connect()) as db, _interruptible(lease, db):
         snapshot = db.snapshot()
         held = (
-            snapshot.of_query(bare(export.query))
+            snapshot.of_query(bare(ledger.signer.decrypt(export.query)))
             if export.query
             else snapshot.of_table(export.table or "")
         )

@@ -1,6 +1,7 @@
 """Each recorded change to one row."""
 
 from collections.abc import Sequence
+from io import BytesIO
 from typing import Any
 
 import polars as pl
@@ -34,7 +35,7 @@ def _key(plan: Plan, given: Sequence[str]) -> pl.DataFrame:
 
 
 def _rows(data: bytes, wanted: Sequence[pl.Expr]) -> list[dict[str, Any]]:
-    return pl.scan_parquet(data).filter(wanted).collect().to_dicts()
+    return pl.scan_parquet(BytesIO(data)).filter(wanted).collect().to_dicts()
 
 
 def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | None:
@@ -43,7 +44,7 @@ def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | 
     keyed = [run for run in runs.select(ledger, where, ledger.db.resolve(table)) if run.report.key]
     if not keyed:
         return None
-    plan = load(runs.plan(ledger, keyed[-1].id) or "", Plan)
+    plan = load(runs.unverified_plan(ledger, keyed[-1].id) or "", Plan)
     key, hasher, found = _key(plan, given), recording.hasher(), []
     forms = [comparable(name, plan.table.column(name).type) for name in plan.key]
     wanted = [form == value for form, value in zip(forms, key.select(forms).row(0), strict=True)]
@@ -59,6 +60,10 @@ def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | 
                 change = recording.change(
                     plan, action, row, [n for n in names if n not in plan.key]
                 )
-                file = runs.spec(ledger, run.id).files[row[PART]].uri if PART in row else run.source
+                file = (
+                    runs.unverified_spec(ledger, run.id).files[row[PART]].uri
+                    if PART in row
+                    else run.source
+                )
                 found.append(replace(change, run=run.id, file=file, at=moment(run.started_at or 0)))
     return found

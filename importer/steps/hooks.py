@@ -2,14 +2,19 @@
 
 import base64
 import http.client
+import os
 import subprocess
+import tempfile
 import urllib.parse
 import urllib.request
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import IO
 
-from importer.errors import ImporterError, TimedOutError, TransientError
+from importer.errors import ImporterError, TimedOutError, TransientError, describe
 from importer.ledger import Store
 from importer.model import Summary
+from importer.settings import redaction, secret
 from importer.settings.config import Timeouts, expand
 from importer.settings.hooks import Hook
 from importer.settings.values import dump
@@ -52,13 +57,38 @@ def post(url: str, body: str, timeout: float, headers: dict[str, str] | None = N
         raise kind(f"{host} answered with status {status}.")
 
 
-def _command(hook: Hook, summary: Summary, timeout: float) -> None:
+@contextmanager
+def _output(secrets: dict[str, str]) -> Iterator[IO[bytes] | int]:
+    """Standard error, so that standard output holds only the result.
+
+    A command may print its arguments. A pipe would wait for any process that it leaves running.
+    """
+    if not secrets:
+        yield 2
+        return
+    with tempfile.TemporaryFile() as output:
+        try:
+            yield output
+        finally:
+            output.seek(0)
+            text = redaction.redact(output.read().decode(errors="replace"), secrets)
+            with open(2, "wb", closefd=False) as stderr:
+                stderr.write(text.encode())
+
+
+def _command(hook: Hook, summary: Summary, timeout: float, key: str | None) -> None:
     words = expand(list(hook.command or ()), "The hook")
     try:
-        # Its output goes to standard error, so that standard output holds only the result.
-        code = subprocess.run(
-            words, input=(dump(summary) + "\n").encode(), cwd=hook.folder, stdout=2, timeout=timeout
-        ).returncode
+        with _output(redaction.variables(hook.texts)) as output:
+            code = subprocess.run(
+                words,
+                input=(dump(summary) + "\n").encode(),
+                cwd=hook.folder,
+                env={name: value for name, value in os.environ.items() if value.strip() != key},
+                stdout=output,
+                stderr=output,
+                timeout=timeout,
+            ).returncode
     except subprocess.TimeoutExpired:
         raise TimedOutError(f"It ran for more than {timeout:g} s.") from None
     if code:
@@ -76,13 +106,25 @@ def _python(hook: Hook, summary: Summary) -> None:
 
 
 def call(hook: Hook, summary: Summary, store: Store, timeouts: Timeouts) -> None:
-    if hook.sql:
-        with closing(store.connect()) as db:
-            db.script(expand(hook.sql, "The hook"))
-    elif hook.webhook:
-        url = expand(hook.webhook, "The hook")
-        post(url, dump(summary), timeouts.io.amount, {"X-Importer-Run": summary.run})
-    elif hook.command:
-        _command(hook, summary, timeouts.job.amount)
-    else:
-        _python(hook, summary)
+    """Its error is logged and stored, so no secret is left in it."""
+    key = secret.find(store.config)
+    try:
+        if hook.sql:
+            with closing(store.connect()) as db:
+                db.script(expand(hook.sql, "The hook"))
+        elif hook.webhook:
+            url = expand(hook.webhook, "The hook")
+            post(url, dump(summary), timeouts.io.amount, {"X-Importer-Run": summary.run})
+        elif hook.command:
+            _command(hook, summary, timeouts.job.amount, key.value if key else None)
+        else:
+            _python(hook, summary)
+    except Exception as error:
+        secrets = redaction.likely_secrets() if hook.python else redaction.variables(hook.texts)
+        if key and hook.python:
+            secrets["the key"] = key.value
+        message = redaction.redact(describe(error), secrets, fragments=bool(hook.sql))
+        if message == describe(error):
+            raise
+        kind = type(error) if isinstance(error, TransientError) else ImporterError
+        raise kind(message) from None

@@ -20,9 +20,9 @@ def frames(ledger: Ledger, run_id: str) -> Iterator[pl.DataFrame]:
 
 
 def write(ledger: Ledger, run_id: str, stream: BinaryIO) -> None:
-    stored = runs.plan(ledger, run_id)
+    stored = runs.unverified_plan(ledger, run_id)
     plan = load(stored, Plan) if stored else None
     if not plan or not plan.layout:
         raise UsageError(f"Run {run_id} has not read a file, so it has no rejects.")
-    rows, decimal = frames(ledger, run_id), runs.spec(ledger, run_id).options.decimal
+    rows, decimal = frames(ledger, run_id), runs.unverified_spec(ledger, run_id).options.decimal
     formats.write_rejects(stream, plan.layout, rows, plan.columns, run_id, decimal)

@@ -97,14 +97,27 @@ def _clean_up(store: Store, run: Run, spec: Spec) -> None:
                 runs.change(ledger, run.id, report=replace(report, notes=report.notes + notes))
 
 
+def _is_signed(ledger: Ledger, run: Run, spec: Spec, duty: Duty) -> bool:
+    """A hook's row is not signed, so it may only ask for what the run's settings do."""
+    options = spec.options
+    if duty.hook is None:
+        return options.cleanup != "keep" and run.status in ("succeeded", "undone")
+    return runs.encrypted(ledger, duty.hook) in options.hooks.get(duty.event, ())
+
+
 def _do(store: Store, run: Run, spec: Spec, duty: Duty) -> None:
+    with store.session() as ledger:
+        if spec.options.dry_run or not _is_signed(ledger, run, spec, duty):
+            raise runs.UntrustedError("It is not in the run's signed settings, so it was not run.")
     if duty.hook is None:
         _clean_up(store, run, spec)
         return
     from importer.steps import hooks
 
     with store.session() as ledger:
-        summary = summaries.summary(ledger, run.id)
+        hook, summary = duty.hook, summaries.summary(ledger, run.id)
+        if hook.webhook:
+            hook = replace(hook, webhook=ledger.signer.decrypt(hook.webhook))
         if duty.job is not None:
             found = (
                 job
@@ -116,7 +129,7 @@ def _do(store: Store, run: Run, spec: Spec, duty: Duty) -> None:
         summary = exporting.with_link(summary, spec.export, store.config.timeouts.io.amount)
         if duty.hook.sql:
             store = exporting.source(store, spec.export)
-    hooks.call(duty.hook, summary, store, spec.timeouts)
+    hooks.call(hook, summary, store, spec.timeouts)
 
 
 def _pay(lease: Lease, run: Run, spec: Spec, number: int, duty: Duty) -> float | None:
@@ -143,7 +156,9 @@ def _pay(lease: Lease, run: Run, spec: Spec, number: int, duty: Duty) -> float |
 
 
 def _write_rejects(ledger: Ledger, run: Run, spec: Spec) -> None:
-    if not (spec.options.rejects and run.kind == "import" and runs.plan(ledger, run.id)):
+    if not (spec.options.rejects and run.kind == "import"):
+        return
+    if not runs.unverified_plan(ledger, run.id):
         return
     from importer.steps import rejects
 
@@ -189,10 +204,9 @@ def wrap_up(lease: Lease) -> float | None:
         if row.state == "pending" and (pause := _pay(lease, run, spec, row.number, duty)):
             return pause
     # Standard input and Python's tables cannot be read again, so their copy waits for a resume.
-    resumable = run.status in RESUMABLE and (run.planned or run.status != "failed")
-    storage.Spool(
-        f"{spec.spool}/read" if resumable else spec.spool, lease.store.config.timeouts.io.amount
-    ).remove()
+    refused = run.error_kind == runs.UntrustedError.__name__
+    resumable = run.status in RESUMABLE and (run.planned or run.status != "failed" or refused)
+    storage.Spool(f"{spec.spool}/read" if resumable else spec.spool, lease.store.config.timeouts.io.amount).remove()
     with lease.store.session() as ledger, ledger.transaction():
         current = runs.get(ledger, run.id, lock=True)
         if current.ended_at == run.ended_at:
