@@ -22,6 +22,7 @@ PAGES = {
     "schedules.md": "timezone schedule trigger snapshots",
     "pipelines.md": "pipelines source columns missing_source then catch finally failed cleanup",
     "exports.md": "export",
+    "security.md": "secret",
 }
 HEAD = """\
 # Reference
@@ -30,8 +31,8 @@ HEAD = """\
 
 Every command takes `--config FILE`, `--database URL|NAME` (or `--db`), `--json` and `--debug`.
 `RUN` is an id, the start of one, or `last`. The environment may set `IMPORTER_CONFIG`,
-`IMPORTER_DATABASE`, `IMPORTER_BROKER`, `IMPORTER_DASHBOARD_TOKEN`, `IMPORTER_MONITOR_WEBHOOK` and
-AWS's own variables.
+`IMPORTER_DATABASE`, `IMPORTER_BROKER`, `IMPORTER_SECRET`, `IMPORTER_DASHBOARD_TOKEN`,
+`IMPORTER_MONITOR_WEBHOOK` and AWS's own variables.
 """
 
 

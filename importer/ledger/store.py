@@ -12,6 +12,7 @@ from typing import Any, Self
 from importer.destinations import Database, adapter, public_url
 from importer.errors import DatabaseError, UnreachableError, UsageError
 from importer.ledger import migrations
+from importer.ledger.signing import Signer
 from importer.settings.config import Config
 
 CROWDED = "(?i)too many (?:connections|clients)|connection slots|max_user_connections"
@@ -25,10 +26,11 @@ def moment(seconds: float) -> str:
 class Ledger:
     """One connection, which fills in the table names and dialect words of the ledger's SQL."""
 
-    def __init__(self, db: Database, schema: str | None) -> None:
-        self.db, self.schema = db, schema
+    def __init__(self, db: Database, config: Config) -> None:
+        self.db, self.schema = db, config.ledger_schema
+        self.signer = Signer(config, db)
         self.transaction = db.transaction
-        prefix = db.ledger_prefix(schema)
+        prefix = db.ledger_prefix(self.schema)
         self.words = {**db.words, **{t: f"{prefix}_importer_{t}" for t in migrations.TABLES}}
 
     def sql(self, template: str) -> str:
@@ -111,7 +113,7 @@ class Store:
             if self._idle:
                 return self._idle.pop()
         try:
-            return Ledger(self.connect(), self.config.ledger_schema)
+            return Ledger(self.connect(), self.config)
         except UnreachableError as error:
             if self._ready and re.search(CROWDED, str(error)):
                 with self._lock:

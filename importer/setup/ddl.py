@@ -16,7 +16,7 @@ def role(db: Database) -> str:
 def script(store: Store) -> str:
     """What the database still lacks: the whole ledger, an upgrade, or nothing."""
     with closing(store.connect()) as db:
-        ledger = Ledger(db, store.config.ledger_schema)
+        ledger = Ledger(db, store.config)
         version = ledger.version()
         statements = [] if version else db.ledger_home(ledger.schema)
         statements = [*statements, *ledger.statements(version)]

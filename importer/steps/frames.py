@@ -104,4 +104,4 @@ def pieces(frame: pl.DataFrame, most: int | None) -> list[tuple[pl.DataFrame, by
 
 
 def unpack(data: bytes) -> pl.DataFrame:
-    return pl.read_parquet(data)
+    return pl.read_parquet(io.BytesIO(data))  # A text in its place would be taken for a path.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Self
 
 from importer.errors import DisplacedError, ImporterError
-from importer.ledger import Store, holders, runs
+from importer.ledger import Store, holders, runs, trust
 from importer.steps.waiting import announce
 
 BEAT = 0.25
@@ -36,11 +36,12 @@ class Lease:
 
     @classmethod
     def take(cls, store: Store, run_id: str) -> Self | None:
-        """A lease on the run, unless a live process has one."""
+        """A lease on the run, unless a live process has one or its signature is not valid."""
         lease = cls(store, run_id, holders.new())
         with store.session() as ledger:
             run = runs.get(ledger, run_id)
-            free = not holders.held(run) and holders.take(ledger, run, lease.holder, lease.seconds)
+            free = not holders.held(run) and trust.admit(ledger, run)
+            free = free and holders.take(ledger, run, lease.holder, lease.seconds)
         return lease if free else None
 
     def cancel(self) -> None:

@@ -33,7 +33,10 @@ def _narrowed(before: ColumnType, now: ColumnType) -> bool:
 
 
 def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
-    plan, table = load(runs.plan(ledger, undone) or "", Plan), ledger.db.describe(run.table_name)
+    plan, table = (
+        load(runs.unverified_plan(ledger, undone) or "", Plan),
+        ledger.db.describe(run.table_name),
+    )
     if not table or not set(plan.key) <= set(table.names):
         raise DatabaseError(f"{run.table_name}, or its key, is gone since run {undone}.")
     gone = [name for name in plan.table.names if name not in table.names]
@@ -50,12 +53,13 @@ def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
                 f" since run {undone}, so its old values might not come back as they were."
             )
     run.report.notes = [f"The column {name} is gone, and is not restored." for name in gone]
-    if runs.spec(ledger, undone).options.cascade:
+    if runs.unverified_spec(ledger, undone).options.cascade:
         run.report.notes.append("What the run did to other tables is not undone.")
     return replace(
         plan,
         layout=Layout(tuple(map(Field, plan.key)), ()),
         columns=(),
+        derived=(),
         table=table,
         ordered=True,
         atomic=False,

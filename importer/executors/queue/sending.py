@@ -9,7 +9,7 @@ from typing import Any
 from importer.errors import UnreachableError
 from importer.executors.queue.broker import Broker
 from importer.executors.queue.payload import Payload
-from importer.ledger import Ledger, chunks, jobs, owners, runs
+from importer.ledger import Ledger, chunks, jobs, owners, runs, trust
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run, Spec
 from importer.settings.config import Config
@@ -85,6 +85,9 @@ class Sender:
             chord(header, body.on_error(errback), app=self.app).apply_async()
 
     def whatever_is_due(self, ledger: Ledger, run: Run) -> None:
+        if run.status == "running" and trust.problem(ledger, run):
+            self.step(run)  # The worker that gets it stops the run, and says why.
+            return
         if run.status == "running" and not run.halt and (pending := chunks.pending(ledger, run.id)):
             plan = json.loads(runs.plan(ledger, run.id) or "{}")
             if not plan.get("atomic"):

@@ -4,7 +4,7 @@ from importer.errors import UsageError
 from importer.settings import pipelines
 from importer.settings.config import Config, load_config
 from importer.settings.timing import zone
-from importer.setup.doctor import broker, databases, loads, places
+from importer.setup.doctor import broker, databases, loads, places, signing
 from importer.setup.doctor.findings import Finding, Findings, guarded
 
 __all__ = ["Finding", "examine"]
@@ -36,5 +36,6 @@ def examine(file: str | None, database: str | None) -> Findings:
     for pipeline in sound:
         yield from loads.check(pipeline, timeout)
     yield from databases.check(config, database, sound)
+    yield from guarded("key", signing.check(config, database), "Set IMPORTER_SECRET.")
     yield from broker.check(config)
     yield from places.writable("spool", config.spool, "spool", timeout)

@@ -102,7 +102,7 @@ def _database(config: Config, url: str, pipelines: Sequence[Pipeline]) -> Findin
         if not db.files(url):
             yield Finding("database", "ok", f"{db.name} answers.")
         try:
-            yield from _ledger(Ledger(db, config.ledger_schema)) if written else ()
+            yield from _ledger(Ledger(db, config)) if written else ()
         except DatabaseError as error:
             yield Finding("ledger", "problem", str(error), f"If a privilege is missing: {APPLY}")
         for pipeline in pipelines:
