@@ -337,10 +337,20 @@ class Connection(Database):
         )
         parts = [self.definitions(replace(table, columns=tuple(columns)))]
         parts += [f"PRIMARY KEY ({self.listed(key)})"] if key else []
-        self.execute(
+        sql = (
             f"CREATE TABLE {table.sql} ({', '.join(parts)}) ENGINE = InnoDB"
             " DEFAULT CHARSET = utf8mb4"
         )
+        try:
+            self.execute(sql)
+        except RefusedError:
+            # Strict mode wants room for the longest row there could be: about 200 text columns.
+            # Without it, the server refuses only a row that really is too long.
+            self.set_session(innodb_strict_mode=0)
+            try:
+                self.execute(f"{sql} ROW_FORMAT = DYNAMIC")
+            finally:
+                self.set_session(innodb_strict_mode="DEFAULT")
 
     def add_key(self, name: str, key: Sequence[str]) -> None:
         """The table has had it from the start."""
