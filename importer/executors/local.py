@@ -86,7 +86,9 @@ def _load(lease: Lease, job: Job, numbers: Sequence[int], far: bool) -> None:
     usual = (
         2 if in_order else MOST_WORKERS if far else min(MOST_WORKERS, max(2, os.cpu_count() or 1))
     )
-    with ThreadPoolExecutor(job.spec.options.workers or usual) as pool:
+    with ThreadPoolExecutor(
+        job.spec.options.workers or (1 if job.plan.oversized else usual)
+    ) as pool:
         list(pool.map(deliver, numbers))
 
 

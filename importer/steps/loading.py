@@ -258,7 +258,8 @@ class Load:
 
             def likely(frame: pl.DataFrame) -> None:
                 """Compress the record while the database writes the rows."""
-                if recorded and not (early or self._unknown() or self.job.plan.table.triggers):
+                later = self.job.plan.table.triggers or self.job.plan.oversized
+                if recorded and not (early or self._unknown() or later):
                     early.append((frame, pool.submit(self._changes, frame)))
 
             def write(frame: pl.DataFrame) -> pl.DataFrame:

@@ -49,6 +49,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     soft_delete: str | None = None
     salt: str = ""
     blob_size: int | None = None
+    oversized: bool = False
+    """Some record is so large that a process works on only one chunk at a time."""
     deletes: bool = False
     """The mode asks for deletes, and the file is whole enough to be trusted with them."""
     atomic: bool = False

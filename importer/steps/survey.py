@@ -40,6 +40,8 @@ class Findings:
     """How many of each chunk's rows are bad in themselves."""
     unreadable: int | None = None
     """The line of the first record whose key cannot be read."""
+    oversized: bool = False
+    """Some record is larger than a chunk should be."""
     difference: Difference = field(default_factory=Difference)
     notes: list[str] = field(default_factory=list)
     ids: list[pl.DataFrame] = field(default_factory=list)
@@ -117,6 +119,7 @@ class Surveyor:
             found.unreadable = int(batch.lines[unknown[0]])
         found.chunks.append(Coordinates(spans, read.clean, digest(read.faults["row"])))
         found.faults.append(read.faults.height)
+        found.oversized |= is_oversized(batch)
         self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
 
     def _again(self, plan: Plan, chunks: Sequence[Coordinates]) -> None:
@@ -210,7 +213,7 @@ class Surveyor:
             # Here a key's last row alone would not give what its rows give one after the other.
             fixed = set(plan.loaded) - {*plan.key, *plan.compared, *plan.scope}
             ordered = plan.interacts or (repeats and bool(respelt or fixed or file.short))
-        found.plan = replace(plan, ordered=ordered)
+        found.plan = replace(plan, ordered=ordered, oversized=found.oversized)
         if plan.key:
             deletes = self.options.chunk_rows if self.deletes else None
             found.difference = compare(file, self.stored, found.plan, repeats, deletes)

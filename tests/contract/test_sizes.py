@@ -1,6 +1,8 @@
 """Tables as wide, and values as long, as the docs allow."""
 
 import json
+import os
+import sys
 from contextlib import closing
 
 import polars as pl
@@ -10,7 +12,7 @@ import importer
 from importer.destinations import adapter
 from importer.destinations import rows as bulk
 
-WIDEST = {"sqlite": 1600, "postgres": 1600, "mariadb": 190}
+WIDEST = {"sqlite": 1600, "postgres": 1600, "mariadb": 1017}
 
 
 @pytest.fixture
@@ -71,6 +73,16 @@ def test_long_values_come_in_bounded_batches(db, connection, monkeypatch):
         assert pl.concat(rows.fetch_at(addresses, ["id"])).height == expected.height
     keys = pl.DataFrame({"id": ["20", "99", "13"]})
     assert rows.sizes(keys, ["body"]).to_list() == [50_000, 0, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems count memory otherwise.")
+def test_records_of_32_mb_load_in_1_gb(sqlite, cli, file):
+    path = file("id,body", *(f"{n},{os.urandom((16 << 20) - 9).hex()}" for n in range(4)))
+    run = cli.start("run", path, "--db", sqlite.url)
+    _, status, usage = os.wait4(run.process.pid, 0)
+    assert status == 0, run.err
+    assert sqlite.count("items", f"length(body) = {(32 << 20) - 18}") == 4
+    assert usage.ru_maxrss < 1 << 20
 
 
 def test_a_json_line_within_the_limit_may_be_mostly_quotes(sqlite, file, monkeypatch):
