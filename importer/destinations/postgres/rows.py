@@ -18,6 +18,7 @@ from importer.destinations.postgres.versions import PostgresVersions
 from importer.destinations.rows import (
     ADDRESS,
     AGGREGATE_BYTES,
+    ALL,
     INDEX,
     SKIPPED,
     Range,
@@ -235,8 +236,8 @@ class PostgresRows(Rows):
 
     def ranges(self, part_bytes: int | None = None) -> list[Range]:
         ((pages, size),) = self.db.query(SIZE, [self.table.sql])
-        if not pages:
-            return []
+        if not pages:  # The rows may be on other servers, as under Citus.
+            return [ALL]
         step = max(1, pages * (part_bytes or PART_BYTES) // size // PIECES)
         edges = [f'"({page},0)"' for page in (*range(0, pages, step), 2**32 - 1)]
         parts = []

@@ -24,7 +24,7 @@ SELECT md5(concat_ws(' ', (SELECT system_identifier FROM pg_control_system()), c
     (SELECT string_agg(concat_ws(' ', attnum, attname, atttypid, atttypmod), ',' ORDER BY attnum)
       FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
     (SELECT string_agg(oid || ' ' || enumlabel, ',' ORDER BY oid) FROM pg_enum))),
-  horizon
+  horizon, pg_relation_size(c.oid)
 FROM pg_class c, txid_snapshot_xmin(txid_current_snapshot()) horizon
 WHERE c.oid = to_regclass($1) AND relkind = 'r' AND NOT relhassubclass AND NOT relrowsecurity
 """
@@ -39,7 +39,12 @@ class PostgresVersions(Versions):
             found = self.db.query(ERA, [self.rows.table.sql])
         except DatabaseError:  # A hosted server may withhold pg_control_system.
             return None
-        return Era(*found[0]) if found else None
+        if not found:
+            return None
+        ((identity, horizon, size),) = found
+        # Rows that take no room here are on other servers, which number transactions their own way.
+        elsewhere = not size and self.db.query(f"SELECT 1 FROM {self.rows.table.sql} LIMIT 1")
+        return None if elsewhere else Era(identity, horizon)
 
     def triggered(self) -> bool:
         sql = "SELECT 1 FROM pg_trigger WHERE tgrelid = to_regclass($1) AND NOT tgisinternal"
