@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from importer.destinations.address import public_url
 from importer.errors import DatabaseError, ImporterError, RefusedError, TimedOutError
@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from importer.destinations.snapshot import Snapshot
 
 Params = Sequence[object]
+
+
+class Grantee(NamedTuple):
+    """A role with privileges on some tables. Its name is quoted for SQL."""
+
+    name: str
+    privileges: frozenset[str]
+    on_all: bool
+    by_default: bool
+    """They are those that default privileges give it."""
 
 
 class Database(ABC):
@@ -102,6 +112,18 @@ class Database(ABC):
 
     def ledger_home(self, schema: str | None) -> list[str]:
         """The statements that make the ledger's schema."""
+        return []
+
+    def revoke_all(self, kind: str, names: Sequence[str]) -> list[str]:
+        """The statements that take from a new TABLE or SCHEMA what it grants by default."""
+        return []
+
+    def grantees(self, tables: Sequence[str]) -> list[Grantee]:
+        """Those with grants on the tables themselves, but for the owner and this session's role."""
+        return []
+
+    def publications(self, table: str) -> list[str]:
+        """Those that replicate the table's rows without its DDL, or would once it is created."""
         return []
 
     def unless_there(self, column: str) -> str:

@@ -69,11 +69,26 @@ class Ledger:
 
     def statements(self, since: int) -> list[str]:
         """The SQL that brings a ledger from this format version to the present one."""
-        return [
-            self.db.ledger_statement(self.sql(statement))
-            for version, migration in enumerate(migrations.MIGRATIONS[since:], since + 1)
-            for statement in (*migration, f"INSERT INTO {{format}} VALUES ({version})")
-        ]
+        db, found = self.db, []
+        if self.schema and not db.has_schema(self.schema):
+            found += db.ledger_home(self.schema) + db.revoke_all("SCHEMA", [db.quote(self.schema)])
+        for version, migration in enumerate(migrations.MIGRATIONS[since:], since + 1):
+            found += [db.ledger_statement(self.sql(statement)) for statement in migration]
+            new = re.findall(r"CREATE TABLE [A-Z ]*\{(\w+)\}", " ".join(migration))
+            found += db.revoke_all("TABLE", [self.words[name] for name in new])
+            found.append(self.sql(f"INSERT INTO {{format}} VALUES ({version})"))
+        return found
+
+    def publications(self) -> list[str]:
+        return self.db.publications(self.words["format"])
+
+    def check_replication(self) -> None:
+        if found := self.publications():
+            raise DatabaseError(
+                f"The publication {', '.join(found)} would send the ledger's tables to subscribers"
+                " that lack them, and so stop them. Set `ledger_schema` to a schema that is not"
+                " published or, under FOR ALL TABLES, create the tables on each subscriber first."
+            )
 
     def migrate(self) -> None:
         try:
@@ -86,9 +101,9 @@ class Ledger:
 
     def _migrate(self) -> None:
         with self.db.ledger_setup(self.schema):
-            fresh = self.schema and not self.db.has_schema(self.schema)
-            home = self.db.ledger_home(self.schema) if fresh else []
-            for statement in home + self.statements(self.version()):
+            if statements := self.statements(self.version()):
+                self.check_replication()
+            for statement in statements:
                 self.db.execute(statement)
 
 

@@ -16,7 +16,7 @@ from importer.ledger.runs import Run, Spec
 from importer.model import Preview, RowCounts
 from importer.settings.options import names
 from importer.settings.values import Rate, dump, load
-from importer.steps import cascades, compare, guards, tree
+from importer.steps import cascades, compare, guards, replication, tree
 from importer.steps.appending import skip_appended
 from importer.steps.frames import (
     AT,
@@ -73,6 +73,8 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         plan, deletes=deletes, atomic=options.atomic or (deletes and not plan.key)
     )
     job = Job(run, spec, plan)
+    if not run.planned:
+        replication.check_ddl(ledger.db, rows.table, plan.table, _new_key(job))
     todo = _chunks(ledger, job, found, earlier)
     done = sum(
         (chunk.counts for chunk in earlier if chunk.state == "done" or chunk.begun), RowCounts()
@@ -241,6 +243,12 @@ def _stop_short(ledger: Ledger, job: Job, preview: Preview) -> None:
         owners.release(ledger, run)
 
 
+def _new_key(job: Job) -> tuple[str, ...]:
+    """The primary key that the table gets if it is new."""
+    plan = job.plan
+    return plan.key or tuple(match(n, plan.loaded) or n for n in names(job.spec.options.key))
+
+
 def _alter(ledger: Ledger, job: Job, rows: Rows, notes: list[str]) -> None:
     """Create the table, or add and widen its columns. Readers would queue behind a wait here."""
     db, run, plan, before = ledger.db, job.run, job.plan, rows.table
@@ -258,7 +266,7 @@ def _alter(ledger: Ledger, job: Job, rows: Rows, notes: list[str]) -> None:
         return
     with owners.writing(ledger, run, long=True, yielding=True):
         if not before.columns:
-            key = plan.key or [match(n, plan.loaded) or n for n in names(job.spec.options.key)]
+            key = _new_key(job)
             owners.owe_key(ledger, run.target, plan.key)
             db.create(plan.table, key)
             # The key is built last, unless an append may repeat it or chunks will look rows up.

@@ -98,7 +98,7 @@ def test_a_role_with_row_privileges_only(request, cli, file, kind):
     assert "init --sql" in cli("run", file("id", "1"), "--db", narrow, code=1).err
     lines = cli("init", "--sql", "--db", db.url).out.splitlines()
     script = "\n".join(line for line in lines if not line.startswith("--"))
-    db.sql(*filter(str.strip, script.split(";")), *grants)
+    db.sql(*filter(str.strip, script.split(";\n")), *grants)
     if kind == "mariadb":
         importer.run(feed(1, 10), table="items", database=narrow)
         for wider in (f"{rights} {name}.*", "GRANT REFERENCES ON *.*"):

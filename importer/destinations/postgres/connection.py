@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 from msgspec.structs import replace
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
+from psycopg.pq import Conninfo, TransactionStatus
 
-from importer.destinations.database import Database, Params
-from importer.destinations.postgres import catalog, locks, partitions
+from importer.destinations.address import check_parameters
+from importer.destinations.database import Database, Grantee, Params
+from importer.destinations.postgres import catalog, grants, locks, partitions, publications
 from importer.errors import (
     DatabaseError,
     ImporterError,
@@ -105,6 +106,9 @@ class Connection(Database):
         given: dict[str, Any] = {"malformed": "@"}
         with suppress(psycopg.Error):  # Its message could quote the password.
             given = conninfo_to_dict("postgresql://" + url.partition("://")[2])
+        if "malformed" in given:
+            known = [option.keyword.decode() for option in Conninfo.get_defaults()]
+            check_parameters(url.replace("ssl=true", "sslmode=require"), known)  # As libpq does.
         if any("@" in str(given.get(part)) for part in ("malformed", "host", "port", "dbname")):
             raise UsageError(
                 f"The URL of {self.name} is malformed. In a password, write @ as %40, / as %2F"
@@ -267,6 +271,15 @@ class Connection(Database):
     def ledger_home(self, schema: str | None) -> list[str]:
         return [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}"] if schema else []
 
+    def revoke_all(self, kind: str, names: Sequence[str]) -> list[str]:
+        return [grants.revoke_all(kind, list(map(quoted, names)))] if names else []
+
+    def grantees(self, tables: Sequence[str]) -> list[Grantee]:
+        return grants.grantees(self, tables)
+
+    def publications(self, table: str) -> list[str]:
+        return publications.covering(self, table, self._version)
+
     def ledger_statement(self, sql: str) -> str:
         # The blobs are compressed already, and the server would spend its time trying again.
         blobs = [f"ALTER {name} SET STORAGE EXTERNAL" for name in re.findall(r"(\w+) bytea", sql)]
@@ -307,10 +320,15 @@ class Connection(Database):
         # a night that changes every row is three times as fast to write.
         room = " WITH (fillfactor = 50)" if key else ""
         self.execute(f"CREATE TABLE {table.sql} ({self.definitions(table)}){room}")
+        # Once published, a table with no key would refuse updates and deletes.
+        self.execute(f"ALTER TABLE {table.sql} REPLICA IDENTITY FULL")
 
     def add_key(self, name: str, key: Sequence[str]) -> None:
         self.execute("SET LOCAL maintenance_work_mem = '256MB'")
-        self.execute(f"ALTER TABLE {self.resolve(name)} ADD PRIMARY KEY ({self.listed(key)})")
+        self.execute(
+            f"ALTER TABLE {self.resolve(name)} ADD PRIMARY KEY ({self.listed(key)}),"
+            " REPLICA IDENTITY DEFAULT"
+        )
 
     def widen(self, table: Table, column: TableColumn) -> None:
         name = self.quote(column.name)

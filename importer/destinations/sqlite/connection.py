@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec.structs import replace
 
+from importer.destinations.address import check_parameters
 from importer.destinations.database import Database, Params
 from importer.destinations.sqlite import catalog
 from importer.errors import (
@@ -70,6 +71,8 @@ class Connection(Database):
         if not url.startswith("sqlite:///") or url.endswith(("/", ":memory:")):
             raise UsageError(f"{url} names no file. Write it as sqlite:///prices.db.")
         path = Path(url.removeprefix("sqlite:///"))
+        if not path.exists():
+            check_parameters(url, ())
         try:
             self.driver = sqlite3.connect(
                 # Looking at a database that is not there yet does not create it.

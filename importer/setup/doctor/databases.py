@@ -13,7 +13,7 @@ from importer.ledger import Ledger, Store, migrations, privileges
 from importer.settings.config import Config
 from importer.settings.pipelines import Pipeline
 from importer.setup.ddl import role
-from importer.setup.doctor import places
+from importer.setup.doctor import access, places
 from importer.setup.doctor.findings import Finding, Findings, guarded
 
 APPLY = "Have the database's owner apply what `importer init --sql` prints, with its GRANT lines."
@@ -21,6 +21,10 @@ APPLY = "Have the database's owner apply what `importer init --sql` prints, with
 
 def _no_ledger(ledger: Ledger) -> Finding:
     db, message = ledger.db, f"{ledger.db.name} has no ledger yet"
+    try:
+        ledger.check_replication()
+    except DatabaseError as error:
+        return Finding("ledger", "problem", f"{message}. {error}", APPLY)
     homeless = ledger.schema and not db.has_schema(ledger.schema)
     if not homeless and privileges.may_create(db, ledger.words["format"]):
         return Finding("ledger", "ok", f"{message}. The first run creates it.")
@@ -45,6 +49,8 @@ def _ledger(ledger: Ledger) -> Findings:
         yield Finding("ledger", "problem", message, f"As its owner: {grants}")
     else:
         yield Finding("ledger", "ok", f"The ledger in {db.name} is up to date and writable.")
+    if version:
+        yield from access.check(ledger)
 
 
 def _needs(pipeline: Pipeline) -> list[tuple[str, Sequence[str]]]:
@@ -70,6 +76,10 @@ def _tables(subject: str, db: Database, pipeline: Pipeline) -> Findings:
         elif "INSERT" not in wanted:
             mend = "Load it first, or correct its name."
             yield Finding(subject, "warning", f"There is no table {name} to read.", mend)
+        elif publications := ", ".join(db.publications(db.resolve(name))):
+            message = f"Creating {name} would stop subscribers of the publication {publications}."
+            mend = "Create it on each subscriber, then here. A dry run prints the statement."
+            yield Finding(subject, "problem", message, mend)
         elif privileges.may_create(db, db.resolve(name)):
             yield Finding(subject, "ok", f"The first run creates the table {name}.")
         else:
