@@ -1,5 +1,6 @@
 """Seeing a run through to its end, whoever carries it out."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from importer.model import Summary
 from importer.steps.lease import Lease
 
 Watcher = Callable[[Summary], None]
+log = logging.getLogger("importer")
 POLL = 0.2
 HOOK_WAIT = 10
 
@@ -79,7 +81,7 @@ def _adopt(store: Store, run: Run) -> str | None:
 def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
     """Wait for the run's end. Ctrl-C cancels it, and a second Ctrl-C stops waiting."""
     work = Work(store, ticket.run_id, ticket.holder) if ticket.holder else None
-    cause, interrupted, looked = None, False, False
+    cause, waiting, interrupted, looked = None, None, False, False
     while True:
         try:
             if interrupted:
@@ -101,6 +103,8 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
                 summary = summaries.summarise(ledger, [run])[0]
                 if work and (summary.status == "planning" or work.lease.progress[0]):
                     summary.progress, summary.scanned = work.lease.progress
+                if run.queued and run.active and not run.halt and run.error not in (None, waiting):
+                    log.warning("%s", waiting := run.error)  # A worker is waiting for a lock.
                 if watcher:
                     watcher(summary)
                 if work:

@@ -69,6 +69,7 @@ class Safety(Steering):
         run: str,
         *,
         dry_run: bool = False,
+        cascade: bool = False,
         expect: str | None = None,
         queued: bool | None = None,
         detach: bool = False,
@@ -84,7 +85,7 @@ class Safety(Steering):
             rate_limit = runs.unverified_spec(ledger, found.id).options.rate_limit
             run_id, config, on_queue = new_id(), self.config, self.queue_for(found, queued, detach)
             spec = Spec(
-                options=Options(dry_run=dry_run, rate_limit=rate_limit),
+                options=Options(dry_run=dry_run, cascade=cascade, rate_limit=rate_limit),
                 spool=f"{config.spool}/{run_id}",
                 timeouts=config.timeouts,
                 retries=config.retries,

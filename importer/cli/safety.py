@@ -38,6 +38,7 @@ def approve(call: Call, run: str, expect: str | None, **how: Any) -> int:
 @command()
 @click.argument("run")
 @click.option("--dry-run", is_flag=True, help="Show what would change; change nothing.")
+@click.option("--cascade", is_flag=True, help="Let its deletes reach into other tables.")
 @expecting
 @placement
 def undo(call: Call, run: str, **how: Any) -> int:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
@@ -9,6 +10,7 @@ from importer.ledger import chunks, marks, runs
 from importer.ledger.runs import Run, Spec
 from importer.ledger.store import Ledger
 from importer.settings.values import dump, load
+from importer.storage import is_remote
 
 KIND = "appended"
 
@@ -49,7 +51,8 @@ class Position(Struct, omit_defaults=True):
 
 
 def _name(run: Run, uri: str) -> str:
-    return f"{run.target} {run.scope} {uri}"
+    """A file that is reached through a link is the same file."""
+    return f"{run.target} {run.scope} {uri if is_remote(uri) else Path(uri).resolve()}"
 
 
 def get(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Position]]:

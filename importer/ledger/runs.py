@@ -229,7 +229,7 @@ def _without_secrets(ledger: Ledger, spec: Spec) -> Spec:
 
 def _signed(ledger: Ledger, column: str, value: object, signed: Sequence[object]) -> str:
     value = _without_secrets(ledger, value) if isinstance(value, Spec) else value
-    return ledger.signer.sign(dump(value), [column, *signed])
+    return ledger.signer.sign(ledger.storable(dump(value)), [column, *map(ledger.storable, signed)])
 
 
 def _stored(ledger: Ledger, run_id: str, column: str) -> tuple[list[object], Any]:

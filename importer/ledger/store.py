@@ -1,5 +1,6 @@
 """Connections to one database and its ledger."""
 
+import json
 import re
 import threading
 import time
@@ -36,8 +37,15 @@ class Ledger:
     def sql(self, template: str) -> str:
         return self.db.marks(template).format_map(self.words)
 
+    def storable(self, value: Any) -> Any:
+        """A character that the database's encoding lacks is stored as its JSON escape."""
+        if not self.db.unicode and isinstance(value, str) and not value.isascii():
+            for character in self.db.lacking({one for one in value if not one.isascii()}):
+                value = value.replace(character, json.dumps(character)[1:-1])
+        return value
+
     def query(self, template: str, *params: object) -> list[tuple[Any, ...]]:
-        return self.db.query(self.sql(template), params)
+        return self.db.query(self.sql(template), list(map(self.storable, params)))
 
     def value(self, template: str, *params: object) -> Any:
         rows = self.query(template, *params)
@@ -45,7 +53,7 @@ class Ledger:
 
     def execute(self, template: str, *params: object) -> int:
         with self.transaction():
-            return self.db.execute(self.sql(template), params)
+            return self.db.execute(self.sql(template), list(map(self.storable, params)))
 
     def insert_missing(self, template: str, column: str, *params: object) -> None:
         """Insert a row, unless its key is there. `column` is any one of the key's."""

@@ -206,7 +206,9 @@ def wrap_up(lease: Lease) -> float | None:
     # Standard input and Python's tables cannot be read again, so their copy waits for a resume.
     refused = run.error_kind == runs.UntrustedError.__name__
     resumable = run.status in RESUMABLE and (run.planned or run.status != "failed" or refused)
-    storage.Spool(f"{spec.spool}/read" if resumable else spec.spool, lease.store.config.timeouts.io.amount).remove()
+    storage.Spool(
+        f"{spec.spool}/read" if resumable else spec.spool, lease.store.config.timeouts.io.amount
+    ).remove()
     with lease.store.session() as ledger, ledger.transaction():
         current = runs.get(ledger, run.id, lock=True)
         if current.ended_at == run.ended_at:

@@ -108,6 +108,9 @@ def test_a_mysql_role_leaves_alone_what_another_database_may_refer_to(mariadb, f
         importer.run(file("sku,ean", "a,1"), database=url, **SYNC)
     rows = importer.run(file("sku,ean,qty", "a,7,5", "b,2,5"), database=url, key="sku").rows
     assert (rows.rejected, rows.updated) == (1, 1)
+    importer.run(file("sku,ean", "c,3"), database=url, key="sku")
+    with importer.Client(url) as client:
+        assert client.undo("last", cascade=True).rows.deleted == 1
     assert mariadb.rows(f"x{home}.notes") == [(1,), (2,)]
 
 
