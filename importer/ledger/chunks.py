@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from importer import signals
 from importer.errors import DisplacedError
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
@@ -65,6 +66,7 @@ def _counts(values: Sequence[int]) -> RowCounts:
 
 
 def replace_undone(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
+    signals.emit("plan.saving")
     sql = "DELETE FROM {chunks} WHERE run_id = ? AND number >= 0 AND state <> 'done'"
     ledger.execute(sql, run_id)
     add(ledger, run_id, chunks)
@@ -142,6 +144,7 @@ def advance(ledger: Ledger, run_id: str, number: int, before: Chunk, after: Chun
 
     A chunk that gets on has its attempts back.
     """
+    signals.emit("chunk.committing", number)
     done = after.state == "done"
     sets = [f"{name} = ?" for name in ("state", "refused", *COUNTS)]
     sets += ["holder = NULL"] if done else ["attempts = CASE attempts WHEN 0 THEN 0 ELSE 1 END"]

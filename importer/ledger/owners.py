@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from importer import signals
 from importer.errors import DisplacedError
 from importer.ledger import holders, runs, targets
 from importer.ledger.runs import IS_ACTIVE, TURNS_A_SECOND, Run
@@ -125,6 +126,7 @@ def pay_key(ledger: Ledger, run: Run) -> None:
     owed = ledger.value("SELECT owed_key FROM {owners} WHERE target = ?", run.target)
     if not owed:
         return
+    signals.emit("index.building")
     with writing(ledger, run, long=True):
         key, table = tuple(json.loads(owed)), ledger.db.describe(run.table_name)
         if table and key not in table.unique and set(key) <= set(table.names):

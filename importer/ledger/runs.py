@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import DecodeError, Struct
 from msgspec.structs import replace
 
+from importer import signals
 from importer.errors import ImporterError, UsageError, describe
 from importer.ledger import scopes, targets
 from importer.ledger.store import Ledger
@@ -161,6 +162,7 @@ def later(ledger: Ledger, run: Run) -> list[Run]:
 
 
 def add(ledger: Ledger, run: Run, spec: Spec) -> None:
+    signals.emit("run.recording")
     values = {
         name: getattr(run, name) for name in STORED if name not in ("created_at", "lease_until")
     }
@@ -187,6 +189,7 @@ def change(ledger: Ledger, run_id: str, *, stamp: Sequence[str] = (), **values: 
 
 def end(ledger: Ledger, run_id: str, status: Status, **values: object) -> None:
     """Give the run its last status. From here its hooks and its cleanup are owed."""
+    signals.emit("run.ending")
     change(ledger, run_id, stamp=["ended_at"], status=status, owed=1, halt=None, **values)
 
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 
 from msgspec.structs import replace
 
+from importer import signals
 from importer.errors import DisplacedError, InputError
 from importer.ledger import Ledger, Store, chunks, records, runs
 from importer.ledger.chunks import Chunk
@@ -49,6 +50,7 @@ def too_many_rejects(ledger: Ledger, job: Job, final: bool = True) -> InputError
 
 def apply(ledger: Ledger, job: Job, number: int, gate: Gate = nullcontext) -> None:
     """Apply a chunk, unless it is done or its run has stopped. Safe to call any number of times."""
+    signals.emit("chunk.starting", number)
     chunk = chunks.get(ledger, job.run.id, number)
     if chunk and chunk.state == "pending":
         work = _prepare(ledger, job, chunk)

@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 
 import polars as pl
 
-from importer import storage, writers
+from importer import signals, storage, writers
 from importer.destinations import Database
 from importer.destinations.snapshot import Columns, Snapshot, bare
 from importer.errors import DisplacedError, ImporterError, TransientError, UsageError
@@ -98,6 +98,7 @@ class _Rows(writers.Rows):
         self.close()
         self.count = 0
         for frame, share in self._reading.enter_context(closing(self.snapshot.parts())):
+            signals.emit("export.writing")
             self.lease.check()
             self.count += frame.height
             self.lease.progress = share, self.count

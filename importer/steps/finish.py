@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
+from importer import signals
 from importer.errors import DisplacedError, ImporterError, TransientError
 from importer.ledger import Ledger, chunks, jobs, owners, records, runs
 from importer.ledger.runs import Run
@@ -17,6 +18,7 @@ from importer.steps.waiting import giving_way
 
 def finish(lease: Lease) -> None:
     """End the run if nothing is left to wait for. From then on, `wrap_up` is owed."""
+    signals.emit("finish.starting")
     try:
         with suppress(HaltedError), lease.store.session() as ledger:
             run = runs.get(ledger, lease.run_id)
@@ -64,6 +66,7 @@ def _delete(lease: Lease, ledger: Ledger, job: Job) -> None:
         leftovers.sift(ledger, job)
     _apply(lease, ledger, job, numbers)
     if job.plan.retries_refused and not chunks.pending(ledger, job.run.id, deletes=True):
+        signals.emit("finish.retrying")
         leftovers.retry(ledger, job)
         if breach := chunk.too_many_rejects(ledger, job):
             raise breach
@@ -147,6 +150,7 @@ NOT_DELETED = "Nothing was deleted: a chunk failed."
 
 
 def _end(ledger: Ledger, run: Run) -> None:
+    signals.emit("finish.ending")
     with ledger.transaction(long=True, tag=run.id):
         # This waits for the chunks that are writing, and shuts out all that come later.
         owning = owners.owner(ledger, run.target, lock=True) == run.id

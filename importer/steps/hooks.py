@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import IO
 
+from importer import signals
 from importer.errors import ImporterError, TimedOutError, TransientError, describe
 from importer.ledger import Store
 from importer.model import Summary
@@ -107,6 +108,7 @@ def _python(hook: Hook, summary: Summary) -> None:
 
 def call(hook: Hook, summary: Summary, store: Store, timeouts: Timeouts) -> None:
     """Its error is logged and stored, so no secret is left in it."""
+    signals.emit("hook.starting")
     key = secret.find(store.config)
     try:
         if hook.sql:

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
+from importer import signals
 from importer.errors import DisplacedError, ImporterError
 from importer.ledger import Store, holders, runs, trust
 from importer.steps.waiting import announce
@@ -48,6 +49,7 @@ class Lease:
         """Stop at once, even while this process's own transaction keeps the ledger from hearing."""
         self.cancelled = True
         self.stop.set()
+        signals.emit("run.cancelled")
 
     def check(self) -> None:
         """Raise if the step should go no further."""

@@ -9,7 +9,7 @@ from functools import partial
 import msgspec
 import polars as pl
 
-from importer import formats, storage
+from importer import formats, signals, storage
 from importer.destinations.rows import ADDRESS, INDEX, Rows
 from importer.errors import DatabaseError
 from importer.ledger import Ledger, chunks, runs
@@ -78,6 +78,7 @@ class Job:
         return ledger.db.rows(self.plan.table, self.plan.key, self.plan.scope)
 
     def read(self, coordinates: Coordinates, rows: pl.Series | None) -> formats.Batch:
+        signals.emit("chunk.reading")
         assert self.plan.layout
         # The chunk itself may read a spooled or a cached copy.
         storage.check(*(self.spec.files[part] for part in {s.part for s in coordinates.spans}))

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 from msgspec.structs import replace
 
-from importer import formats, storage
+from importer import formats, signals, storage
 from importer.columns import match
 from importer.destinations.rows import Rows
 from importer.errors import InputError, UsageError, nearest
@@ -42,6 +42,7 @@ UNFORESEEN = "A dry run cannot foresee what the database itself would refuse, as
 
 def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     """Leaves the run running, held or, if it is dry, planned."""
+    signals.emit("plan.starting")
     options = spec.options
     if options.rate_limit:  # A chunk is written at full speed, so it holds a second's rows at most.
         second = max(1, int(Rate(options.rate_limit).amount))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import polars as pl
 from msgspec.structs import replace
 
-from importer import formats
+from importer import formats, signals
 from importer.ahead import ahead
 from importer.columns import Column, Survey
 from importer.destinations.capacity import WIDE
@@ -101,6 +101,7 @@ class Surveyor:
         return self.db.stamps_rows and sure and self.memory.suits(plan, rows)
 
     def _add(self, spans: tuple[formats.Span, ...], batch: formats.Batch) -> None:
+        signals.emit("plan.scanning")
         self.lease.check()
         found, plan = self.found, self.found.plan
         read = typed(batch, plan, self.rows)

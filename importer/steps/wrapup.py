@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 from msgspec.structs import replace
 
-from importer import storage
+from importer import signals, storage
 from importer.errors import ImporterError, SourceChangedError, SourceMissingError, describe
 from importer.ledger import Ledger, Store, chunks, jobs, runs, summaries
 from importer.ledger.chunks import Chunk
@@ -71,6 +71,7 @@ def hooked(ledger: Ledger, run_id: str) -> list[Hooked]:
 
 def _clean_up(store: Store, run: Run, spec: Spec) -> None:
     """Only the version that was read is archived or removed."""
+    signals.emit("cleanup.starting")
     cleanup, notes, moved = spec.options.cleanup, [], {}
     for file in (file for file in spec.files if not file.uri.startswith(spec.spool)):
         with suppress(SourceChangedError, SourceMissingError):

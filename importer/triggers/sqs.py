@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from importer import signals
 from importer.errors import ImporterError
 from importer.storage import aws
 
@@ -74,6 +75,7 @@ class Queue:
 
     def settle(self, message: Message, done: bool = True) -> None:
         """The last party to settle a message deletes it, if all were done with it."""
+        signals.emit("message.settling")
         with self._lock:
             message.owed -= 1
             message.needed |= not done

@@ -92,7 +92,7 @@ def test_approve_in_two_terminals(sqlite, file, cli):
 
 def test_undo_and_resume_of_a_run_that_has_gone_on(db, file, client, tab, cli):
     source = file("id", *range(6))
-    crash = "importer.steps.chunk:apply:3:kill"
+    crash = "chunk.starting:3:kill"
     cli("run", source, "--chunk-rows", 1, "--workers", 1, faults=crash, code=-9)
     run = client.cancel("last").run
     undo, resume = tab(f"/runs/{run}/undo"), tab(f"/runs/{run}/resume")

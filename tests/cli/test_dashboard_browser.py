@@ -43,7 +43,7 @@ def becomes(page, status):
 
 def test_follow_a_queued_run_and_retry_its_failed_job(fleet, page):
     fleet.configure(timeouts={})
-    faults = "importer.steps.chunk:apply:=2:pause importer.steps.chunk:apply:=4:broken-once"
+    faults = "chunk.starting:=2:pause chunk.starting:=4:broken-once"
     server = dashboard(fleet.cli, "--token", PASSWORD)
     run = importer.run("items", detach=True).run
     page.goto(server.url)

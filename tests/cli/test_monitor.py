@@ -69,7 +69,7 @@ def test_many_failures_count_for_one_period(db, file):
 def test_failed_jobs_count_until_they_are_retried(cli, file):
     file("monitor: {max_failures: 1/h}", name="config.yaml")
     source = file("sku", "a", "b")
-    cli("run", source, "--chunk-rows", 1, faults="importer.steps.chunk:apply:*:broken", code=1)
+    cli("run", source, "--chunk-rows", 1, faults="chunk.starting:*:broken", code=1)
     assert red() == {"failures"}
     with Client() as client:
         client.retry(client.failed())
@@ -117,7 +117,7 @@ def test_stuck_and_held_runs_in_a_second_database(cli, file):
     file("databases: {other: 'sqlite:///other.db'}", name="config.yaml")
     file("sku", "a", "b")
     pipeline(file, database="other", mode="sync")
-    cli("run", "items", faults="importer.steps.chunk:apply:1:kill", code=-9)
+    cli("run", "items", faults="chunk.starting:1:kill", code=-9)
     assert red() == {"stuck"}
     run("items")
     assert not red()

@@ -76,7 +76,7 @@ def cleanup(request):
 def test_cleanup_leaves_a_file_that_a_writer_came_back_to(sqlite, cli, file, cleanup, closed):
     path = file("sku,qty", "a,1")
     pipeline(source=str(path), cleanup=cleanup)
-    run = cli.start("run", "items", faults="importer.steps.wrapup:_clean_up:1:pause").paused()
+    run = cli.start("run", "items", faults="cleanup.starting:1:pause").paused()
     writer = sender(path)
     if closed:
         writer.communicate(b"b,2\n")

@@ -75,7 +75,7 @@ def test_events_follow_the_outcome(cli, pipeline):
     cli(
         "run",
         "feed",
-        faults="importer.steps.chunk:apply:=0:broken importer.steps.chunk:apply:=2:broken",
+        faults="chunk.starting:=0:broken chunk.starting:=2:broken",
         code=1,
     )
     assert events() == ["failed", "failed", "catch", "finally"]
@@ -92,7 +92,7 @@ def test_events_follow_the_outcome(cli, pipeline):
 
 def test_a_later_process_pays_the_hooks_of_one_that_died(cli, pipeline):
     pipeline(**ALL)
-    cli("run", "feed", faults="importer.steps.hooks:call:2:kill", code=-9)
+    cli("run", "feed", faults="hook.starting:2:kill", code=-9)
     assert events() == ["then"]
     cli("run", "items.csv", "--table", "other")
     assert events() == ["then", "finally"]
@@ -168,9 +168,7 @@ def test_a_flag_beats_the_pipeline_and_runs_are_found_in_named_databases(cli, fi
 
 def test_prune_spares_unfinished_runs(cli, pipeline, sqlite):
     cli("run", "items.csv")
-    cli(
-        "run", "items.csv", "--table", "other", faults="importer.steps.chunk:apply:1:broken", code=1
-    )
+    cli("run", "items.csv", "--table", "other", faults="chunk.starting:1:broken", code=1)
     assert cli("prune", "--json").json == [{"runs": 0, "failed_jobs": 0}]
     assert cli("prune", "--older-than", "0s", "--json").json == [{"runs": 1, "failed_jobs": 1}]
     cli("prune", "--older-than", "0s", "--unfinished")

@@ -56,7 +56,7 @@ def test_messages_are_small_and_high_goes_first(fleet, file):
     many = file("sku", *(f"secret-row-{n}" for n in range(1000)), name="ü" * 100 + "/many.csv")
     fleet.configure(timeouts={})
     fleet.cli("queue", "pause", "high")
-    worker = fleet.worker(faults="importer.steps.chunk:apply:=9:pause")
+    worker = fleet.worker(faults="chunk.starting:=9:pause")
     small = fleet.submit()
     wait_for(lambda: fleet.redis.llen("importer:queue:high"))
     fleet.submit(many, "--chunk-rows", 1)

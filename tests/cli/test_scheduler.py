@@ -89,7 +89,7 @@ def test_schedulers_share_each_slot_of_imports_and_exports(db):
 
 def test_a_slot_waits_for_the_run_before_it(cli, sqlite):
     pipeline(schedule="@hourly")
-    run = cli.start("run", "items", faults="importer.executors.local:finish:1:pause").paused()
+    run = cli.start("run", "items", faults="finish.starting:1:pause").paused()
     assert once("2027-05-01T03:00") == []
     run.go().ends()
     assert once("2027-05-01T03:20") == ["succeeded"]
@@ -103,10 +103,10 @@ def test_it_prunes_once_a_day(sqlite, file):
         assert sqlite.count("_importer_runs") == left
 
 
-@pytest.mark.parametrize("where", ["ledger.runs:add:1", "ledger.chunks:advance:2"])
+@pytest.mark.parametrize("where", ["run.recording:1", "chunk.committing:2"])
 def test_a_kill_neither_loses_nor_doubles_a_slot(cli, sqlite, where):
     pipeline(schedule=just_now(), mode="append", chunk_rows=1)
-    cli("scheduler", "--once", faults=f"importer.{where}:kill", code=-9)
+    cli("scheduler", "--once", faults=f"{where}:kill", code=-9)
     assert cli("scheduler", "--once", "--json").summary["status"] == "succeeded"
     assert (sqlite.count("items"), sqlite.count("_importer_runs")) == (3, 1)
 

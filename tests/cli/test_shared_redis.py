@@ -61,7 +61,7 @@ def test_every_key_is_ours_and_waiting_messages_stay(fleet, shop):
         shop.send_task("shop.invoice", [1], queue=queue)
     before, theirs = lists(fleet), set(fleet.redis.keys())
     fleet.pipeline("out", export={"table": "items", "to": "../out.csv"})
-    worker = fleet.worker(faults="importer.steps.chunk:apply:=2:pause")
+    worker = fleet.worker(faults="chunk.starting:=2:pause")
     run = fleet.submit()
     worker.paused()
     keys = set(fleet.redis.keys())

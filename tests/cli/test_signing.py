@@ -104,7 +104,7 @@ def test_an_unsigned_run_finishes_when_a_person_approves(db, cli):
 
 def test_unsigned_hooks_wait_for_a_resume(sqlite, cli, file):
     feed(then=HOOK)
-    cli("run", "feed", faults="importer.steps.hooks:call:1:kill", code=-9)
+    cli("run", "feed", faults="hook.starting:1:kill", code=-9)
     ((run,),) = sqlite.rows("_importer_runs", "id")
     unsign(sqlite, run)
     importer.run(file("sku", "a", name="other.csv"))
@@ -116,7 +116,7 @@ def test_unsigned_hooks_wait_for_a_resume(sqlite, cli, file):
 @pytest.mark.parametrize("how", ["resume", "run"])
 def test_a_half_done_unsigned_run_finishes_without_its_stored_sql(sqlite, cli, how):
     feed(mode="append", chunk_rows=1, workers=1)
-    cli("run", "feed", faults="importer.steps.chunk:apply:2:kill", code=-9)
+    cli("run", "feed", faults="chunk.starting:2:kill", code=-9)
     ((run,),) = sqlite.rows("_importer_runs", "id")
     unsign(sqlite, run)
     edit(sqlite, run, lambda text: evil(text).replace('"sql":"', '"sql":"evil '), "plan")

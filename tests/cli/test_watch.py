@@ -163,14 +163,12 @@ def test_an_event_waits_for_a_pipeline_whose_source_is_unknown(aws, sqlite, brok
     assert (once(), sqlite.rows("items")) == (["succeeded"], [("a", 1)])
 
 
-@pytest.mark.parametrize(
-    "where", ["ledger.runs:add:1", "triggers.watcher:Delivery.settle:1", "ledger.chunks:advance:2"]
-)
+@pytest.mark.parametrize("where", ["run.recording:1", "message.settling:1", "chunk.committing:2"])
 def test_a_killed_watcher_neither_loses_nor_doubles_a_file(aws, cli, sqlite, where):
     queue = aws.queue(visibility=0)
     pipeline(source=aws.url("in/*.csv"), trigger={"sqs": queue}, mode="append", chunk_rows=1)
     aws.put(KEY, A + "b,2\n")
-    cli("watch", "--once", faults=f"importer.{where}:kill", code=-9)
+    cli("watch", "--once", faults=f"{where}:kill", code=-9)
     assert once() == ["succeeded"]
     assert (sqlite.count("items"), sqlite.count("_importer_runs")) == (2, 1)
     assert aws.messages(queue) == 0

@@ -165,7 +165,7 @@ def test_a_crash_after_the_deletes_still_loads_the_renamed_row(sqlite, cli, file
     sqlite.sql("CREATE TABLE items (sku TEXT PRIMARY KEY, ean INTEGER UNIQUE)")
     importer.run(file("sku,ean", "a,1", "b,2"), key="sku")
     command = "run", file("sku,ean", "a,1", "c,2"), "--key=sku", "--mode=sync", "--max-deleted=1"
-    cli(*command, faults="importer.steps.leftovers:retry:1:kill", code=-9)
+    cli(*command, faults="finish.retrying:1:kill", code=-9)
     assert cli(*command, "--json").rows == {"read": 2, "inserted": 1, "unchanged": 1, "deleted": 1}
     assert sqlite.rows("items") == [("a", 1), ("c", 2)]
 

@@ -117,7 +117,7 @@ def test_an_object_that_is_uploaded_again_with_more_rows(aws, sqlite):
 def test_a_file_that_grows_during_its_run(db, cli, file):
     path = file("n", *range(6), name="log.csv")
     command = ["run", path, "--mode=append", "--chunk-rows=2", "--workers=1"]
-    run = cli.start(*command, faults="importer.steps.chunk:attempt:2:pause").paused()
+    run = cli.start(*command, faults="chunk.starting:2:pause").paused()
     file("n", *range(8), name="log.csv")
     run.go().ends(1)
     assert numbers(db) == [0, 1]
@@ -128,7 +128,7 @@ def test_a_file_that_grows_during_its_run(db, cli, file):
 def test_a_run_that_left_gaps_is_not_continued(sqlite, cli, file):
     path = file("n", *range(6), name="log.csv")
     command = ["run", path, "--mode=append", "--chunk-rows=2"]
-    cli(*command, faults="importer.steps.chunk:apply:=1:broken", code=1)
+    cli(*command, faults="chunk.starting:=1:broken", code=1)
     with pytest.raises(InputError, match="missing in between"):
         append(b"6\n")
     assert numbers(sqlite) == [0, 1, 4, 5]

@@ -93,7 +93,7 @@ def test_the_spool_and_the_cache_are_private(sqlite, cli):
         Path("config.yaml").write_text("spool: spool\n")
         data = gzip.compress(b"id\n1\n")
         cli.start(
-            "run", "-", "--table", "t", stdin=data, faults="importer.ledger.chunks:complete:1:pause"
+            "run", "-", "--table", "t", stdin=data, faults="chunk.committing:1:pause"
         ).paused()
     finally:
         os.umask(umask)

@@ -153,7 +153,7 @@ def test_a_crash_between_slices_loses_and_repeats_nothing(db, cli, file, mode):
     db.sql(f"CREATE TABLE items (id INTEGER NOT NULL {key}, qty INTEGER)")
     lines = [f"{n},{'bad' if n % 100 == 7 else n}" for n in range(1, 701)]
     command = "run", file("id,qty", *lines), "--mode", mode, "--json", *["--key=id"] * bool(key)
-    cli(*command, faults="importer.ledger.chunks:advance:2:kill", code=-9)
+    cli(*command, faults="chunk.committing:2:kill", code=-9)
     assert 0 < db.count("items") < 693
     assert importer.Client().status().rows.inserted == db.count("items")
     if key:
@@ -284,6 +284,5 @@ def test_sqlite_is_left_free_now_and_then(sqlite, monkeypatch):
 
 def test_planning_heeds_max_exceptions(cli, file):
     file("retries: {tries: 5, max_exceptions: 2, backoff: [1ms]}", name="config.yaml")
-    flaky = " ".join(f"importer.steps.begin:plan_import:{n}:flaky" for n in (1, 1))
-    cli("run", file("id", "1"), faults=flaky, code=1)
-    cli("run", file("id", "1"), faults=flaky.split()[0])
+    cli("run", file("id", "1"), faults="plan.starting:1:flaky plan.starting:2:flaky", code=1)
+    cli("run", file("id", "1"), faults="plan.starting:1:flaky")

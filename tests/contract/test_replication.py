@@ -58,9 +58,7 @@ def test_a_published_table_is_not_altered(source, file):
 
 def test_a_new_table_takes_deletes_once_it_is_published(source, cli, file):
     importer.run(file("a", "x", "x"), table="keyless", mode="append")
-    paused = cli.start(
-        "run", file("id", 1, 2), faults="importer.ledger.owners:pay_key:2:pause"
-    ).paused()
+    paused = cli.start("run", file("id", 1, 2), faults="index.building:1:pause").paused()
     source.sql("CREATE PUBLICATION feed FOR TABLE keyless, items")
     source.sql("DELETE FROM keyless", "DELETE FROM items WHERE id = 3")
     paused.go().ends()

@@ -183,7 +183,7 @@ def test_cleanup_keeps_a_versioned_bucket_s_history(aws):
 
 def test_an_object_replaced_mid_run_fails_the_run(aws, cli, sqlite):
     source = aws.put("items.csv", "id,v\n1,old\n2,old\n3,old\n")
-    fault = "importer.steps.loading:Job.read:2:pause"
+    fault = "chunk.reading:2:pause"
     run = cli.start("run", source, "--chunk-rows", 1, "--workers", 1, faults=fault).paused()
     aws.put("items.csv", "id,v\n1,new\n2,new\n3,new\n")
     assert "changed during the run" in run.go().ends(1).err

@@ -71,7 +71,7 @@ def test_the_application_draws_a_free_id_in_the_middle_of_a_run(postgres, cli, f
     postgres.sql(f"CREATE TABLE items (id {postgres.serial}, qty INTEGER)")
     path = file("id,qty", "1,1", "2,1", "3,1")
     options = "--key=id", "--chunk-rows=1", "--workers=1", f"--db={postgres.url}"
-    run = cli.start("run", path, *options, faults=f"importer.steps.chunk:apply:2:{fault}")
+    run = cli.start("run", path, *options, faults=f"chunk.starting:2:{fault}")
     run.paused() if fault == "pause" else run.ends(-9)
     assert next_id(postgres) == 4
 
@@ -82,7 +82,7 @@ def test_an_id_that_the_application_took_meanwhile_stays_its_own(request, cli, f
     db.sql(f"CREATE TABLE items (id {db.serial}, qty INTEGER)")
     options = "--key=id", "--chunk-rows=1", "--workers=1", f"--db={db.url}"
     path = file("id,qty", "1,1", "2,1")
-    run = cli.start("run", path, *options, faults="importer.steps.chunk:apply:2:pause").paused()
+    run = cli.start("run", path, *options, faults="chunk.starting:2:pause").paused()
     assert next_id(db) == 2
     assert "another writer took this id" in run.go().ends(3).out
     assert db.rows("items") == [(1, 1), (2, -1)]

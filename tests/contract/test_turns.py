@@ -99,7 +99,7 @@ def test_sibling_partitions_do_not_overtake_each_other(partitions, file):
 
 
 def test_a_parent_waits_for_its_partition_and_a_sibling_does_not(partitions, file, cli):
-    pause = "importer.steps.chunk:attempt:1:pause"
+    pause = "chunk.starting:1:pause"
     first = cli.start("run", version(file, 1), "--table", "leaf", faults=pause).paused()
     cli("run", file("sku,qty", "x,1"), "--table", "sibling")
     second = cli.start("run", version(file, 2), "--table", "whole")

@@ -13,7 +13,7 @@ from tests.support.aws import aws, moto_server  # noqa: F401
 from tests.support.fleet import PIPELINE
 from tests.support.servers import wait_for
 
-PAUSE = "importer.writers.delimited:_has_padding:1:pause"
+PAUSE = "export.writing:1:pause"
 
 
 def test_a_worker_exports_to_s3_and_the_link_is_not_kept(fleet, sqlite, aws):  # noqa: F811

@@ -9,12 +9,12 @@ from tests.support.servers import wait_for
 
 ROWS = [(f"k{n:02}", n) for n in range(20)]
 RUN = ("run", "items.csv", "--chunk-rows", 4, "--workers", 1, "--json")
-THIRD_CHUNK = "importer.steps.chunk:apply:3"
+THIRD_CHUNK = "chunk.starting:3"
 POINTS = {
-    "planning": "importer.steps.survey:Surveyor._add:2",
-    "after creating the table": "importer.ledger.chunks:replace_undone:1",
-    "loading": "importer.ledger.chunks:advance:3",
-    "building the key": "importer.ledger.runs:end:1",
+    "planning": "plan.scanning:2",
+    "after creating the table": "plan.saving:1",
+    "loading": "chunk.committing:3",
+    "building the key": "run.ending:1",
 }
 
 
@@ -99,7 +99,7 @@ def test_the_same_command_twice_is_one_run_and_outlives_the_first(db, cli):
 
 def test_a_frozen_run_that_wakes_after_a_newer_one_writes_nothing(postgres, cli, file):
     file(f"database: {postgres.url}", "timeouts: {io: 2s}", name="config.yaml")
-    old = cli.start(*RUN, faults="importer.ledger.chunks:advance:3:freeze").paused()
+    old = cli.start(*RUN, faults="chunk.committing:3:freeze").paused()
     cli("run", "newer.csv", "--table", "items")
     old.signal(signal.SIGCONT)
     assert old.ends(1).summary["status"] == "overtaken"
@@ -144,21 +144,21 @@ def test_fail_fast_stops_at_the_first_failed_chunk(db, cli):
 
 def test_transient_errors_are_retried_up_to_the_limit(db, cli):
     assert cli(*RUN, faults=f"{THIRD_CHUNK}:flaky").rows == {"read": 20, "inserted": 20}
-    run = cli(*RUN, "--table", "other", faults="importer.steps.chunk:apply:=1:flaky", code=1)
+    run = cli(*RUN, "--table", "other", faults="chunk.starting:=1:flaky", code=1)
     assert run.summary["chunks"]["failed"] == 1
     assert db.count("_importer_attempts", f"run_id = '{run.summary['run']}'") == 3
 
 
 def test_a_database_restart_is_survived(postgres_server, postgres, cli, file):
     file(f"database: {postgres.url}", "retries: {backoff: [1s]}", name="config.yaml")
-    run = cli.start(*RUN, faults="importer.ledger.chunks:advance:3:pause").paused()
+    run = cli.start(*RUN, faults="chunk.committing:3:pause").paused()
     postgres_server.restart()
     assert run.go().ends().rows == {"read": 20, "inserted": 20}
     assert postgres.rows("items") == ROWS
 
 
 def test_an_append_that_died_after_its_last_chunk_is_not_repeated(db, cli):
-    cli(*RUN, "--mode", "append", faults="importer.steps.finish:_end:1:kill", code=-9)
+    cli(*RUN, "--mode", "append", faults="finish.ending:1:kill", code=-9)
     cli("run", "newer.csv", "--table", "items", "--mode", "append")
     cli(*RUN, "--mode", "append", "--max-rejected", 5)
     assert db.count("items") == 40
@@ -172,13 +172,11 @@ def test_a_run_that_wrote_nothing_overtakes_nothing(cli):
 
 
 def test_ctrl_c_rolls_an_atomic_run_back(db, cli):
-    run = cli.start(
-        *RUN, "--atomic", faults=f"{THIRD_CHUNK}:pause importer.steps.lease:Lease.cancel:1:go"
-    ).paused()
+    run = cli.start(*RUN, "--atomic", faults=f"{THIRD_CHUNK}:pause run.cancelled:1:go").paused()
     run.signal(signal.SIGINT)
     assert run.ends(130).rows == {"read": 20, "unloaded": 20}
     assert db.count("items") == 0
 
 
 def test_a_run_that_fails_for_a_passing_reason_ends(cli):
-    assert "flaky" in cli(*RUN, faults="importer.formats:prepare:*:flaky", code=1).err
+    assert "flaky" in cli(*RUN, faults="plan.starting:*:flaky", code=1).err

@@ -8,18 +8,18 @@ import pytest
 from tests.support.fleet import ROWS
 from tests.support.servers import wait_for
 
-MID_CHUNK = "importer.ledger.chunks:advance:=2"
-BEFORE_CHUNK = "importer.steps.chunk:apply:=2"
+MID_CHUNK = "chunk.committing:=2"
+BEFORE_CHUNK = "chunk.starting:=2"
 
 
 @pytest.mark.parametrize(
     "point",
     [
         MID_CHUNK,
-        "importer.steps.survey:Surveyor._add:2",
-        "celery.app.amqp:AMQP.as_task_v2:3",  # Two of the chord's jobs are sent.
-        "importer.ledger.runs:end:1",
-        "importer.steps.hooks:call:1",
+        "plan.scanning:2",
+        "celery.sending:3",  # Two of the chord's jobs are sent.
+        "run.ending:1",
+        "hook.starting:1",
     ],
 )
 def test_a_killed_child(fleet, point):
@@ -62,7 +62,7 @@ def test_jobs_are_parked_while_the_database_is_down(fleet, postgres_server):
 
 def test_every_job_delivered_twice(fleet):
     fleet.pipeline(mode="append")
-    worker = fleet.worker("--concurrency", 2, faults="kombu.transport.redis:Channel._put:*:twice")
+    worker = fleet.worker("--concurrency", 2, faults="deliver-twice")
     assert fleet.is_whole(fleet.submit())
     assert worker.err.count('"importer.chunk"') >= 10
 

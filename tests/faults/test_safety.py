@@ -24,7 +24,7 @@ SYNC = (
 )
 LIMITLESS = ("--max-deleted", "100%")
 COUNTS = {"read": 13, "inserted": 1, "updated": 12, "deleted": 8}
-NTH_CHUNK = "importer.ledger.chunks:advance"
+NTH_CHUNK = "chunk.committing"
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_a_killed_sync_and_a_killed_undo(db, cli, loaded, atomic, chunk):
 
 
 def test_a_failed_chunk_deletes_nothing_and_a_partial_run_can_be_undone(db, cli, loaded):
-    partial = cli(*SYNC, *LIMITLESS, faults="importer.steps.chunk:apply:=1:broken", code=1)
+    partial = cli(*SYNC, *LIMITLESS, faults="chunk.starting:=1:broken", code=1)
     assert "Nothing was deleted" in partial.summary["notes"][-1]
     assert db.count("items") == 21
     cli("undo", "last")

@@ -1,7 +1,7 @@
 """The `importer` command, with a scripted fault.
 
-FAULTS holds entries such as `importer.ledger.chunks:advance:3:kill`: on the third call of that
-function (`*` for every call, `=2` for those whose third argument is 2), before it runs:
+FAULTS holds entries such as `chunk.committing:3:kill`: the third time that the process reaches
+that signal (`*` for every time, `=2` for chunk number 2):
 
     kill     the process gets SIGKILL
     pause    it makes the file `paused`, and waits until `go` exists
@@ -9,20 +9,21 @@ function (`*` for every call, `=2` for those whose third argument is 2), before 
     flaky    it raises a transient error
     go       it ends a pause
     slow     it takes a moment longer
-    twice    it runs once more
     broken   it raises a permanent error
 
 With `-once` after it, the fault happens once over all the processes that share a folder.
-An entry such as `importer.steps.memory:WORTH_KEEPING:0:set` gives a constant that value.
+The entry `deliver-twice` doubles each queue message, and `always-cache` caches small tables too.
 """
 
 import os
 import signal
+import sys
 import time
-from importlib import import_module
-from itertools import count
+from collections import Counter
 from pathlib import Path
+from typing import get_args
 
+from importer import signals
 from importer.errors import DatabaseError, TransientError
 
 
@@ -33,6 +34,9 @@ def strike(fault):
             Path(f"struck-{fault}").touch(exist_ok=False)
         except FileExistsError:
             return
+    if fault == "go":
+        Path("go").touch()
+        return
     if fault == "slow":
         time.sleep(0.12)
         return
@@ -47,34 +51,52 @@ def strike(fault):
         time.sleep(0.02)
 
 
-def install(entry):
-    module, path, when, fault = entry.split(":")
-    *owners, name = path.split(".")
-    owner = import_module(module)
-    for step in owners:
-        owner = getattr(owner, step)
-    if fault == "set":
-        setattr(owner, name, int(when))
-        return
-    real, calls = getattr(owner, name), count(1)
+def listen(faults):
+    """Each fault is a signal, when it strikes, and what it does."""
+    counts = Counter()
 
-    def faulty(*args, **options):
-        if when in ("*", str(next(calls))) or (when[0] == "=" and f"={args[2]}" == when):
-            if fault == "twice":
-                real(*args, **options)
-            elif fault == "go":
-                real(*args, **options)
-                Path("go").touch()
-            else:
-                strike(fault)
-        return real(*args, **options)
+    def hear(event, args):
+        if event == signals.EVENT:
+            name, chunk = args
+            counts[name] += 1
+            times = ("*", str(counts[name]), f"={chunk}")
+            for wanted, when, fault in faults:
+                if wanted == name and when in times:
+                    strike(fault)
 
-    setattr(owner, name, faulty)
+    for name, _, _ in faults:
+        assert name in (*get_args(signals.Signal), "celery.sending"), name
+        if name == "celery.sending":
+            signal_each_message()
+    sys.addaudithook(hear)
+
+
+def signal_each_message():
+    from celery.app.amqp import AMQP
+
+    build = AMQP.as_task_v2
+    AMQP.as_task_v2 = lambda *args, **more: signals.emit("celery.sending") or build(*args, **more)
+
+
+def deliver_twice():
+    from kombu.transport.redis import Channel
+
+    put = Channel._put
+    Channel._put = lambda *args, **more: [put(*args, **more) for _ in range(2)]
+
+
+def always_cache():
+    from importer.steps import memory, stored
+
+    memory.WORTH_KEEPING, stored.MOST_TOUCHED = 0, 9
 
 
 if __name__ == "__main__":
-    for entry in os.environ["FAULTS"].split():
-        install(entry)
+    entries, switches = os.environ["FAULTS"].split(), [deliver_twice, always_cache]
+    switches = {switch.__name__.replace("_", "-"): switch for switch in switches}
+    for entry in set(entries) & set(switches):
+        switches[entry]()
+    listen([entry.split(":") for entry in entries if entry not in switches])
     from importer.cli import main
 
     main(prog_name="importer")

@@ -19,11 +19,9 @@ SETTINGS = {
     "timeouts": {"io": "2s", "job": "3s", "retry_after": "4s", "shutdown": "20s"},
     "retries": {"tries": 50, "backoff": ["200ms"]},
 }
-SLOWLY = "importer.ledger.chunks:advance:*:slow"
+SLOWLY = "chunk.committing:*:slow"
 """Each chunk lingers inside its transaction, which is where a fault does the most harm."""
-FAULTS = (
-    f"{SLOWLY} importer.steps.memory:WORTH_KEEPING:0:set importer.steps.stored:MOST_TOUCHED:9:set"
-)
+FAULTS = f"{SLOWLY} always-cache"
 """Even these small tables are recalled from the cache."""
 LOCAL = {"kill": 5, "freeze": 4, "restart the database": 1}
 QUEUED = {
