@@ -17,7 +17,7 @@ from importer.model import Summary
 from importer.settings.config import Config, load_config
 
 if TYPE_CHECKING:
-    from importer.executors.queue.sending import Sender
+    from importer.executors.celery.sending import Sender
 
 log = logging.getLogger("importer")
 
@@ -43,7 +43,7 @@ class Base:
 
     @cached_property
     def sender(self) -> "Sender":
-        from importer.executors.queue.sending import Sender
+        from importer.executors.celery.sending import Sender
 
         return Sender(self.config)
 
@@ -96,7 +96,7 @@ class Base:
         except TransientError as error:
             log.warning("%s Run %s is recorded, and a worker will take it up.", error, run.id)
 
-    def see_through(self, store: Store, ticket: Ticket, detach: bool = False) -> Summary:
+    def wait_for(self, store: Store, ticket: Ticket, detach: bool = False) -> Summary:
         if not (ticket.holder or ticket.joined):
             self.send(store, ticket.run_id)
         if detach:

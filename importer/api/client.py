@@ -19,7 +19,7 @@ from importer.api.safety import Safety
 from importer.api.sources import Source, among
 from importer.api.submit import submit
 from importer.errors import SourceMissingError, UsageError, nearest
-from importer.ledger import Ledger, Store, holders, runs, summaries
+from importer.ledger import Ledger, Store, holders, runs, specs, summaries, transitions
 from importer.model import Reject, Status, Summary
 from importer.settings import pipelines, validation
 from importer.settings.config import anchored
@@ -108,7 +108,7 @@ class Client(Safety, Exports):
         self, store: Store, source: Source, options: Options, pipeline: str | None = None
     ) -> Summary:
         ticket = submit(store, source, self.placed(options), pipeline)
-        return self.see_through(store, ticket, options.detach)
+        return self.wait_for(store, ticket, options.detach)
 
     def placed(self, options: Options) -> Options:
         """The options, with `queued` settled."""
@@ -122,7 +122,7 @@ class Client(Safety, Exports):
             return self.load(pipeline.source, pipeline.options, pipeline)
         store = self.stores.get(pipeline.database)
         ticket = snapshots.submit_newest(store, pipeline, self.placed(pipeline.options), mark=mark)
-        return self.see_through(store, ticket, pipeline.detach)
+        return self.wait_for(store, ticket, pipeline.detach)
 
     def runs(
         self,
@@ -155,7 +155,7 @@ class Client(Safety, Exports):
     def options(self, run: str = "last") -> Options:
         """Those that the run began with."""
         with self.opened(run) as (ledger, found):
-            return runs.unverified_spec(ledger, found.id).options
+            return specs.unverified_spec(ledger, found.id).options
 
     def wait(self, run: str = "last") -> Summary:
         """Watch a run until it ends or its process dies, taking no part in it."""
@@ -177,7 +177,7 @@ class Client(Safety, Exports):
             raise UsageError(f"Run {found.id} has ended already: it is {found.status}.")
         with store.session() as ledger, ledger.transaction():
             check_revision(ledger, runs.get(ledger, found.id, lock=True), expect)
-            runs.halt(ledger, found.id, "cancelled")
+            transitions.halt(ledger, found.id, "cancelled")
         while True:
             with store.session() as ledger:
                 found = runs.get(ledger, found.id)
@@ -185,13 +185,13 @@ class Client(Safety, Exports):
                 break
             end_halted(store, found.id)
             time.sleep(POLL / 4)
-        if found.owed and self.config.broker:
+        if found.finalizing and self.config.broker:
             self.send(store, found.id)
         return self.status(found.id)
 
     def rejects(self, run: str = "last") -> Iterator[Reject]:
         """The run's rejected rows, in line order."""
-        from importer.steps import rejects
+        from importer.load.write import rejects
 
         with self.opened(run) as (ledger, found):
             for frame in rejects.frames(ledger, found.id):
@@ -200,7 +200,7 @@ class Client(Safety, Exports):
 
     def write_rejects(self, run: str, stream: BinaryIO) -> None:
         """Write them as a CSV file that can be mended and loaded."""
-        from importer.steps import rejects
+        from importer.load.write import rejects
 
         with self.opened(run) as (ledger, found):
             rejects.write(ledger, found.id, stream)
@@ -210,7 +210,7 @@ class Client(Safety, Exports):
         store, found = self.find(run)
         store.spare(path)
         with store.session() as ledger:
-            if among(path, runs.unverified_spec(ledger, found.id).files):
+            if among(path, specs.unverified_spec(ledger, found.id).files):
                 raise UsageError(f"{path} is the run's own source. Choose another name.")
         with storage.creating(path, self.config.timeouts.io.amount) as stream:
             self.write_rejects(found.id, stream)

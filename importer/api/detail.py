@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from importer.api.base import Base
 from importer.api.safety import why_not_undone
-from importer.ledger import Ledger, Store, figures, holders, jobs, records, runs, summaries
+from importer.ledger import Ledger, Store, figures, holders, jobs, records, runs, specs, summaries
 from importer.ledger.runs import Run
 from importer.model import Change, FailedJob, Hooked, Summary
 from importer.settings.export import STDOUT
@@ -29,8 +29,8 @@ def locate(client: Base, run: str) -> tuple[Store, Run]:
     """As `find`, but a whole id costs one look at an index."""
     for store in client.stores.with_ledgers():
         with store.session() as ledger:
-            if found := runs.select(ledger, "WHERE id = ?", run if run.isalnum() else ""):
-                return store, found[0]
+            if found := run.isalnum() and runs.by_id(ledger, run):
+                return store, found
     return client.find(run)
 
 
@@ -54,11 +54,11 @@ def _changes(ledger: Ledger, run: Run) -> list[Change]:
         return []
     import polars as pl
 
-    from importer.steps.frames import old
-    from importer.steps.preview import SAMPLES, samples
-    from importer.steps.shape import Plan
+    from importer.load.frames import old
+    from importer.load.plan.preview import SAMPLES, samples
+    from importer.load.spec import Plan
 
-    plan, found = load(runs.unverified_plan(ledger, run.id) or "", Plan), []
+    plan, found = load(specs.unverified_plan(ledger, run.id) or "", Plan), []
     for action, data in pieces:
         frame = pl.read_parquet(BytesIO(data), n_rows=SAMPLES)
         kept = [
@@ -71,7 +71,7 @@ def _changes(ledger: Ledger, run: Run) -> list[Change]:
 
 
 def detail(client: Base, run: str) -> Detail:
-    from importer.steps.wrapup import hooked
+    from importer.runner.finalize import hooked
 
     store, found = locate(client, run)
     with store.session() as ledger:

@@ -13,8 +13,10 @@ from importer.api.base import Base
 from importer.api.submit import Ticket, enter, new_id
 from importer.destinations.address import identity
 from importer.errors import ImporterError, UsageError
-from importer.ledger import Ledger, Store, holders, runs
-from importer.ledger.runs import Report, Run, Spec
+from importer.export import endpoints
+from importer.ledger import Ledger, Store, holders, runs, specs, transitions
+from importer.ledger.runs import Report, Run
+from importer.ledger.specs import Spec
 from importer.model import Summary
 from importer.settings import validation
 from importer.settings.config import anchored
@@ -23,7 +25,6 @@ from importer.settings.options import Options
 from importer.settings.pipelines import Pipeline
 from importer.settings.timing import zone
 from importer.settings.values import checked
-from importer.steps import exporting
 
 T = TypeVar("T")
 
@@ -61,12 +62,12 @@ class Exports(Base):
     ) -> Summary:
         """Write a table or a query to a file, and wait unless the options say to detach."""
         options = options or Options()
-        return self.see_through(*self.submit_export(export, options, pipeline), options.detach)
+        return self.wait_for(*self.submit_export(export, options, pipeline), options.detach)
 
     def submit_export(
         self, export: Export, options: Options, pipeline: Pipeline | None = None
     ) -> tuple[Store, Ticket]:
-        """Record the run, for `see_through`."""
+        """Record the run, for `wait_for`."""
         defaults = asdict(Options())
         given = (name for name, value in asdict(options).items() if value != defaults[name])
         validation.check_export(given, "export")
@@ -80,8 +81,8 @@ class Exports(Base):
             format=export.format or options.format,
             database=None if home is source else database,
         )
-        exporting.check_place(export, source, home)
-        if exporting.is_stream(export):
+        endpoints.check_place(export, source, home)
+        if endpoints.is_stream(export):
             if options.queued or options.detach:
                 raise UsageError("A worker cannot write to this process's output. Name a file.")
             options = replace(options, queued=False)
@@ -112,7 +113,7 @@ class Exports(Base):
             if pipeline:  # Its exports take turns.
                 return home, enter(ledger, run, spec)
             run.holder = None if run.queued else holders.new()
-            runs.add(ledger, run, spec)
+            transitions.add(ledger, run, spec)
         return home, Ticket(run.id, run.holder)
 
     def _place(self, to: str, options: Options) -> str:
@@ -123,15 +124,15 @@ class Exports(Base):
             to = to.replace("{date}", now.date().isoformat())
         return anchored(to, Path()) + "/" * (to.endswith("/") and "://" not in to)
 
-    def see_through(self, store: Store, ticket: Ticket, detach: bool = False) -> Summary:
-        summary = super().see_through(store, ticket, detach)
+    def wait_for(self, store: Store, ticket: Ticket, detach: bool = False) -> Summary:
+        summary = super().wait_for(store, ticket, detach)
         if summary.kind != "export":
             return summary
         export = None
-        with store.session() as ledger, suppress(runs.UntrustedError):
-            export = runs.spec(ledger, summary.run).export
+        with store.session() as ledger, suppress(specs.UntrustedError):
+            export = specs.spec(ledger, summary.run).export
         return (
-            exporting.with_link(summary, export, self.config.timeouts.io.amount)
+            endpoints.with_link(summary, export, self.config.timeouts.io.amount)
             if export
             else summary
         )

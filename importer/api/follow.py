@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from importer import errors
-from importer.api.submit import Ticket, reopen
+from importer.api.submit import Ticket
 from importer.errors import ImporterError, TransientError, describe
-from importer.ledger import Store, holders, runs, summaries, trust
+from importer.ledger import Store, holders, runs, summaries, transitions, trust
 from importer.ledger.runs import Run
 from importer.model import Summary
-from importer.steps.lease import Lease
+from importer.runner.lease import Lease
 
 Watcher = Callable[[Summary], None]
 log = logging.getLogger("importer")
@@ -50,16 +50,10 @@ class Work:
 
 def end_halted(store: Store, run_id: str) -> None:
     """End a run that has been told to, unless a live process is at work on it."""
-    from importer.steps.finish import finish
-    from importer.steps.wrapup import wrap_up
+    from importer.executors import local
 
     if lease := Lease.take(store, run_id):
-        with lease:
-            finish(lease)
-            with store.session() as ledger:
-                local = not runs.get(ledger, run_id).queued
-            if local:
-                wrap_up(lease)
+        local.end_halted(lease)
 
 
 def _adopt(store: Store, run: Run) -> str | None:
@@ -72,9 +66,7 @@ def _adopt(store: Store, run: Run) -> str | None:
             current = runs.get(ledger, run.id, lock=True)
             if not current.active or holders.alive(current):
                 return None
-            reopen(ledger, current, holder)
-            if current.halt:
-                runs.change(ledger, run.id, halt=current.halt, error=current.error)
+            transitions.reopen(ledger, current, holder, keep_halt=True)
     return holder
 
 
@@ -88,7 +80,7 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
                 if work:
                     work.lease.cancel()
                 with suppress(TransientError), store.session() as ledger:
-                    runs.halt(ledger, ticket.run_id, "cancelled")
+                    transitions.halt(ledger, ticket.run_id, "cancelled")
                 if not work:
                     end_halted(store, ticket.run_id)
             if work and work.over.wait(POLL):
@@ -109,7 +101,9 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
                     watcher(summary)
                 if work:
                     continue
-                if not run.active and not (run.owed and (holders.held(run) or _hooks_coming(run))):
+                if not run.active and not (
+                    run.finalizing and (holders.held(run) or _hooks_coming(run))
+                ):
                     break
                 orphan = (ticket.local or not run.queued) and not holders.alive(run)
                 if orphan and (holder := _adopt(store, run)):

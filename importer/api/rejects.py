@@ -15,7 +15,7 @@ import msgspec
 from importer import storage
 from importer.api import sources
 from importer.errors import ImporterError, InputError, UsageError
-from importer.ledger import Store, runs
+from importer.ledger import Store, runs, specs
 from importer.ledger.runs import Run
 from importer.ledger.stores import Stores
 from importer.settings.options import Options
@@ -93,7 +93,7 @@ def _find(stores: Stores, run_id: str) -> Origin | None:
     for store in stores.with_ledgers():
         with store.session() as ledger:
             for run in runs.find(ledger, run_id):
-                return Origin(store, run, runs.unverified_spec(ledger, run.id).options)
+                return Origin(store, run, specs.unverified_spec(ledger, run.id).options)
     return None
 
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from importer.api.confirming import check_revision
 from importer.api.steering import Steering
-from importer.api.submit import Ticket, enter, new_id, reopen
+from importer.api.submit import Ticket, enter, new_id
 from importer.api.vouching import vouch
 from importer.errors import ImporterError, UsageError
-from importer.ledger import Ledger, holders, jobs, owners, records, runs
-from importer.ledger.runs import Report, Run, Spec
+from importer.ledger import Ledger, holders, jobs, owners, records, runs, specs, transitions
+from importer.ledger.runs import Report, Run
+from importer.ledger.specs import Spec
 from importer.model import Change, Summary
 from importer.settings.options import Options
 
@@ -29,7 +30,7 @@ def why_not_undone(ledger: Ledger, run: Run) -> str | None:
     if not run.report.key:
         return "its rows have no key to find them by"
     return (
-        None if runs.unverified_spec(ledger, run.id).options.record else "it ran with --no-record"
+        None if specs.unverified_spec(ledger, run.id).options.record else "it ran with --no-record"
     )
 
 
@@ -61,8 +62,8 @@ class Safety(Steering):
             vouch(ledger, self.config, found, trust)
             found.report.approved = {one.guard: one.rows for one in found.report.preview.breaches}
             jobs.revive(ledger, found.id)
-            reopen(ledger, found, holder, report=found.report)
-        return self.see_through(store, Ticket(found.id, holder), detach)
+            transitions.reopen(ledger, found, holder)
+        return self.wait_for(store, Ticket(found.id, holder), detach)
 
     def undo(
         self,
@@ -79,10 +80,10 @@ class Safety(Steering):
         with store.session() as ledger:
             # After an undo's dry run or its crash, `last` still means the run to take back.
             if found.kind == "undo" and (found.status != "succeeded" or _left_rows(found)):
-                found = runs.get(ledger, runs.unverified_spec(ledger, found.id).undoes or "")
+                found = runs.get(ledger, specs.unverified_spec(ledger, found.id).undoes or "")
             if why := why_not_undone(ledger, found):
                 raise ImporterError(f"Run {found.id} cannot be undone: {why}.")
-            rate_limit = runs.unverified_spec(ledger, found.id).options.rate_limit
+            rate_limit = specs.unverified_spec(ledger, found.id).options.rate_limit
             run_id, config, on_queue = new_id(), self.config, self.queue_for(found, queued, detach)
             spec = Spec(
                 options=Options(dry_run=dry_run, cascade=cascade, rate_limit=rate_limit),
@@ -108,11 +109,11 @@ class Safety(Steering):
                     owners.next_turn(ledger, found.target)
                     check_revision(ledger, runs.get(ledger, found.id, lock=True), expect)
                 ticket = enter(ledger, undoing, spec)
-        return self.see_through(store, ticket, detach)
+        return self.wait_for(store, ticket, detach)
 
     def history(self, table: str, key: Sequence[object]) -> list[Change]:
         """Each recorded change to one row, oldest first. `key` has a value for each key column."""
-        from importer.steps.history import history
+        from importer.load.history import history
 
         given = [key] if isinstance(key, str) else list(map(str, key))
         for store in self.stores.with_ledgers():

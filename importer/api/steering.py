@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from importer.api.base import Base
 from importer.api.confirming import check_revision, lock_failed
-from importer.api.submit import Ticket, reopen
+from importer.api.submit import Ticket
 from importer.api.vouching import vouch
 from importer.errors import ImporterError, UsageError
-from importer.ledger import Ledger, Store, holders, jobs, owners, pruning, runs
+from importer.ledger import Ledger, Store, holders, jobs, owners, pruning, runs, transitions
 from importer.ledger.runs import Run
 from importer.model import FailedJob, Summary
 from importer.settings.values import Duration
@@ -32,22 +32,25 @@ def _restart(
             " does it anyway."
         )
     # That undo was asked for on the run's present figures, and would take back the new rows too.
-    where = f"WHERE target = ? AND fingerprint = ? AND {runs.IS_ACTIVE}"
-    for undo in runs.select(ledger, where, run.target, f"undo {run.id}"):
+    if undo := runs.active_undo(ledger, run):
         raise ImporterError(f"Run {run.id} is being undone. First: `importer cancel {undo.id}`.")
     if run.status == "cancelled" and not run.planned:  # Cancelling withdrew the approval.
         run.report.approved = {}
     for number in [*numbers, jobs.STEP]:
         jobs.revive(ledger, run.id, number)
     holder = None if queued else holders.new()
-    reopen(ledger, run, holder, turn=turn if force and run.turn else run.turn, report=run.report)
+    run.turn = turn if force and run.turn else run.turn
+    transitions.reopen(ledger, run, holder)
     return Ticket(run.id, holder)
 
 
-def _retry(ledger: Ledger, run: Run, turn: int, queued: bool, numbers: Sequence[int]) -> Ticket:
+def _retry(
+    ledger: Ledger, run: Run, turn: int, queued: bool, failed: Sequence[FailedJob]
+) -> Ticket:
+    numbers = [job.number for job in failed]
     if run.active:
         raise UsageError(f"Run {run.id} is still under way. Retry its jobs once it has ended.")
-    if max(numbers) >= jobs.STEP:
+    if any(job.kind != "hook" for job in failed):
         return _restart(ledger, run, turn, queued, False, numbers)
     for number in numbers:
         jobs.revive(ledger, run.id, number)
@@ -56,8 +59,7 @@ def _retry(ledger: Ledger, run: Run, turn: int, queued: bool, numbers: Sequence[
 
 def _call_hooks(ledger: Ledger, run: Run, queued: bool) -> Ticket:
     holder = None if queued else holders.new()
-    runs.change(ledger, run.id, owed=1, queued=int(queued))
-    holders.appoint(ledger, run.id, holder, ledger.db.timeout)
+    transitions.finalize_again(ledger, run.id, holder)
     return Ticket(run.id, holder)
 
 
@@ -66,7 +68,7 @@ class _Failures(NamedTuple):
     ledger: Ledger
     run: Run
     turn: int
-    numbers: list[int]
+    jobs: list[FailedJob]
 
 
 class Steering(Base):
@@ -97,15 +99,19 @@ class Steering(Base):
             found = runs.get(ledger, found.id, lock=True)
             check_revision(ledger, found, expect)
             final = found.status in ("planned", "undone", "succeeded")
-            wanted = found.status != "held" and (trust or found.owed or not final)
+            wanted = found.status != "held" and (trust or found.finalizing or not final)
             signed = wanted and vouch(ledger, self.config, found, trust)
             if signed and found.active and not holders.held(found):
                 found.lease_until = 0  # No worker has been carrying it on.
-            if signed and found.owed and (final or (found.status == "overtaken" and not force)):
+            if (
+                signed
+                and found.finalizing
+                and (final or (found.status == "overtaken" and not force))
+            ):
                 ticket = _call_hooks(ledger, found, on_queue)
             else:
                 ticket = _restart(ledger, found, turn, on_queue, force, [None])
-        return self.see_through(store, ticket, detach)
+        return self.wait_for(store, ticket, detach)
 
     def failed(
         self, ids: Sequence[str] = (), *, run: str | None = None, queue: str | None = None
@@ -142,7 +148,7 @@ class Steering(Base):
                 ledger, seen = ledgers[store], by_run[run.id]
                 turn = owners.next_turn(ledger, run.target)
                 locked = lock_failed(ledger, self.config.queues, run.id, seen)
-                found[run.id] = _Failures(store, ledger, locked, turn, [j.number for j in seen])
+                found[run.id] = _Failures(store, ledger, locked, turn, seen)
             yield [found[run_id] for run_id in by_run]
 
     def retry(
@@ -151,16 +157,16 @@ class Steering(Base):
         """Try these jobs again, and give the summary of each run that they belong to."""
         tickets = []
         with self._locked(failed) as found:
-            for store, ledger, run, turn, numbers in found:
+            for store, ledger, run, turn, seen in found:
                 on_queue = self.queue_for(run, queued, detach)
                 vouch(ledger, self.config, run)
-                tickets.append((store, _retry(ledger, run, turn, on_queue, numbers)))
+                tickets.append((store, _retry(ledger, run, turn, on_queue, seen)))
         return [self.outcome(store, ticket, detach) for store, ticket in tickets]
 
     def outcome(self, store: Store, ticket: Ticket, detach: bool) -> Summary:
-        """Like `see_through`, but a run that fails gives its summary too."""
+        """Like `wait_for`, but a run that fails gives its summary too."""
         try:
-            return self.see_through(store, ticket, detach)
+            return self.wait_for(store, ticket, detach)
         except ImporterError as error:
             if error.summary is None:
                 raise
@@ -170,8 +176,8 @@ class Steering(Base):
         """Take jobs off the list. Their rows stay unloaded, and `resume` can still load them."""
         with self._locked(failed) as found:
             for one in found:
-                for number in one.numbers:
-                    jobs.forget(one.ledger, one.run.id, number)
+                for job in one.jobs:
+                    jobs.forget(one.ledger, one.run.id, job.number)
 
     def prune(
         self, older_than: Duration | None = None, *, unfinished: bool = False

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -21,8 +20,20 @@ from importer.errors import (
     TransientError,
     UsageError,
 )
-from importer.ledger import Ledger, Store, chunks, holders, jobs, owners, runs, trust
-from importer.ledger.runs import IS_ACTIVE, Report, Run, Spec
+from importer.ledger import (
+    Ledger,
+    Store,
+    chunks,
+    holders,
+    jobs,
+    owners,
+    runs,
+    specs,
+    transitions,
+    trust,
+)
+from importer.ledger.runs import Report, Run
+from importer.ledger.specs import Spec
 from importer.settings.config import anchored
 from importer.settings.options import Options
 from importer.settings.values import dump
@@ -201,61 +212,52 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
     with ledger.transaction():
         if not spec.options.dry_run:
             run.turn = owners.next_turn(ledger, run.target)
-        twin = _twin(ledger, run)
-        _claim.get()(ledger, (twin or run).id)
-        if twin is None:
-            runs.add(ledger, run, spec)
+        duplicate = _duplicate(ledger, run)
+        _claim.get()(ledger, (duplicate or run).id)
+        if duplicate is None:
+            transitions.add(ledger, run, spec)
             return Ticket(run.id, run.holder)
         # Taking over from another machine is safe, and saves waiting to see whether it lives.
-        near = holders.alive(twin) and (twin.queued or holders.nearby(twin.holder or ""))
-        carried_on = near or (twin.queued and run.queued)
-        if untrusted := trust.problem(ledger, twin):  # Nothing would take it up.
-            carried_on = near and holders.held(twin)
-        if twin.active and not twin.halt and carried_on:
-            return Ticket(twin.id, joined=True, local=not run.queued)
-        abandoned = runs.spool(ledger, twin.id)
-        jobs.revive(ledger, twin.id)
-        pipeline = run.pipeline if untrusted else twin.pipeline
-        trust.sign(ledger, replace(run, id=twin.id, planned=twin.planned, pipeline=pipeline), spec)
-        reopen(ledger, twin, run.holder, turn=run.turn)
+        near = holders.alive(duplicate) and (
+            duplicate.queued or holders.nearby(duplicate.holder or "")
+        )
+        carried_on = near or (duplicate.queued and run.queued)
+        if untrusted := trust.problem(ledger, duplicate):  # Nothing would take it up.
+            carried_on = near and holders.held(duplicate)
+        if duplicate.active and not duplicate.halt and carried_on:
+            return Ticket(duplicate.id, joined=True, local=not run.queued)
+        abandoned = specs.spool(ledger, duplicate.id)
+        jobs.revive(ledger, duplicate.id)
+        pipeline = run.pipeline if untrusted else duplicate.pipeline
+        trust.sign(
+            ledger,
+            replace(run, id=duplicate.id, planned=duplicate.planned, pipeline=pipeline),
+            spec,
+        )
+        current = replace(runs.get(ledger, duplicate.id, lock=True), turn=run.turn)
+        transitions.reopen(ledger, current, run.holder)
     if abandoned:
         Spool(abandoned, ledger.db.timeout).remove()
-    return Ticket(twin.id, run.holder)
+    return Ticket(duplicate.id, run.holder)
 
 
-def _twin(ledger: Ledger, run: Run) -> Run | None:
+def _duplicate(ledger: Ledger, run: Run) -> Run | None:
     """The run of the same file and options that this one should join or resume."""
-    where = "WHERE target = ? AND fingerprint = ? ORDER BY turn DESC LIMIT 1"
-    twin = next(iter(runs.select(ledger, where, run.target, run.fingerprint)), None)
-    if twin is None or (
-        twin.planned and not twin.queued and not ledger.db.describe(run.table_name)
+    duplicate = runs.latest_with(ledger, run.target, run.fingerprint)
+    if duplicate is None or (
+        duplicate.planned and not duplicate.queued and not ledger.db.describe(run.table_name)
     ):
         return None
-    newer = runs.after(ledger, twin, f"planned = 1 OR {IS_ACTIVE}")
+    newer = runs.after(ledger, duplicate, or_active=True)
     # Until the table exists nothing tells scopes apart, and only an append minds running twice.
     if newer and (run.mode == "append" or ledger.db.describe(run.table_name)):
-        newer = runs.overlapping(ledger, twin, newer)
+        newer = runs.overlapping(ledger, duplicate, newer)
     if run.mode == "append":
-        unfinished = twin.active or chunks.unfinished(ledger, twin)
+        unfinished = duplicate.active or chunks.unfinished(ledger, duplicate)
         return (
-            twin if unfinished and not any(o.mode in ("sync", "replace") for o in newer) else None
+            duplicate
+            if unfinished and not any(o.mode in ("sync", "replace") for o in newer)
+            else None
         )
     # After A, B and A again, the table must end with A.
-    return twin if twin.active and not twin.halt and not newer else None
-
-
-def reopen(ledger: Ledger, run: Run, holder: str | None, **values: Any) -> None:
-    """Send a stopped run back to the start. It will compare afresh, and keep its done chunks."""
-    runs.change(
-        ledger,
-        run.id,
-        status="queued",
-        queued=int(holder is None),
-        halt=None,
-        error=None,
-        error_kind=None,
-        ended_at=None,
-        owed=0,
-        **values,
-    )
-    holders.appoint(ledger, run.id, holder, ledger.db.timeout)
+    return duplicate if duplicate.active and not duplicate.halt and not newer else None

@@ -4,8 +4,9 @@ import logging
 import re
 
 from importer.errors import UsageError
-from importer.ledger import Ledger, runs, trust
-from importer.ledger.runs import Run, Spec, UntrustedError
+from importer.ledger import Ledger, specs, trust
+from importer.ledger.runs import Run
+from importer.ledger.specs import Spec, UntrustedError
 from importer.settings import pipelines
 from importer.settings.config import Config
 from importer.settings.options import Options
@@ -38,7 +39,7 @@ def vouch(ledger: Ledger, config: Config, run: Run, trusted: bool = False) -> bo
     """Sign a locked run that lacks a valid signature, or refuse. False if it had one."""
     if not (error := trust.problem(ledger, run)):
         return False
-    spec = runs.unverified_spec(ledger, run.id)
+    spec = specs.unverified_spec(ledger, run.id)
     effects = "".join(f"\n  {line}" for line in trust.effects(spec))
     if not trusted and not error.unsigned:
         raise UntrustedError(f"{error}{effects}")

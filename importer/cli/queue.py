@@ -33,7 +33,7 @@ def worker(
     if (scale and min(scale) < 0) or (scale and max(scale) < 1):
         raise UsageError("--autoscale takes two counts, such as 8,2.")
     served = _queues(call, names(queues or ""))
-    from importer.executors.queue.worker import work
+    from importer.executors.celery.worker import work
 
     logs.configure(daemon=True)
     return work(

@@ -48,7 +48,7 @@ def monitor(call: Call, webhook: str | None) -> int:
     if not call.emit(health):
         click.echo(_verdict(health))
     if webhook and not health.healthy:
-        from importer.steps.hooks import post
+        from importer.runner.hooks import post
 
         body = dump({"text": _verdict(health), **asdict(health)})
         try:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 
-class Era(NamedTuple):
+class XminHorizon(NamedTuple):
     identity: str
     """Changes with anything that could alter a row's values or address and leave its stamp."""
     horizon: int
@@ -17,7 +17,7 @@ class Era(NamedTuple):
 
 class Versions(ABC):
     @abstractmethod
-    def era(self) -> Era | None:
+    def era(self) -> XminHorizon | None:
         """None where this table's stamps prove nothing."""
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Running all of a run's steps in this process, on threads."""
+"""Delivering a run's jobs to threads of this process."""
 
 import os
 import threading
@@ -7,26 +7,23 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from typing import TypeVar
 
-from importer.errors import DisplacedError, TimedOutError, TransientError
-from importer.ledger import chunks, runs
-from importer.settings.config import Retries
-from importer.steps import chunk, claims
-from importer.steps.begin import begin, give_up
-from importer.steps.finish import finish
-from importer.steps.lease import Lease
-from importer.steps.loading import Job
-from importer.steps.wrapup import wrap_up, wrap_up_others
+from importer.errors import DisplacedError
+from importer.ledger import runs, specs, transitions
+from importer.ledger.runs import Run
+from importer.runner.attempts import Job, attempt
+from importer.runner.chunk import open_run, run_chunk
+from importer.runner.finalize import finalize, finalize_others
+from importer.runner.jobs import Due, next_jobs
+from importer.runner.lease import Lease
+from importer.runner.steps import TURN_POLL, finish, run_step
 
-T = TypeVar("T")
-TURN_POLL = 0.2
 MOST_WORKERS = 4
 FAR = 0.005
 """Where a query takes so many seconds, a chunk mostly waits, so more of them run at once."""
 
 
-class Turnstile:
+class OrderedGate:
     """Lets chunks write in file order, while later ones are already being read."""
 
     def __init__(self, numbers: Sequence[int]) -> None:
@@ -44,81 +41,77 @@ class Turnstile:
             self._over[number].set()
 
 
-def _patiently(lease: Lease, retries: Retries, step: Callable[[], T]) -> T:
-    for attempt in range(1, min(retries.tries, retries.max_exceptions or retries.tries)):
-        try:
-            return step()
-        except TransientError as error:
-            if isinstance(error, TimedOutError) and retries.fail_on_timeout:
-                raise
-        lease.stop.wait(retries.pause(attempt))
-    return step()
+def _repeat(once: Callable[[], float | None], sleep: Callable[[float], object]) -> None:
+    while (delay := once()) is not None:
+        sleep(delay)
 
 
-def _load(lease: Lease, job: Job, numbers: Sequence[int], far: bool) -> None:
-    store = lease.store
-    in_order = job.plan.ordered or store.adapter.single_writer
-    turnstile = Turnstile(numbers)
+def _deliver_chunks(lease: Lease, run: Run, due: Due) -> None:
+    store, numbers, scheduling = lease.store, due.chunks, due.scheduling
+    assert scheduling
+    with store.session() as ledger:
+        kind = open_run(ledger, run)
+        far = len(numbers) > 2 and all(ledger.round_trip() > FAR for _ in range(2))
+    gate = OrderedGate(numbers) if scheduling.ordered or store.adapter.single_writer else None
 
     def deliver(number: int) -> None:
-        gate = partial(turnstile.turn, number) if in_order else nullcontext
+        job = Job("chunk", run, kind.spec, lease.holder, number)
+        turn = partial(gate.turn, number) if gate else nullcontext
+        work = partial(run_chunk, store, kind, number, turn)
         try:
-            attempt = 1
-            while not lease.stop.is_set():
-                if job.spec.options.rate_limit:
-                    with store.session() as ledger:
-                        if wait := claims.throttle(ledger, job.run, job.spec, number):
-                            lease.stop.wait(wait)
-                            continue
-                pause = chunk.attempt(store, job, number, lease.holder, attempt, gate)
-                if pause is None:
-                    return
-                attempt += 1
-                lease.stop.wait(pause)
+            _repeat(
+                lambda: None if lease.stop.is_set() else attempt(store, job, work), lease.stop.wait
+            )
         except BaseException:
             lease.stop.set()
             raise
         finally:
-            if in_order:
-                turnstile.leave(number)
+            if gate:
+                gate.leave(number)
 
     # More threads than cores would gain 5%, and double the time for which a chunk locks its rows.
-    usual = (
-        2 if in_order else MOST_WORKERS if far else min(MOST_WORKERS, max(2, os.cpu_count() or 1))
-    )
-    with ThreadPoolExecutor(
-        job.spec.options.workers or (1 if job.plan.oversized else usual)
-    ) as pool:
+    usual = 2 if gate else MOST_WORKERS if far else min(MOST_WORKERS, max(2, os.cpu_count() or 1))
+    threads = kind.spec.options.workers or (1 if scheduling.oversized else usual)
+    with ThreadPoolExecutor(threads) as pool:
         list(pool.map(deliver, numbers))
 
 
-def _steps(lease: Lease) -> None:
+def _deliver(lease: Lease) -> None:
     with lease.store.session() as ledger:
-        retries = runs.spec(ledger, lease.run_id).retries
-    try:
-        while not _patiently(lease, retries, partial(begin, lease)):
+        spec = specs.spec(ledger, lease.run_id)
+    while True:
+        with lease.store.session() as ledger:
+            run = runs.get(ledger, lease.run_id)
+            if run.holder != lease.holder or not run.active:
+                return
+            due = Due("finish") if lease.cancelled else next_jobs(ledger, run)
+        if not due:
             time.sleep(TURN_POLL)
-    except TransientError as error:
-        give_up(lease, error)
-    with lease.store.session() as ledger:
-        run = runs.get(ledger, lease.run_id)
-        job = Job.load(ledger, run) if run.status == "running" and not run.halt else None
-        numbers = chunks.pending(ledger, run.id)
-        far = len(numbers) > 2 and all(ledger.round_trip() > FAR for _ in range(2))
-    if job and not job.plan.atomic and run.holder == lease.holder:
-        _load(lease, job, numbers, far)
-    _patiently(lease, retries, partial(finish, lease))
+        elif due.kind == "chunk":
+            _deliver_chunks(lease, run, due)
+        else:
+            job = Job(due.kind, run, spec, lease.holder)
+            _repeat(partial(run_step, lease, job), time.sleep if run.halt else lease.stop.wait)
 
 
 def drive(lease: Lease) -> None:
     """Take the run to its end. If that raises, the run stays in the ledger for a resume."""
     with lease, suppress(DisplacedError):
         try:
-            _steps(lease)
+            _deliver(lease)
         except KeyboardInterrupt:  # polars raises it in whichever thread is running a query.
             with lease.store.session() as ledger:
-                runs.halt(ledger, lease.run_id, "cancelled")
+                transitions.halt(ledger, lease.run_id, "cancelled")
             finish(lease)
-        while pause := wrap_up(lease):
-            time.sleep(pause)
-    wrap_up_others(lease.store)
+        _repeat(partial(finalize, lease), time.sleep)
+    finalize_others(lease.store)
+
+
+def end_halted(lease: Lease) -> None:
+    """End a run that has been told to. A queued run's hooks are left to the workers."""
+    with lease:
+        finish(lease)
+        with lease.store.session() as ledger:
+            queued = runs.get(ledger, lease.run_id).queued
+        if not queued:
+            finalize(lease)

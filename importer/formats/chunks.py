@@ -5,11 +5,11 @@ from itertools import groupby
 
 import polars as pl
 
-from importer.ahead import ahead
 from importer.formats import delimited, limits, small
 from importer.formats.batch import Batch, concat
 from importer.formats.layout import Layout, Span
 from importer.formats.records import Text, to_batch
+from importer.prefetch import prefetch
 
 
 def scan(layout: Layout, chunk_rows: int) -> Iterator[tuple[tuple[Span, ...], Batch]]:
@@ -18,7 +18,7 @@ def scan(layout: Layout, chunk_rows: int) -> Iterator[tuple[tuple[Span, ...], Ba
     spans: list[Span] = []
     pieces: list[Text | Batch] = []
     rows = size = 0
-    for span, piece, span_size in ahead(
+    for span, piece, span_size in prefetch(
         _pieces(layout, chunk_rows), lambda found: found[2] > limits.CHUNK_BYTES
     ):
         if spans and (rows + span.rows > chunk_rows or size + span_size > limits.CHUNK_BYTES):

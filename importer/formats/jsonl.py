@@ -10,12 +10,12 @@ from typing import BinaryIO
 import msgspec
 import polars as pl
 
-from importer.ahead import mapped
 from importer.errors import InputError
 from importer.formats import limits
 from importer.formats.figures import expand
 from importer.formats.grammar import count_lines, read_block, split_lines, whole_lines
 from importer.formats.layout import Field, Layout, Part
+from importer.prefetch import mapped
 from importer.schema import ColumnType
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned

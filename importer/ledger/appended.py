@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from importer.ledger import chunks, marks, runs
-from importer.ledger.runs import Run, Spec
+from importer.ledger import chunks, marks, runs, specs
+from importer.ledger.runs import Run
+from importer.ledger.specs import Spec
 from importer.ledger.store import Ledger
 from importer.settings.values import dump, load
 from importer.storage import is_remote
@@ -86,7 +87,7 @@ def _unmarked(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[P
         for last in runs.select(
             ledger, f"{where} ORDER BY turn DESC LIMIT 1", run.target, run.scope, run.source
         )
-        for part, file in enumerate(runs.unverified_spec(ledger, last.id).files)
+        for part, file in enumerate(specs.unverified_spec(ledger, last.id).files)
         if file.uri in wanted
     }
 
@@ -98,7 +99,7 @@ def _add_done_chunks(ledger: Ledger, positions: Iterable[Position]) -> None:
             by_run[position.run][position.part], position.run = position, None
     for run_id, parts in by_run.items():
         missing = set()
-        for chunk in chunks.select(ledger, run_id, "kind = 'load'"):
+        for chunk in chunks.of_run(ledger, run_id, "load"):
             rows = 0
             for span in load(chunk.coordinates, _Coordinates).spans:
                 rows += span.rows

@@ -20,6 +20,8 @@ State = Literal["pending", "done", "failed", "forgotten"]
 Kind = Literal["load", "repair", "delete", "retry", "undo", "step", "hook"]
 """A repair puts right the rows of a done chunk that someone changed while the run stood still.
 A retry records what a second try at a done chunk's leftover achieved."""
+IS_CHUNK = "kind NOT IN ('step', 'hook')"
+"""The table also has a row for each of a run's other jobs."""
 
 
 class Chunk(Struct, kw_only=True):
@@ -67,7 +69,7 @@ def _counts(values: Sequence[int]) -> RowCounts:
 
 def replace_undone(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
     signals.emit("plan.saving")
-    sql = "DELETE FROM {chunks} WHERE run_id = ? AND number >= 0 AND state <> 'done'"
+    sql = f"DELETE FROM {{chunks}} WHERE run_id = ? AND {IS_CHUNK} AND state <> 'done'"
     ledger.execute(sql, run_id)
     add(ledger, run_id, chunks)
 
@@ -99,9 +101,7 @@ def add(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
         ledger.execute(f"INSERT INTO {{chunks}} ({names}) VALUES {marks}", *values)
 
 
-def select(
-    ledger: Ledger, run_id: str, where: str = "number >= 0", work: bool = False
-) -> list[Chunk]:
+def _select(ledger: Ledger, run_id: str, where: str, work: bool = False) -> list[Chunk]:
     rows = ledger.query(
         f"SELECT number, kind, state, coordinates, {'work' if work else 'NULL'}, refused,"
         f" {', '.join(COUNTS)} FROM {{chunks}} WHERE run_id = ? AND {where} ORDER BY abs(number)",
@@ -121,13 +121,18 @@ def select(
     ]
 
 
+def of_run(ledger: Ledger, run_id: str, kind: Kind | None = None) -> list[Chunk]:
+    """Its jobs of one kind, or else all its chunks, without their work."""
+    return _select(ledger, run_id, f"kind = '{kind}'" if kind else IS_CHUNK)
+
+
 def get(ledger: Ledger, run_id: str, number: int) -> Chunk | None:
-    return next(iter(select(ledger, run_id, f"number = {int(number)}", work=True)), None)
+    return next(iter(_select(ledger, run_id, f"number = {int(number)}", work=True)), None)
 
 
 def pending(ledger: Ledger, run_id: str, deletes: bool = False) -> list[int]:
     """Deletes stand apart: they wait until every other chunk has succeeded."""
-    kind = f"number >= 0 AND kind {'=' if deletes else '<>'} 'delete'"
+    kind = f"{IS_CHUNK} AND kind {'=' if deletes else '<>'} 'delete'"
     sql = f"SELECT number FROM {{chunks}} WHERE run_id = ? AND state = 'pending' AND {kind}"
     return sorted(number for (number,) in ledger.query(sql, run_id))
 
@@ -169,7 +174,7 @@ def close_extras(ledger: Ledger, run_id: str) -> None:
 
 
 def with_leftovers(ledger: Ledger, run_id: str) -> list[Chunk]:
-    return select(ledger, run_id, "state = 'done' AND work IS NOT NULL", work=True)
+    return _select(ledger, run_id, "state = 'done' AND work IS NOT NULL", work=True)
 
 
 def set_work(ledger: Ledger, run_id: str, number: int, work: bytes) -> None:
@@ -230,7 +235,7 @@ def totals(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, tuple[RowCounts,
     marks = ", ".join("?" * len(run_ids)) or "NULL"
     for run_id, state, number, *counts in ledger.query(
         f"SELECT run_id, state, count(*), {sums} FROM {{chunks}} WHERE run_id IN ({marks})"
-        " AND number >= 0 GROUP BY run_id, state",
+        f" AND {IS_CHUNK} GROUP BY run_id, state",
         *run_ids,
     ):
         rows, chunks = found[run_id]
@@ -241,6 +246,10 @@ def totals(ledger: Ledger, run_ids: Sequence[str]) -> dict[str, tuple[RowCounts,
             chunks.done = number
         found[run_id] = rows + _counts(counts), chunks
     return found
+
+
+def counts(ledger: Ledger, run_id: str) -> RowCounts:
+    return totals(ledger, [run_id])[run_id][0]
 
 
 def unfinished(ledger: Ledger, run: Run) -> bool:

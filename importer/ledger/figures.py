@@ -6,6 +6,7 @@ A time goes in as a parameter, because PostgreSQL uses no index to compare with 
 from typing import get_args
 
 from importer.ledger import runs
+from importer.ledger.chunks import IS_CHUNK
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 from importer.model import ACTIVE, Status
@@ -42,7 +43,7 @@ def failures(ledger: Ledger, since: float) -> int:
     """The jobs that failed and are still listed, and the runs that failed with no job to blame."""
     blameless = ledger.value(
         "SELECT count(*) FROM {runs} r WHERE status = 'failed' AND ended_at >= ? AND NOT EXISTS"
-        " (SELECT 1 FROM {chunks} c WHERE c.run_id = r.id AND c.number >= -1"
+        " (SELECT 1 FROM {chunks} c WHERE c.run_id = r.id AND c.kind <> 'hook'"
         " AND c.state IN ('failed', 'forgotten'))",
         since,
     )
@@ -51,7 +52,7 @@ def failures(ledger: Ledger, since: float) -> int:
 
 def _newest(ledger: Ledger, pipeline: str, condition: str, *params: object) -> Run | None:
     where = f"WHERE pipeline = ? AND {condition} ORDER BY created_at DESC LIMIT 1"
-    return next(iter(runs.select(ledger, where, pipeline, *params)), None)
+    return runs.first(ledger, where, pipeline, *params)
 
 
 def last_run(ledger: Ledger, pipeline: str) -> Run | None:
@@ -77,7 +78,7 @@ def chunk_states(ledger: Ledger, run_id: str) -> list[str]:
         "SELECT CASE WHEN state IN ('failed', 'forgotten') THEN 'failed'"
         " WHEN state = 'done' AND rejected > 0 THEN 'rejects' WHEN state = 'done' THEN 'done'"
         " WHEN holder IS NOT NULL THEN 'working' WHEN attempts > 0 THEN 'retrying'"
-        " ELSE 'waiting' END FROM {chunks} WHERE run_id = ? AND number >= 0 ORDER BY number",
+        f" ELSE 'waiting' END FROM {{chunks}} WHERE run_id = ? AND {IS_CHUNK} ORDER BY number",
         run_id,
     )
     return [state for (state,) in rows]

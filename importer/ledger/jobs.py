@@ -7,15 +7,16 @@ from msgspec import Struct
 
 from importer.errors import describe
 from importer.ledger import holders
+from importer.ledger.chunks import IS_CHUNK
 from importer.ledger.store import Ledger, moment
 from importer.model import Attempt, FailedJob
 from importer.settings.config import Queues
 
 STEP = -1
-"""The job that plans a queued run, and the one that finishes it."""
+"""The row that a queued run's plan and finish jobs share. Hooks are numbered down from it."""
 
 
-class Standing(Struct):
+class JobState(Struct):
     state: str
     attempts: int
     holder: str | None
@@ -24,13 +25,13 @@ class Standing(Struct):
     """Seconds until the lease or the backoff is over."""
 
 
-def standing(ledger: Ledger, run_id: str, number: int, lock: bool = False) -> Standing | None:
+def state(ledger: Ledger, run_id: str, number: int, lock: bool = False) -> JobState | None:
     rows = ledger.query(
         "SELECT state, attempts, holder, weight, due_at - {now} FROM {chunks}"
         f" WHERE run_id = ? AND number = ? {'{lock}' if lock else ''}",
         *(run_id, number),
     )
-    return Standing(*rows[0]) if rows else None
+    return JobState(*rows[0]) if rows else None
 
 
 def hold(
@@ -44,14 +45,14 @@ def hold(
     )
 
 
-def due(ledger: Ledger, run_id: str) -> list[int]:
-    """The chunks that nobody is working on or waiting to retry."""
+def pending_chunks(ledger: Ledger, run_id: str) -> dict[int, bool]:
+    """In order, deletes aside. One is due unless it is being worked on, or waits for a retry."""
     rows = ledger.query(
-        "SELECT number, holder, due_at - {now} FROM {chunks} WHERE run_id = ? AND number >= 0"
-        " AND state = 'pending' AND kind <> 'delete' ORDER BY number",
+        "SELECT number, holder, due_at - {now} FROM {chunks} WHERE run_id = ?"
+        f" AND {IS_CHUNK} AND state = 'pending' AND kind <> 'delete' ORDER BY number",
         run_id,
     )
-    return [n for n, holder, wait in rows if wait <= 0 or (holder and holders.gone(holder))]
+    return {n: wait <= 0 or bool(holder and holders.gone(holder)) for n, holder, wait in rows}
 
 
 def add_attempt(
@@ -75,8 +76,12 @@ def exceptions(ledger: Ledger, run_id: str, number: int, attempts: int) -> int:
 
 
 def last_error(ledger: Ledger, run_id: str) -> str:
-    sql = "SELECT error FROM {attempts} WHERE run_id = ? AND number >= 0 ORDER BY ended_at DESC"
-    return str(ledger.value(f"{sql} LIMIT 1", run_id))
+    """Of any of the run's chunks."""
+    sql = (
+        "SELECT error FROM {attempts} a JOIN {chunks} c ON c.run_id = a.run_id"
+        f" AND c.number = a.number WHERE a.run_id = ? AND {IS_CHUNK} ORDER BY ended_at DESC LIMIT 1"
+    )
+    return str(ledger.value(sql, run_id))
 
 
 def fail(ledger: Ledger, run_id: str, number: int) -> None:
@@ -89,7 +94,7 @@ def fail(ledger: Ledger, run_id: str, number: int) -> None:
 
 def revive(ledger: Ledger, run_id: str, number: int | None = None) -> None:
     """Give a failed job its attempts back. With no number: all but the run's hooks."""
-    which = f"number >= {STEP}" if number is None else f"number = {int(number)}"
+    which = "kind <> 'hook'" if number is None else f"number = {int(number)}"
     ledger.execute(
         "UPDATE {chunks} SET state = 'pending', attempts = 0, holder = NULL, due_at = 0"
         f" WHERE run_id = ? AND state <> 'done' AND {which}",
@@ -105,10 +110,9 @@ def forget(ledger: Ledger, run_id: str, number: int) -> None:
     )
 
 
-def name(run_id: str, number: int) -> str:
-    if number == STEP:
-        return f"{run_id}-plan"
-    return f"{run_id}-hook{STEP - number}" if number < 0 else f"{run_id}-{number}"
+def _name(run_id: str, kind: str, number: int) -> str:
+    suffix = {"step": "plan", "hook": f"hook{STEP - number}"}.get(kind, number)
+    return f"{run_id}-{suffix}"
 
 
 def failed(ledger: Ledger, queues: Queues, run_id: str | None = None) -> list[FailedJob]:
@@ -124,7 +128,7 @@ def failed(ledger: Ledger, queues: Queues, run_id: str | None = None) -> list[Fa
         tries[run, number].append(Attempt(worker, moment(at), error, error_kind))
         queue = queues.of("hook" if kind == "hook" else work)
         found[run, number] = FailedJob(
-            name(run, number), run, kind, number, table, queue, error, tries[run, number]
+            _name(run, kind, number), run, kind, number, table, queue, error, tries[run, number]
         )
     return list(found.values())
 

@@ -9,7 +9,7 @@ Migration = tuple[str, ...]
 FIRST: Migration = (
     "CREATE TABLE IF NOT EXISTS {format} (version INTEGER PRIMARY KEY){options}",
     # `target` identifies the table. `turn` orders the runs that want it. `halt` is the status in
-    # which a run has been told to end. `owed` marks an ended run whose last duties are not done.
+    # which a run has been told to end. `owed` marks an ended run that is still finalizing.
     """CREATE TABLE IF NOT EXISTS {runs} (
     id {name} PRIMARY KEY, kind {name} NOT NULL, target {name} NOT NULL, turn BIGINT NOT NULL,
     table_name {text} NOT NULL, scope {text} NOT NULL, mode {name} NOT NULL, source {text} NOT NULL,

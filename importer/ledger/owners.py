@@ -1,8 +1,8 @@
 """One writer to a table.
 
-Every write transaction starts by checking, and holding, the table's owner row with its epoch. A
-new claim raises the epoch, so a process that wakes after losing the table writes nothing. It also
-takes their owners from the tables that share its rows, such as a partition's parent.
+Every write transaction starts by checking, and holding, the table's owner row. Its `epoch` is a
+fencing token: a process that wakes after losing the table finds it raised, and writes nothing. A
+claim also takes their owners from the tables that share its rows, such as a partition's parent.
 Transactions lock in one order: the turn, then the owner, then runs and chunks.
 """
 
@@ -13,7 +13,7 @@ from typing import Any
 
 from importer import signals
 from importer.errors import DisplacedError
-from importer.ledger import holders, runs, targets
+from importer.ledger import holders, runs, targets, transitions
 from importer.ledger.runs import IS_ACTIVE, TURNS_A_SECOND, Run
 from importer.ledger.store import Ledger
 
@@ -69,22 +69,22 @@ def claim(ledger: Ledger, run: Run, holder: str) -> bool:
         if current.holder != holder or not current.active:
             raise DisplacedError(f"Another process has taken run {run.id} over.")
         if newer := runs.later(ledger, run):
-            runs.end(ledger, run.id, "overtaken", error=_overtaken_by(newer[0]))
+            transitions.end(ledger, run.id, "overtaken", error=_overtaken_by(newer[0]))
             return False
         overlapping = runs.overlapping(ledger, run, others)
         for other in others:
             if not other.queued or other in overlapping:
                 died = {"error": "Nothing was left to carry it on.", "error_kind": DIED}
-                runs.end(ledger, other.id, "failed", holder=None, **died)
+                transitions.end(ledger, other.id, "failed", holder=None, **died)
             elif other.id in owning.values():  # Workers will plan it anew.
-                runs.change(ledger, other.id, status="queued")
+                transitions.requeue(ledger, other.id)
         for target in related:
             if owning[target]:
                 ledger.execute("UPDATE {owners} SET run_id = NULL WHERE target = ?", target)
         sql = "UPDATE {owners} SET run_id = ?, epoch = epoch + 1 WHERE target = ?"
         ledger.execute(sql, run.id, run.target)
         run.epoch = ledger.value("SELECT epoch FROM {owners} WHERE target = ?", run.target)
-        runs.change(ledger, run.id, stamp=["started_at"], status="planning", epoch=run.epoch)
+        transitions.start_planning(ledger, run)
     return True
 
 
@@ -97,8 +97,7 @@ def overtake(ledger: Ledger, run: Run) -> None:
     waiting = "status IN ('held', 'partial') OR status = 'failed' AND error_kind = ?"
     earlier = [other for other in runs.rivals(ledger, run, waiting, DIED) if run.follows(other)]
     for other in runs.overlapping(ledger, run, earlier):
-        owed = other.owed or other.status == "held"
-        runs.change(ledger, other.id, status="overtaken", owed=int(owed), error=_overtaken_by(run))
+        transitions.overtake(ledger, other, _overtaken_by(run))
 
 
 @contextmanager
@@ -116,19 +115,19 @@ def release(ledger: Ledger, run: Run) -> None:
     ledger.execute(sql, run.target, run.id)
 
 
-def owe_key(ledger: Ledger, target: str, key: tuple[str, ...] | None) -> None:
+def defer_index(ledger: Ledger, target: str, key: tuple[str, ...] | None) -> None:
     sql = "UPDATE {owners} SET owed_key = ? WHERE target = ?"
     ledger.execute(sql, json.dumps(key) if key else None, target)
 
 
-def pay_key(ledger: Ledger, run: Run) -> None:
+def build_deferred_index(ledger: Ledger, run: Run) -> None:
     """Give a new table the key that this run, or one that died, left for last."""
-    owed = ledger.value("SELECT owed_key FROM {owners} WHERE target = ?", run.target)
-    if not owed:
+    deferred = ledger.value("SELECT owed_key FROM {owners} WHERE target = ?", run.target)
+    if not deferred:
         return
     signals.emit("index.building")
     with writing(ledger, run, long=True):
-        key, table = tuple(json.loads(owed)), ledger.db.describe(run.table_name)
+        key, table = tuple(json.loads(deferred)), ledger.db.describe(run.table_name)
         if table and key not in table.unique and set(key) <= set(table.names):
             ledger.db.add_key(run.table_name, key)
-        owe_key(ledger, run.target, None)
+        defer_index(ledger, run.target, None)

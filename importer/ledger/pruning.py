@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from importer.ledger import appended, chunks, holders, marks, owners, runs
+from importer.ledger import appended, chunks, holders, marks, owners, runs, specs
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 from importer.storage import Spool
@@ -12,7 +12,7 @@ PARTS = ("chunks", "attempts", "rejects", "changes")
 
 def _unfinished(ledger: Ledger, run: Run) -> bool:
     """Whether someone may still want it. An append's record is what stops rows going in twice."""
-    if run.active or run.owed or run.status in ("held", "partial"):
+    if run.active or run.finalizing or run.status in ("held", "partial"):
         return True
     return run.mode == "append" and chunks.unfinished(ledger, run)
 
@@ -31,7 +31,7 @@ def _forget_content(ledger: Ledger, run: Run) -> None:
 
 def _lock_if_idle(ledger: Ledger, target: str) -> bool:
     def idle(owner: str | None) -> bool:
-        return not any(map(holders.alive, runs.select(ledger, "WHERE id = ?", owner or "")))
+        return not ((run := runs.by_id(ledger, owner or "")) and holders.alive(run))
 
     # The first look spares waiting for the lock behind a long transaction.
     return idle(owners.owner(ledger, target)) and idle(owners.owner(ledger, target, lock=True))
@@ -49,10 +49,10 @@ def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
                 if holders.alive(old):
                     continue
                 owners.release(ledger, old)
-            current = runs.select(ledger, "WHERE id = ? {lock}", old.id)
-            if not current or current[0].status != old.status or holders.held(current[0]):
+            current = runs.by_id(ledger, old.id, lock=True)
+            if not current or current.status != old.status or holders.held(current):
                 continue
-            spool, spec = runs.spool(ledger, old.id), runs.readable_spec(ledger, old.id)
+            spool, spec = specs.spool(ledger, old.id), specs.readable_spec(ledger, old.id)
             if spec and old.mode == "append" and old.planned:
                 appended.keep(ledger, old, spec)
             _forget_content(ledger, old)

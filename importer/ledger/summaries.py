@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from importer.ledger import chunks, holders, owners, runs, trust
+from importer.ledger import chunks, holders, owners, runs, specs, trust
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger, moment
 from importer.model import Summary
@@ -26,7 +26,7 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
         rows, parts = totals[run.id]
         if run.status == "planned" and run.report.preview:
             rows += run.report.preview.rows
-        spec = runs.readable_spec(ledger, run.id) if run.kind == "export" else None
+        spec = specs.readable_spec(ledger, run.id) if run.kind == "export" else None
         export = spec.export if spec else None
         if export:
             rows.inserted = run.report.read

@@ -5,11 +5,10 @@ import shlex
 import socket
 from collections.abc import Iterator
 
-import msgspec
-
-from importer.ledger import holders, owners, runs
-from importer.ledger.runs import Run, Spec, UntrustedError
+from importer.ledger import holders, owners, runs, specs, transitions
+from importer.ledger.runs import Run
 from importer.ledger.signing import split
+from importer.ledger.specs import Spec, UntrustedError
 from importer.ledger.store import Ledger
 from importer.settings.hooks import Archive, Hook
 
@@ -19,7 +18,7 @@ SHOWN_FILES = 10
 def problem(ledger: Ledger, run: Run) -> UntrustedError | None:
     """Why this process may not act on the run, if it may not."""
     try:
-        runs.verify(ledger, run.id, plan=run.status not in ("succeeded", "undone"))
+        specs.verify(ledger, run.id, plan=run.status not in ("succeeded", "undone"))
     except UntrustedError as error:
         return error
     return None
@@ -43,15 +42,15 @@ def admit(ledger: Ledger, run: Run) -> bool:
 
 def _stop(ledger: Ledger, run: Run, error: UntrustedError) -> None:
     if run.halt == "cancelled":
-        runs.end(ledger, run.id, "cancelled", holder=None)
+        transitions.end(ledger, run.id, "cancelled", holder=None)
     elif run.active or run.halt:
         why = f"A process on {socket.gethostname()} refused the run. {error}"
         kind = type(error).__name__
-        runs.end(ledger, run.id, "failed", holder=None, queued=0, error=why, error_kind=kind)
+        transitions.end(ledger, run.id, "failed", holder=None, queued=0, error=why, error_kind=kind)
     else:  # Workers would be sent its hooks again and again.
-        notes = [*run.report.notes, f"A worker on {socket.gethostname()} did not call its hooks."]
-        report = msgspec.structs.replace(run.report, notes=notes)
-        runs.change(ledger, run.id, queued=0, report=report)
+        note = f"A worker on {socket.gethostname()} did not call its hooks."
+        transitions.add_notes(ledger, run.id, note)
+        transitions.dequeue(ledger, run.id)
     owners.release(ledger, run)
 
 
@@ -86,20 +85,20 @@ def effects(spec: Spec) -> Iterator[str]:
 
 def notes(ledger: Ledger, run: Run) -> list[str]:
     """For the summary of a run that has something left to do."""
-    if run.status in ("succeeded", "planned", "undone") and not run.owed:
+    if run.status in ("succeeded", "planned", "undone") and not run.finalizing:
         return []
     if holders.held(run) or not (error := problem(ledger, run)):
         return []
     why = [] if str(error) in (run.error or "") else [str(error)]
-    spec = runs.readable_spec(ledger, run.id)
+    spec = specs.readable_spec(ledger, run.id)
     return [*why, *(effects(spec) if spec else ())]
 
 
 def sign(ledger: Ledger, run: Run, spec: Spec) -> None:
     """Store these settings as the run's own, with this process's signature."""
-    runs.put_spec(ledger, run, spec)
+    transitions.replace_spec(ledger, run, spec)
     if run.status != "succeeded" and problem(ledger, run):
-        runs.change(ledger, run.id, plan=_rebuilt_plan(ledger, run, spec))
+        transitions.replace_plan(ledger, run.id, _rebuilt_plan(ledger, run, spec))
 
 
 def _rebuilt_plan(ledger: Ledger, run: Run, spec: Spec) -> object:
@@ -107,7 +106,7 @@ def _rebuilt_plan(ledger: Ledger, run: Run, spec: Spec) -> object:
     if not run.planned or not (table := ledger.db.describe(run.table_name)):
         return None
     try:
-        plan = json.loads(split(runs.unverified_plan(ledger, run.id) or "")[1])
+        plan = json.loads(split(specs.unverified_plan(ledger, run.id) or "")[1])
         plan["table"] = table
         if plan["layout"]["parts"]:
             for part, file in zip(plan["layout"]["parts"], spec.files, strict=True):

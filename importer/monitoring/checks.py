@@ -7,7 +7,7 @@ from contextlib import closing
 from importer.api.client import Client
 from importer.destinations import public_url
 from importer.errors import ImporterError
-from importer.executors.queue.broker import Broker, QueueState
+from importer.executors.celery.broker import Broker, QueueState
 from importer.ledger import Ledger, Store, figures, holders, marks, summaries
 from importer.ledger.runs import Run
 from importer.monitoring.health import Check, DaemonState, Health, PipelineState, Problem, span

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from importer.executors.queue.broker import QueueState, WorkerState
+from importer.executors.celery.broker import QueueState, WorkerState
 from importer.model import Summary
 
 Check = Literal[

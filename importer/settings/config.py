@@ -47,10 +47,6 @@ class Retries(Section, frozen=True):
     retry_until: Duration | None = None
     fail_on_timeout: bool = False
 
-    def pause(self, attempt: int) -> float:
-        """Seconds to wait after this attempt, counted from 1."""
-        return self.backoff[min(attempt, len(self.backoff)) - 1].amount
-
 
 class Queues(Section, frozen=True):
     """The routing table."""

@@ -12,11 +12,11 @@ from importer.columns.types import parse_type
 from importer.errors import UsageError
 from importer.ledger import Store
 from importer.ledger.runs import Report, Run
+from importer.load.plan.scan import Scanner
+from importer.runner.lease import Lease
 from importer.schema import ColumnType
 from importer.settings.config import SQLITE, Config
 from importer.settings.options import Options
-from importer.steps.lease import Lease
-from importer.steps.survey import Surveyor
 
 NAMING = ("text", "integer", "uuid")
 """The kinds of column that are taken for a key without being told."""
@@ -39,9 +39,9 @@ def _survey(store: Store, layout: formats.Layout, options: Options) -> Sample:
     )
     with (
         store.session() as ledger,
-        closing(Surveyor(lease, ledger, options, layout, run)) as surveyor,
+        closing(Scanner(lease, ledger, options, layout, run)) as scanner,
     ):
-        found, file = surveyor.first(), surveyor.file
+        found, file = scanner.first(), scanner.file
         unique = bool(found.plan.key) and not (file.keyless or file.has_repeats())
         return Sample(found.plan.columns, found.plan.key, unique, found.read, found.notes)
 

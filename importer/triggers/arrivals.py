@@ -77,7 +77,7 @@ def _is_news(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
     if not last or not (last.content == new.content or last.file.same(file)):
         return True
     # The same bytes were sent again. That is news only if the table does not hold them.
-    failed = runs.select(ledger, f"WHERE id = ? AND status IN {UNLOADED}", last.run)
+    failed = (run := runs.by_id(ledger, last.run)) and run.status in UNLOADED
     if failed or (snapshot and snapshot.file.uri != file.uri):
         return True
     marks.put_seen(ledger, pipeline.name, file.uri, replace(last, file=file))

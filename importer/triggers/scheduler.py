@@ -8,12 +8,12 @@ from msgspec import Struct
 from importer.api import snapshots
 from importer.api.client import Client
 from importer.api.submit import Claim, Ticket
-from importer.ledger import Ledger, Store, holders, marks
+from importer.ledger import Ledger, Store, holders, marks, runs
 from importer.settings.pipelines import Pipeline
 from importer.settings.values import dump, load
 from importer.triggers import slots
 from importer.triggers.daemon import REVIEW, Clock, Daemon
-from importer.triggers.starting import DeclinedError, Report, under_way
+from importer.triggers.starting import DeclinedError, Report
 
 log = logging.getLogger("importer")
 GRACE = 300
@@ -96,4 +96,4 @@ class Scheduler(Daemon):
 
 def _running(ledger: Ledger, pipeline: Pipeline) -> bool:
     """A slot stays owed meanwhile, so the latest one runs when the way is clear."""
-    return any(run.active or holders.held(run) for run in under_way(ledger, pipeline))
+    return any(run.active or holders.held(run) for run in runs.under_way(ledger, pipeline.name))

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from importer.api.client import Client
 from importer.api.submit import Claim, Ticket, claiming, submit
-from importer.ledger import Ledger, Store, holders, runs
-from importer.ledger.runs import IS_ACTIVE, Run
+from importer.ledger import Store, holders, runs
 from importer.model import Summary
 from importer.settings.pipelines import Pipeline
 from importer.storage import Pinned
@@ -21,12 +20,6 @@ POLL = 0.5
 
 class DeclinedError(Exception):
     """A claim raises it when no run is called for after all."""
-
-
-def under_way(ledger: Ledger, pipeline: Pipeline) -> list[Run]:
-    """The pipeline's runs that have not ended, oldest first."""
-    where = f"WHERE pipeline = ? AND ({IS_ACTIVE} OR owed = 1) ORDER BY turn"
-    return runs.select(ledger, where, pipeline.name)
 
 
 class Starter:
@@ -79,15 +72,15 @@ class Starter:
         store = self.store(pipeline)
         while not self.stop.is_set():
             with store.session() as ledger:
-                local = [run for run in under_way(ledger, pipeline) if not run.queued]
+                local = [run for run in runs.under_way(ledger, pipeline.name) if not run.queued]
             dead = [run for run in local if not holders.held(run)]
             if unfinished := [run for run in dead if run.active]:
                 self.carry_out(pipeline, store, Ticket(unfinished[0].id, joined=True))
                 continue
             if dead:
-                from importer.steps.wrapup import wrap_up_others
+                from importer.runner.finalize import finalize_others
 
-                wrap_up_others(store)
+                finalize_others(store)
             if not (wait and any(run.active for run in local)):
                 return
             self.stop.wait(POLL)

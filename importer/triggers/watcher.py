@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from importer import storage
 from importer.api.client import Client
 from importer.errors import ImporterError, SourceMissingError
+from importer.runner import cleanup
 from importer.settings.config import expand
 from importer.settings.pipelines import Pipeline
-from importer.steps import archives
 from importer.storage import Pinned, writers
 from importer.triggers import arrivals, events
 from importer.triggers.daemon import REVIEW, Clock, Daemon
@@ -166,7 +166,7 @@ class Watcher(Daemon):
         self.starter.resume(pipeline)
         if pipeline.archive:
             with self.starter.store(pipeline).session() as ledger:
-                for problem in archives.late_writes(ledger, pipeline.name):
+                for problem in cleanup.late_writes(ledger, pipeline.name):
                     self.complain(pipeline.name, problem)
         settle = pipeline.trigger.settle
         quiet = settle.amount if settle else min(SETTLE, pipeline.trigger.poll.amount)

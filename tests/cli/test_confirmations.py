@@ -10,7 +10,7 @@ import pytest
 import importer
 from importer.api.confirming import StaleError
 from importer.dashboard import Gate, create_app
-from importer.ledger import runs
+from importer.ledger import transitions
 from tests.support.servers import wait_for
 
 
@@ -146,7 +146,7 @@ def test_cancelling_withdraws_an_approval(fleet, file, client):
 def test_a_run_is_not_resumed_under_its_waiting_undo(fleet, file, client):
     run = importer.run(file("id", 1), queued=False).run
     with client.opened(run) as (ledger, _):
-        runs.change(ledger, run, status="cancelled")
+        transitions.change(ledger, run, status="cancelled")
     client.undo(run, queued=True, detach=True)
     with pytest.raises(importer.ImporterError, match="being undone"):
         client.resume(run, queued=False)
@@ -166,7 +166,7 @@ def test_an_approved_jump_does_not_cover_another(db, file, client, edit):
 
 @pytest.mark.parametrize("size", [2, 1000])
 def test_approved_deletes_may_shrink_but_not_move(db, file, client, monkeypatch, size):
-    monkeypatch.setattr("importer.steps.approval.SAMPLE_SIZE", size)
+    monkeypatch.setattr("importer.load.plan.approval.SAMPLE_SIZE", size)
     importer.run(file("id", *range(40)))
     run = importer.run(file("id", 0), mode="sync").run
     db.sql("DELETE FROM items WHERE id > 1")

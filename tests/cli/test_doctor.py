@@ -9,7 +9,7 @@ import pytest
 import redis
 
 import importer
-from importer.executors.queue.broker import Broker, WorkerState
+from importer.executors.celery.broker import Broker, WorkerState
 from importer.settings.config import load_config
 from importer.setup.doctor import examine
 from importer.version import __version__

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from importer import Client
-from importer.executors.queue import payload
-from importer.executors.queue.tasks import Tasks
+from importer.executors.celery import payload
+from importer.executors.celery.tasks import Tasks
 from tests.support.aws import aws, moto_server  # noqa: F401
 from tests.support.command import ROOT
 from tests.support.fleet import ROWS, Fleet, TlsRedis

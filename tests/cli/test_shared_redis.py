@@ -10,8 +10,8 @@ import pytest
 from celery import Celery
 
 from importer import Client
-from importer.executors.queue import app, payload
-from importer.executors.queue.tasks import Tasks
+from importer.executors.celery import app, payload
+from importer.executors.celery.tasks import Tasks
 from tests.support.command import ROOT
 from tests.support.servers import wait_for
 

@@ -17,10 +17,10 @@ from importer.api.submit import submit
 from importer.errors import ImporterError
 from importer.executors.local import drive
 from importer.ledger.signing import split
+from importer.runner.lease import Lease
 from importer.settings import pipelines, secret
 from importer.settings.config import Config, load_config
 from importer.settings.values import Duration
-from importer.steps.lease import Lease
 
 HOOK = [{"command": ["touch", "../good.done"]}]
 

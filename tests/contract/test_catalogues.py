@@ -7,8 +7,8 @@ import pytest
 import importer
 from importer.errors import TimedOutError
 from importer.ledger import Store
+from importer.load.write import upsert
 from importer.settings.config import Config
-from importer.steps import apply
 
 PARTITIONED = (
     "CREATE TABLE whole (id int PRIMARY KEY, up int) PARTITION BY RANGE (id)",
@@ -264,9 +264,9 @@ def test_only_the_rows_that_a_constraint_refuses_go_one_by_one(db, file, monkeyp
         f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, depot INTEGER, qty INTEGER,"
         " CHECK ((qty + 1) > 0 AND sku <> ')'), FOREIGN KEY (depot) REFERENCES depots (id))",
     )
-    alone, refusals = [], apply.with_refusals
+    alone, refusals = [], upsert.with_refusals
     monkeypatch.setattr(
-        apply, "with_refusals", lambda *a: alone.extend(a[1]["sku"]) or refusals(*a)
+        upsert, "with_refusals", lambda *a: alone.extend(a[1]["sku"]) or refusals(*a)
     )
     rows = importer.run(file("sku,depot,qty", "a,1,1", "b,1,-1", "c,2,1", "d,,0")).rows
     assert (rows.inserted, rows.rejected, alone) == (2, 2, ["b", "c"])

@@ -28,15 +28,11 @@ def undo(run="last", **options):
         return client.undo(run, **options)
 
 
-def waits(db):
-    if db.kind == "postgres":
-        return db.count("pg_locks", "NOT granted")
-    return int(db.sql("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'")[0][1])
-
-
 @pytest.mark.parametrize("kind", ["postgres", "mariadb"])
 @pytest.mark.parametrize("how", ["sync", "undo", "replace"])
-def test_an_order_that_is_committed_meanwhile_survives(request, monkeypatch, file, kind, how):
+def test_an_order_that_is_committed_meanwhile_survives(
+    request, monkeypatch, caplog, file, kind, how
+):
     db = request.getfixturevalue(kind)
     monkeypatch.setenv("IMPORTER_DATABASE", db.url)
     unique = "" if how == "replace" else "UNIQUE"
@@ -65,7 +61,7 @@ def test_an_order_that_is_committed_meanwhile_survives(request, monkeypatch, fil
         application.cursor().execute("INSERT INTO orders VALUES (2)")
         deleting = threading.Thread(target=delete)
         deleting.start()
-        servers.wait_for(lambda: waits(db))
+        servers.wait_for(lambda: "Waiting for a lock" in caplog.text)
         application.cursor().execute("COMMIT")
     deleting.join()
     assert ends == [1]

@@ -23,10 +23,10 @@ RIGHT = [(f"s{n:02}", n, "ab"[n % 2]) for n in range(ROWS)]
 def scans(postgres, monkeypatch):
     """Grows each time that the table is read whole."""
     monkeypatch.setenv("IMPORTER_DATABASE", postgres.url)
-    monkeypatch.setattr("importer.steps.memory.WORTH_KEEPING", 0)
-    monkeypatch.setattr("importer.steps.survey.LOOKUP_SHARE", 10**6)
-    monkeypatch.setattr("importer.steps.stored.MOST_BY_KEY", 100)
-    monkeypatch.setattr("importer.steps.stored.MOST_TOUCHED", 100)
+    monkeypatch.setattr("importer.load.diff.cache.WORTH_KEEPING", 0)
+    monkeypatch.setattr("importer.load.plan.scan.LOOKUP_SHARE", 10**6)
+    monkeypatch.setattr("importer.load.diff.target.MOST_BY_KEY", 100)
+    monkeypatch.setattr("importer.load.diff.target.MOST_TOUCHED", 100)
     calls, scan = [], PostgresRows.scan
     monkeypatch.setattr(PostgresRows, "scan", lambda *args: calls.append(1) or scan(*args))
     return calls
@@ -138,7 +138,7 @@ def test_rows_that_a_first_load_did_not_write_as_planned(postgres, file, scans):
 def test_a_trigger_that_edits_rows_as_they_go_in(postgres, file, scans, monkeypatch):
     def load(*args):
         postgres.sql("CREATE TRIGGER zero AFTER INSERT ON items EXECUTE FUNCTION zero()")
-        monkeypatch.setattr(local, "_load", real)
+        monkeypatch.setattr(local, "_deliver_chunks", real)
         real(*args)
         postgres.sql("DROP TRIGGER zero ON items")
 
@@ -146,8 +146,8 @@ def test_a_trigger_that_edits_rows_as_they_go_in(postgres, file, scans, monkeypa
         "CREATE FUNCTION zero() RETURNS trigger LANGUAGE plpgsql"
         " AS 'BEGIN UPDATE items SET qty = 0; RETURN NULL; END'"
     )
-    path, real = file("sku,qty", "a,1"), local._load
-    monkeypatch.setattr(local, "_load", load)
+    path, real = file("sku,qty", "a,1"), local._deliver_chunks
+    monkeypatch.setattr(local, "_deliver_chunks", load)
     importer.run(path)
     assert importer.run(path).rows.updated == 1
 

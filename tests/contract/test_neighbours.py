@@ -9,7 +9,7 @@ import pytest
 import importer
 from importer.destinations import adapter
 from importer.ledger import chunks
-from importer.steps import slicing
+from importer.runner import slicing
 from tests.support import databases, servers
 
 
@@ -165,7 +165,7 @@ def test_a_crash_between_slices_loses_and_repeats_nothing(db, cli, file, mode):
 
 
 def test_deletes_and_their_undo_are_bounded_by_bytes(db, monkeypatch, slices):
-    monkeypatch.setattr("importer.steps.deleting.MOST_BYTES", 100_000)
+    monkeypatch.setattr("importer.load.write.delete.MOST_BYTES", 100_000)
     db.sql("CREATE TABLE items (id INTEGER NOT NULL UNIQUE, qty INTEGER, photo TEXT)")
     photos = feed(1, 50).with_columns(photo=pl.lit("x" * 20_000))
     importer.run(photos, table="items")

@@ -79,10 +79,10 @@ def test_new_tables(db, tmp_path):
 
 
 def test_a_file_too_large_to_compare_in_memory(db, tmp_path, monkeypatch):
-    monkeypatch.setattr("importer.steps.piles.LOOSE_BYTES", 2000)
-    monkeypatch.setattr("importer.steps.piles.MEMORY_BYTES", 6000)
-    monkeypatch.setattr("importer.steps.fetching.SAMPLE", 1)
-    monkeypatch.setattr("importer.steps.fetching.WORTH_SAMPLING", 1)
+    monkeypatch.setattr("importer.load.diff.spill.LOOSE_BYTES", 2000)
+    monkeypatch.setattr("importer.load.diff.spill.MEMORY_BYTES", 6000)
+    monkeypatch.setattr("importer.load.write.fetching.SAMPLE", 1)
+    monkeypatch.setattr("importer.load.write.fetching.WORTH_SAMPLING", 1)
     rng, expected = random.Random(1), model.Model()
     expected.create(db, "stock")
     for _ in range(2):

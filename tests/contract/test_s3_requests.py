@@ -64,9 +64,9 @@ def test_each_client_has_its_own_timeout(aws, sqlite, requests):
 
 
 def stop_after_one_chunk(aws, client, source, monkeypatch):
-    from importer.steps.loading import Job
+    from importer.load.context import RunContext
 
-    read = Job.read
+    read = RunContext.read
 
     def fail(job, coordinates, rows):
         if coordinates.spans[0].first_row:
@@ -75,7 +75,7 @@ def stop_after_one_chunk(aws, client, source, monkeypatch):
 
     options = {"mode": "append", "chunk_rows": 1, "workers": 1, "fail_fast": True}
     with monkeypatch.context() as patch:
-        patch.setattr(Job, "read", fail)
+        patch.setattr(RunContext, "read", fail)
         with pytest.raises(ImporterError):
             client.run(source, options)
     return options

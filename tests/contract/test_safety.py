@@ -242,8 +242,8 @@ def test_history_tells_why(db, client, file, stock, monkeypatch):
     assert (update.run, Path(update.file).name, update.line) == (run, "tuesday.csv", 3)
     assert (update.old, update.new) == ({"price": "10.50"}, {"price": "4.99"})
     assert client.history("items", ["nobody"]) == []
-    monkeypatch.setattr("importer.steps.recording.hasher", lambda: "of another polars")
-    monkeypatch.setattr("importer.steps.recording.key_hashes", lambda *_: b"else")
+    monkeypatch.setattr("importer.load.write.changelog.hasher", lambda: "of another polars")
+    monkeypatch.setattr("importer.load.write.changelog.key_hashes", lambda *_: b"else")
     assert client.history("items", ["k9"]) == changes
 
 

@@ -86,9 +86,9 @@ def deliver_twice():
 
 
 def always_cache():
-    from importer.steps import memory, stored
+    from importer.load.diff import cache, target
 
-    memory.WORTH_KEEPING, stored.MOST_TOUCHED = 0, 9
+    cache.WORTH_KEEPING, target.MOST_TOUCHED = 0, 9
 
 
 if __name__ == "__main__":

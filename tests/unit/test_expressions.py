@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from importer.errors import UsageError
+from importer.load.transform.expressions import Expression, computed_column, evaluate_stored
+from importer.load.transform.expressions.functions import FUNCTIONS
 from importer.schema import ColumnType
-from importer.steps.expressions import Expression, computed_column, evaluate_stored
-from importer.steps.expressions.functions import FUNCTIONS
 
 BAD = "rejected"
 ROW = {

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from importer.destinations.postgres import tids
-from importer.destinations.versions import Era, Versions
+from importer.destinations.versions import Versions, XminHorizon
 from importer.errors import DatabaseError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class PostgresVersions(Versions):
     def __init__(self, rows: "PostgresRows") -> None:
         self.rows, self.db = rows, rows.db
 
-    def era(self) -> Era | None:
+    def era(self) -> XminHorizon | None:
         try:
             found = self.db.query(ERA, [self.rows.table.sql])
         except DatabaseError:  # A hosted server may withhold pg_control_system.
@@ -44,7 +44,7 @@ class PostgresVersions(Versions):
         ((identity, horizon, size),) = found
         # Rows that take no room here are on other servers, which number transactions their own way.
         elsewhere = not size and self.db.query(f"SELECT 1 FROM {self.rows.table.sql} LIMIT 1")
-        return None if elsewhere else Era(identity, horizon)
+        return None if elsewhere else XminHorizon(identity, horizon)
 
     def triggered(self) -> bool:
         sql = "SELECT 1 FROM pg_trigger WHERE tgrelid = to_regclass($1) AND NOT tgisinternal"

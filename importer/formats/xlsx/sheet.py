@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from importer.ahead import mapped
 from importer.formats import limits
 from importer.formats.xlsx import markup, values
 from importer.formats.xlsx.book import Book, Sheet
+from importer.prefetch import mapped
 
 _CELL = rf"<c(?:\s[^<>]*)?(?:/>|>{markup.CONTENT}</c\s*>)"
 _ROW = rf"^[^<>]*(?:/>|>(?:\s|{_CELL})*(?:<extLst{markup.CONTENT})?</row\s*>)\s*$"

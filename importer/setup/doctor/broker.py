@@ -9,7 +9,7 @@ from importer.setup.doctor.findings import Finding, Findings, guarded
 from importer.version import __version__
 
 if TYPE_CHECKING:
-    from importer.executors.queue.broker import Broker
+    from importer.executors.celery.broker import Broker
 
 
 def _redis(broker: "Broker") -> Findings:
@@ -60,7 +60,7 @@ def _workers(broker: "Broker") -> Findings:
 
 
 def _both(config: Config) -> Findings:
-    from importer.executors.queue.broker import Broker
+    from importer.executors.celery.broker import Broker
 
     with closing(Broker(config)) as broker:
         yield from _redis(broker)

@@ -17,7 +17,7 @@ from importer.setup.doctor.findings import Finding, Findings, guarded
 def _rules(subject: str, pipeline: Pipeline) -> Findings:
     if pipeline.columns or pipeline.type:
         from importer.columns.types import parse_type
-        from importer.steps.expressions import Expression
+        from importer.load.transform.expressions import Expression
 
         types = [*pipeline.type.values(), *(rule.type for rule in pipeline.columns.values())]
         for type in filter(None, types):

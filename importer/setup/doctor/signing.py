@@ -31,12 +31,11 @@ def _key(config: Config) -> Finding:
 
 def check(config: Config, database: str | None) -> Findings:
     yield _key(config)
-    waiting = f"WHERE {runs.IS_ACTIVE} OR status = 'held' OR owed = 1"
     # The check of the databases reports one that is out of reach.
     with closing(Stores(config, database)) as stores, suppress(ImporterError):
         for store in stores.with_ledgers():
             with store.session() as ledger:
-                for run in runs.select(ledger, waiting):
+                for run in runs.unfinished(ledger):
                     if error := trust.problem(ledger, run):
                         mend = f"See `importer status {run.id}`."
                         yield Finding("key", "warning", str(error), mend)

@@ -1,0 +1,1 @@
+"""The run kind that puts a file's rows into a table."""

@@ -1,0 +1,50 @@
+"""What the chunks of one run share."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import msgspec
+import polars as pl
+
+from importer import formats, signals, storage
+from importer.destinations.rows import Rows
+from importer.ledger import Ledger, specs
+from importer.ledger.runs import Run
+from importer.ledger.specs import Spec
+from importer.load.spec import Coordinates, Plan
+from importer.runner.slicing import Pace
+from importer.settings.values import load
+
+
+@dataclass
+class RunContext:
+    """What the chunks of one run share."""
+
+    run: Run
+    spec: Spec
+    plan: Plan
+    _paces: dict[str, Pace] = field(default_factory=dict)
+
+    def pace(self, kind: str) -> Pace:
+        return self._paces.setdefault(kind, Pace())
+
+    @classmethod
+    def load(cls, ledger: Ledger, run: Run, spec: Spec) -> Self:
+        plan = load(specs.plan(ledger, run.id) or "", Plan)
+        layout = plan.layout and plan.layout.with_timeout(ledger.db.timeout)
+        return cls(run, spec, msgspec.structs.replace(plan, layout=layout))
+
+    @property
+    def clears(self) -> bool:
+        """With no key, all rows within the scope give way to the file's."""
+        return self.plan.deletes and not self.plan.key
+
+    def rows(self, ledger: Ledger) -> Rows:
+        return ledger.db.rows(self.plan.table, self.plan.key, self.plan.scope)
+
+    def read(self, coordinates: Coordinates, rows: pl.Series | None) -> formats.Batch:
+        signals.emit("chunk.reading")
+        assert self.plan.layout
+        # The chunk itself may read a spooled or a cached copy.
+        storage.check(*(self.spec.files[part] for part in {s.part for s in coordinates.spans}))
+        return formats.read(self.plan.layout, coordinates.spans, rows)

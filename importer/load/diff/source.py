@@ -1,0 +1,70 @@
+"""The file's side of the comparison: a few dozen bytes for each row."""
+
+import polars as pl
+from msgspec.structs import replace
+
+from importer.load.diff.hashing import KEY, ROW, key_hash, row_hash
+from importer.load.diff.spill import SpillBuffer, each_bucket
+from importer.load.frames import AT, places
+from importer.load.spec import Plan
+from importer.load.transform.cast import Typed
+
+TRAIL = "\0trail"
+"""Equal for the rows of a key where applying only the last ends as applying them all would."""
+VALID = "\0valid"
+BY_KEY = pl.col(KEY).cast(pl.UInt64, wrap_numerical=True)
+
+
+def _valid(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows if rows[VALID].all() else rows.filter(VALID)
+
+
+class SourceHashes:
+    def __init__(self, compare: bool) -> None:
+        self.compare = compare
+        schema = {KEY: pl.UInt128(), AT: pl.Int64(), VALID: pl.Boolean()}
+        self.buffer = SpillBuffer(
+            BY_KEY, pl.Schema(schema | ({ROW: pl.UInt64(), TRAIL: pl.UInt32()} if compare else {}))
+        )
+        self.rows = self.keyless = 0
+        self.sizes: list[int] = []
+        """How many rows each chunk has."""
+        self.short = False
+        self._checked: tuple[SpillBuffer, bool] | None = None
+
+    def has_repeats(self) -> bool:
+        """Ask only once every row is in."""
+        if not self._checked or self._checked[0] is not self.buffer:
+
+            def repeats(number: int | None) -> bool:
+                keys = _valid(self.buffer.get(number))[KEY]
+                return keys.n_unique() < len(keys)
+
+            self._checked = self.buffer, any(each_bucket(repeats, self.buffer))
+        return self._checked[1]
+
+    def winners(self, bucket: int) -> pl.DataFrame:
+        """The last valid row of each key."""
+        rows = _valid(self.buffer.get(bucket))
+        return rows.unique(KEY, keep="last") if self.has_repeats() else rows
+
+    def add(self, number: int, typed: Typed, plan: Plan) -> None:
+        """A rejected row stays, marked, as its key still counts as present."""
+        values = typed.values
+        hashes = [key_hash(plan)]
+        if self.compare:
+            shared = sorted(plan.tangled.intersection(plan.compared))
+            trail = row_hash(replace(plan, compared=tuple(shared)))
+            if not typed.short.is_empty():
+                trail ^= (
+                    pl.int_range(pl.len())
+                    .is_in(typed.short["row"].cast(pl.Int64).implode())
+                    .cast(pl.UInt64)
+                )
+            hashes += [row_hash(plan), trail.cast(pl.UInt32, wrap_numerical=True).alias(TRAIL)]
+        self.buffer.add(
+            values.select(*hashes, places(number, values.height), typed.valid.alias(VALID))
+        )
+        self.sizes.append(values.height)
+        self.keyless += max(values[name].null_count() for name in plan.key)
+        self.short |= not typed.short.is_empty()

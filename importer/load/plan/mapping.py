@@ -1,0 +1,209 @@
+"""How a source meets its table: the key, the columns that are written, and the stamps."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import polars as pl
+from msgspec.structs import replace
+
+from importer.columns import Column, canonical, match
+from importer.destinations import Database
+from importer.errors import UsageError, nearest
+from importer.formats import Layout
+from importer.load.spec import Plan, _given
+from importer.load.transform.rules import Rules
+from importer.schema import ColumnType, Table, TableColumn
+from importer.settings.options import Options, names
+
+USUAL_STAMPS = {"created", "updated", "modified", "inserted", "changed"}
+STAMP = ColumnType("timestamptz")
+
+
+def named(
+    option: str,
+    wanted: str,
+    known: Iterable[str],
+    headers: Mapping[str, str],
+    unused: Sequence[str] = (),
+) -> str:
+    """The column that an option means, by its own name or by its header's."""
+    known = list(known)
+    if found := match(wanted, known) or headers.get(match(wanted, headers) or "\0"):
+        return found
+    raise UsageError(
+        f"--{option} names {wanted!r}, which is not a column of the file."
+        + (nearest(wanted, [*known, *unused]) or f" Its columns are {', '.join(known)}.")
+    )
+
+
+def _own(option: str, wanted: str | None, table: Table | None, options: Options) -> str | None:
+    """A column that the run fills by itself."""
+    if wanted is None or table is None:
+        return wanted
+    if found := match(wanted, table.names):
+        return found
+    if options.evolve:
+        return wanted
+    raise UsageError(
+        f"--{option} names {wanted!r}, which {table.name} lacks; --evolve adds it."
+        + nearest(wanted, table.names)
+    )
+
+
+def left_out(table: Table | None, options: Options) -> set[str]:
+    """The table's columns that are not written from the file, even if it has them."""
+    if table is None:
+        return set()
+    keyed = {match(name, table.names) for name in names(options.key)}
+    stamped = {
+        match(name, table.names)
+        for name in (options.touch, options.created, options.soft_delete)
+        if name
+    }
+    return {
+        column.name
+        for column in table.columns
+        if column.computed
+        or column.name in stamped
+        or (column.generated and column.name not in keyed)
+    }
+
+
+def _existing_key(
+    db: Database, table: Table, given: Sequence[str], covered: set[str]
+) -> tuple[str, ...]:
+    if given:
+        if any(set(index) <= set(given) for index in table.unique):
+            return tuple(given)
+        raise UsageError(
+            f"{table.name} has no unique index on ({', '.join(given)}), so a key could match"
+            f" several rows. Add one: {db.unique_index(table, given)};"
+        )
+    usable = {frozenset(index): index for index in table.unique if set(index) <= covered}
+    if len(usable) == 1:
+        return next(iter(usable.values()))
+    choices = " or ".join(f"--key {','.join(index)}" for index in usable.values() or table.unique)
+    problem = "several unique indexes" if usable else "no unique index"
+    raise UsageError(
+        f"{table.name} has {problem} on the file's columns, leaving aside those that the database"
+        f" generates. Choose the key with {choices or '--key'}, or use --mode append."
+    )
+
+
+def _key(
+    db: Database,
+    table: Table | None,
+    options: Options,
+    given: list[str],
+    loaded: Sequence[str],
+    scope: Sequence[str],
+) -> tuple[str, ...]:
+    if options.mode == "append":
+        return ()
+    if table is None:
+        return tuple(dict.fromkeys([*scope, *given])) if given else ()
+    covered = {*loaded, *scope}
+    if given and not any(set(index) <= set(given) for index in table.unique):
+        given = list(dict.fromkeys([*scope, *given]))
+    if options.mode == "replace" and not given and not any(set(i) <= covered for i in table.unique):
+        return ()
+    return _existing_key(db, table, given, covered)
+
+
+def _stamps_required(table: Table | None, filled: Iterable[str | None]) -> list[str]:
+    """Columns such as Django's and Rails's created_at, without which no row could go in."""
+    return [
+        column.name
+        for column in (table.columns if table else ())
+        if column.type.kind in ("timestamp", "timestamptz")
+        and USUAL_STAMPS & set(column.name.lower().split("_"))
+        and not (column.nullable or column.has_default or column.computed or column.name in filled)
+    ]
+
+
+def _scope(options: Options, table: Table | None, loaded: Sequence[str]) -> dict[str, str]:
+    return {
+        (table is None and match(name, loaded)) or _own("scope", name, table, options) or name: str(
+            value
+        )
+        for name, value in options.scope.items()
+    }
+
+
+def draft(
+    db: Database,
+    before: Table,
+    layout: Layout,
+    columns: Sequence[Column],
+    rules: Rules,
+    key: Sequence[str] = (),
+) -> Plan:
+    """The plan for these columns. A new table has none `before`. `key` is the default key."""
+    table, options = before if before.columns else None, rules.reading
+    derived, unloaded = rules.split(columns)
+    loaded = _given(columns, derived, unloaded)
+    headers = {column.header: column.name for column in columns}
+    scope = _scope(options, table, loaded)
+    touch, created, soft_delete = (
+        _own(option.replace("_", "-"), getattr(options, option), table, options)
+        for option in ("touch", "created", "soft_delete")
+    )
+    columns = [c for c in columns if c.name not in (touch, created, soft_delete)]
+    loaded = _given(columns, derived, unloaded)
+    given = [named("key", name, [*loaded, *scope], headers) for name in names(options.key) or key]
+    key = _key(db, table, options, list(dict.fromkeys(given)), loaded, list(scope))
+    update = [
+        named("update", name, loaded, headers, layout.header) for name in names(options.update)
+    ]
+
+    present = {column.name: column for column in table.columns} if table else {}
+    for column in columns:
+        if column.widened and column.name in present and column.name not in rules.inputs:
+            wider = db.declare(column.name, column.type)
+            present[column.name] = replace(
+                present[column.name], type=wider.type, declared=wider.declared
+            )
+    wanted = {name: ColumnType("text") for name in scope if name not in loaded}
+    wanted |= {column.name: column.type for column in columns if column.name in loaded}
+    wanted |= {one.name: one.type for one in derived if one.name in loaded}
+    wanted |= dict.fromkeys(filter(None, [created, touch, soft_delete]), STAMP)
+    for missing in [name for name in wanted if name not in present]:
+        present[missing] = db.declare(missing, wanted[missing], missing in key)
+    whole = replace(before, columns=tuple(present.values()))
+
+    if before.unfit:
+        raise UsageError(f"Cannot load {before.name}: {before.unfit}")
+    changing = {*(update or loaded), *(c.name for c in before.columns if c.computed)}
+    fragile = [name for name in before.fragile if name in changing and name not in key]
+    if fragile and key and not options.cascade:
+        raise UsageError(
+            f"A change to {fragile[0]} would blank the rows of another table that refer to it."
+            " Leave it out with --update, or let it with --cascade."
+        )
+    required = _stamps_required(table, [*loaded, *scope, touch, created])
+    return Plan(
+        layout=layout,
+        columns=tuple(columns),
+        derived=derived,
+        checks={name: check.sql for name, check in rules.checks.items()},
+        unloaded=unloaded,
+        table=whole,
+        key=key,
+        scope={name: _scope_value(whole.column(name), value) for name, value in scope.items()},
+        compared=tuple(
+            name
+            for name in dict.fromkeys(filter(None, [*(update or loaded), soft_delete]))
+            if name not in key and name not in scope
+        ),
+        touch=touch,
+        created=(*filter(None, [created]), *required),
+        soft_delete=soft_delete,
+        blob_size=db.blob_size,
+        cascade=options.cascade,
+    )
+
+
+def _scope_value(column: TableColumn, value: str) -> str:
+    found: str | None = canonical(pl.Series([value]), column.type)[0]
+    if not found:
+        raise UsageError(f"--scope {column.name}={value} does not fit {column.declared}.")
+    return found

@@ -1,0 +1,252 @@
+"""The planner's pass over the source, and what it finds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+import polars as pl
+from msgspec.structs import replace
+
+from importer import formats, signals
+from importer.columns import Column, Survey
+from importer.destinations.capacity import WIDE
+from importer.destinations.rows import drawn
+from importer.errors import DatabaseError, InputError
+from importer.formats.chunks import is_oversized
+from importer.ledger import Ledger
+from importer.ledger.runs import Run
+from importer.load.diff.cache import HashCache
+from importer.load.diff.diff import Diff, compare
+from importer.load.diff.source import SourceHashes
+from importer.load.diff.target import TargetHashes
+from importer.load.plan import keys, mapping
+from importer.load.spec import Coordinates, Plan
+from importer.load.transform import rekeying
+from importer.load.transform.cast import Typed, digest, typed
+from importer.load.transform.rules import Rules
+from importer.prefetch import prefetch
+from importer.runner.lease import Lease
+from importer.schema import Table
+from importer.settings.options import Options, names
+
+LOOKUP_SHARE = 10
+"""A file this many times smaller than its table looks its keys up, and never reads the table."""
+
+
+@dataclass
+class ScanResult:
+    plan: Plan
+    chunks: list[Coordinates] = field(default_factory=list)
+    faults: list[int] = field(default_factory=list)
+    """How many of each chunk's rows are bad in themselves."""
+    unreadable: int | None = None
+    """The line of the first record whose key cannot be read."""
+    oversized: bool = False
+    """Some record is larger than a chunk should be."""
+    diff: Diff = field(default_factory=Diff)
+    notes: list[str] = field(default_factory=list)
+    ids: list[pl.DataFrame] = field(default_factory=list)
+    """Each chunk's least and greatest values in the columns that a sequence fills."""
+
+    @property
+    def read(self) -> int:
+        return sum(span.rows for chunk in self.chunks for span in chunk.spans)
+
+
+class Scanner:
+    """Reads the source once in the usual case, and again only where later rows change its mind."""
+
+    found: ScanResult
+    rules: Rules
+
+    def __init__(
+        self, lease: Lease, ledger: Ledger, options: Options, layout: formats.Layout, run: Run
+    ) -> None:
+        self.lease, self.db, self.options, self.layout = lease, ledger.db, options, layout
+        self.name = name = run.table_name
+        self.table = ledger.db.describe(name)
+        self.before = self.table or Table(name, ledger.db.resolve(name), ())
+        self.hash_cache = HashCache(ledger, run, keeps=not options.dry_run)
+        self.stack = ExitStack()
+        self.file = SourceHashes(compare=False)
+        self.stored: TargetHashes | None = None
+        self.deletes = options.mode in ("sync", "replace") and not layout.mended
+
+    def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
+        plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
+        return replace(plan, salt=self.hash_cache.note.salt)
+
+    def _start(self, plan: Plan, expected: float) -> None:
+        """Begin a pass under this plan."""
+        self.close()
+        self.found = ScanResult(plan)
+        self.rows = self.db.rows(self.before, plan.key, plan.scope)
+        comparing = bool(
+            self.table and plan.key and {*plan.key, *plan.scope} <= set(self.before.names)
+        )
+        self.file = SourceHashes(comparing or self._foresees(expected))
+        self.stored = None
+        if comparing:
+            whole = self.deletes or expected * LOOKUP_SHARE >= self.before.estimate
+            side = TargetHashes(
+                self.lease.store, plan, self.before, self.hash_cache, whole=whole, keys=self.deletes
+            )
+            self.stored = self.stack.enter_context(closing(side))
+
+    def _foresees(self, rows: float) -> bool:
+        """Whether an empty table will hold just what the plan has hashed, and is worth noting."""
+        plan = self.found.plan
+        looks_up = any(one.lookup for one in plan.derived)
+        loose = any(plan.table.column(name).loose for name in plan.key)
+        sure = not (self.deletes or plan.ordered or looks_up or loose)
+        return self.db.stamps_rows and sure and self.hash_cache.suits(plan, rows)
+
+    def _add(self, spans: tuple[formats.Span, ...], batch: formats.Batch) -> None:
+        signals.emit("plan.scanning")
+        self.lease.check()
+        found, plan = self.found, self.found.plan
+        read = typed(batch, plan, self.rows)
+        unknown = rekeying.as_stored(read, plan, self.rows)
+        self.file.rows += len(batch)
+        if counted := [c for c in self.before.columns if c.sequence and c.name in plan.loaded]:
+            ids = read.values.filter(read.valid).select(map(drawn, counted))
+            found.ids += [ids.min().cast(pl.String), ids.max().cast(pl.String)]
+        if plan.key:
+            self.file.add(len(found.chunks), read, plan)
+        if self.stored:
+            self.stored.meet(self.rows, read)
+        if self.deletes and found.unreadable is None:
+            found.unreadable = _unreadable(batch, read, plan)
+        if self.deletes and found.unreadable is None and len(unknown):
+            found.unreadable = int(batch.lines[unknown[0]])
+        found.chunks.append(Coordinates(spans, read.clean, digest(read.faults["row"])))
+        found.faults.append(read.faults.height)
+        found.oversized |= is_oversized(batch)
+        self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
+
+    def _again(self, plan: Plan, chunks: Sequence[Coordinates]) -> None:
+        self._start(plan, sum(span.rows for chunk in chunks for span in chunk.spans))
+        for chunk in chunks:
+            self._add(chunk.spans, formats.read(self.layout, chunk.spans))
+
+    def first(self) -> ScanResult:
+        """Settle the columns, the key and the chunks, and compare."""
+        options = self.options
+        self.rules = Rules(self.db, options, self.layout.header, self.table)
+        survey = Survey(
+            self.layout,
+            self.rules.reading,
+            self.rules.as_read(),
+            leave_out=mapping.left_out(self.table, options),
+            uses=self.rules.uses,
+        )
+        if not survey.names:
+            raise InputError(
+                f"No header of the file ({', '.join(self.layout.header[:8])}) matches a column of"
+                f" {self.name}. --rename OLD=NEW maps one."
+            )
+        choosing = not (self.table or names(options.key)) and options.mode in ("upsert", "sync")
+        key = keys.usual(survey.names)[:1] if choosing else []
+        spans: list[Coordinates] = []
+        distinct, steady = [], True
+        scanned = formats.scan(self.layout, options.chunk_rows)
+        for some, batch in prefetch(scanned, lambda chunk: is_oversized(chunk[1])):
+            self.lease.check()
+            survey.add(batch)
+            if not spans:
+                expected = len(batch) / max(formats.share(self.layout, some[-1]), 1e-9)
+                columns = survey.provisional(names(options.key) or key)
+                self._start(self._draft(columns, key), expected)
+                if choosing:
+                    sample = batch.cells.head(2000)
+                    distinct = [c.name for c in columns if sample[:, c.position].is_unique().all()]
+            spans.append(Coordinates(some))
+            if steady := steady and survey.provisional(names(options.key) or key) == columns:
+                self._add(some, batch)
+
+        def hashed(key: Sequence[str]) -> SourceHashes:
+            columns, _ = survey.settle(names(options.key) or key)
+            self.rules.verify(columns)
+            plan = self._draft(columns, key)
+            if not spans or len(self.found.chunks) < len(spans) or plan != self.found.plan:
+                self._again(plan, spans)
+            return self.file
+
+        chosen = []
+        if choosing:
+            read = sum(span.rows for chunk in spans for span in chunk.spans)
+            key = [keys.choose(survey.names, distinct, read, lambda name: hashed([name]))]
+            chosen.append(f"The key is {key[0]}, which is unique in the whole file.")
+        hashed(key)
+        _, notes = survey.settle(names(options.key) or key)
+        self.found.notes = [*self.layout.notes, *notes, *chosen]
+        self._check_capacity()
+        found = self._compare(ordered=None)
+        empty = not self.stored or (self.stored.whole and not self.stored.buffer.rows)
+        if empty and self.file.compare and self._foresees(self.file.rows):
+            self.hash_cache.foresee(self.file.winners)
+        return found
+
+    def _check_capacity(self) -> None:
+        table = self.found.plan.table
+        if not self.table and len(table.columns) >= WIDE and (capacity := self.rows.capacity()):
+            capacity.check(table, next(self.valid_rows(), pl.DataFrame()))
+
+    def rescan(self, plan: Plan, chunks: Sequence[Coordinates]) -> ScanResult:
+        """Compare again for a run that has begun to write. Its plan and its chunks stand."""
+        if missing := [n for n in (*plan.loaded, *plan.stamps) if n not in self.before.names]:
+            lost = f"the column {missing[0]}" if self.table else "the table"
+            raise DatabaseError(
+                f"{self.name}: {lost} is gone since the run began. Run the file anew."
+            )
+        self._again(replace(plan, layout=self.layout, table=self.before), chunks)
+        return self._compare(plan.ordered)
+
+    def _compare(self, ordered: bool | None) -> ScanResult:
+        found, plan, file = self.found, self.found.plan, self.file
+        respelt = False
+        if self.stored:
+            self.stored.wait()
+            if any(plan.table.column(name).loose for name in plan.key):
+                respelt = keys.unify(file, self.stored, plan, self.rows, self._values)
+        self.lease.check()
+        repeats = bool(plan.key) and file.has_repeats()
+        if ordered is None:
+            # Here a key's last row alone would not give what its rows give one after the other.
+            fixed = set(plan.loaded) - {*plan.key, *plan.compared, *plan.scope}
+            ordered = plan.interacts or (repeats and bool(respelt or fixed or file.short))
+        found.plan = replace(plan, ordered=ordered, oversized=found.oversized)
+        if plan.key:
+            deletes = self.options.chunk_rows if self.deletes else None
+            found.diff = compare(file, self.stored, found.plan, repeats, deletes)
+        return found
+
+    def _values(self, number: int) -> Typed:
+        chunk, plan = self.found.chunks[number], self.found.plan
+        read = typed(formats.read(self.layout, chunk.spans), plan, self.rows, chunk.clean)
+        rekeying.as_stored(read, plan, self.rows)
+        return read
+
+    def valid_rows(self) -> Iterator[pl.DataFrame]:
+        """Another pass over the source."""
+        for read in map(self._values, range(len(self.found.chunks))):
+            yield read.values.filter(read.valid)
+
+    def close(self) -> None:
+        self.stack.close()
+        self.file.buffer.close()
+
+
+def _unreadable(batch: formats.Batch, read: Typed, plan: Plan) -> int | None:
+    """The line of a record that may stand for a row of the table, without saying which."""
+    rows, doubtful = read.faults["row"], read.faults["broken"]
+    sound = batch.all_flaws()["reason"][rows].is_null()
+    for column in plan.columns:
+        if column.name in plan.key:
+            given = (
+                batch.cells.to_series(column.position)[rows].str.contains(r"\S").fill_null(False)
+            )
+            doubtful |= sound & given & read.values[column.name][rows].is_null()
+    for name in {one.name for one in plan.derived} & set(plan.key):
+        doubtful |= sound & read.values[name][rows].is_null()
+    return int(batch.lines[rows.filter(doubtful)[0]]) if doubtful.any() else None

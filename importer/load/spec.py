@@ -1,0 +1,119 @@
+"""How a source meets its table: the key, the columns that are written, and the stamps."""
+
+from collections.abc import Sequence
+
+import polars as pl
+from msgspec import Struct
+
+from importer.columns import Column
+from importer.formats import Layout, Span
+from importer.schema import ColumnType, Table
+from importer.settings.columns import Lookup
+
+
+class Coordinates(Struct, frozen=True):
+    """Where a chunk's rows are."""
+
+    spans: tuple[Span, ...]
+    clean: tuple[str, ...] = ()
+    """Columns whose cells the planner found to need no conversion."""
+    faults: int = 0
+    """A digest of the rows that it found bad, which a look-up could make differ later."""
+
+
+class Derived(Struct, frozen=True, omit_defaults=True):
+    """A column whose value is computed, or looked up by the file's cell."""
+
+    name: str
+    type: ColumnType
+    expr: str | None = None
+    lookup: Lookup | None = None
+    other: Table | None = None
+    """The table of the lookup."""
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """All that a chunk cannot see alone."""
+
+    layout: Layout | None
+    columns: tuple[Column, ...]
+    derived: tuple[Derived, ...] = ()
+    checks: dict[str, str] = {}
+    unloaded: tuple[str, ...] = ()
+    """Columns that only expressions use."""
+    table: Table
+    """With the columns that the run adds."""
+    key: tuple[str, ...]
+    """Empty where rows are only inserted."""
+    scope: dict[str, str]
+    compared: tuple[str, ...]
+    """The columns in which an existing row is brought up to date."""
+    touch: str | None = None
+    created: tuple[str, ...] = ()
+    soft_delete: str | None = None
+    salt: str = ""
+    blob_size: int | None = None
+    oversized: bool = False
+    """Some record is so large that a process works on only one chunk at a time."""
+    deletes: bool = False
+    """The mode asks for deletes, and the file is whole enough to be trusted with them."""
+    atomic: bool = False
+    cascade: bool = False
+    ordered: bool = False
+    """Rows can affect each other, so all are applied in file order, one chunk at a time."""
+
+    @property
+    def loaded(self) -> tuple[str, ...]:
+        """The columns that every row has a value for."""
+        return tuple(dict.fromkeys(filter(None, [*self.given, *self.scope, self.soft_delete])))
+
+    @property
+    def given(self) -> list[str]:
+        """Those of them that come from the file."""
+        return _given(self.columns, self.derived, self.unloaded)
+
+    @property
+    def live_mark(self) -> str | None:
+        """What the soft-delete column holds while a row is there."""
+        boolean = self.soft_delete and self.table.column(self.soft_delete).type.kind == "boolean"
+        return "false" if boolean else None
+
+    @property
+    def is_live(self) -> pl.Expr:
+        if not self.soft_delete:
+            return pl.lit(True)
+        return pl.col(self.soft_delete).is_null() | pl.col(self.soft_delete).eq_missing(
+            self.live_mark
+        )
+
+    @property
+    def stamps(self) -> tuple[str, ...]:
+        """The columns that a new row gets the time in."""
+        return tuple(dict.fromkeys(filter(None, [*self.created, self.touch])))
+
+    @property
+    def tangled(self) -> set[str]:
+        return self.table.tangled(self.key) & set(self.loaded)
+
+    @property
+    def interacts(self) -> bool:
+        return bool(self.tangled or self.table.triggers)
+
+    @property
+    def collateral(self) -> list[str]:
+        """The columns that the run leaves alone, but that its updates may change by a trigger."""
+        others = (self.table.column(name) for name in self.table.reassigned)
+        own = *self.key, *self.compared, self.touch
+        return [c.name for c in others if not (c.name in own or c.restamped or c.computed)]
+
+    @property
+    def retries_refused(self) -> bool:
+        """A row that the run deletes may be all that stands in the way of one that it loads."""
+        return bool(self.deletes and self.key and self.interacts)
+
+
+def _given(
+    columns: Sequence[Column], derived: Sequence[Derived], unloaded: Sequence[str]
+) -> list[str]:
+    names = dict.fromkeys([*(column.name for column in columns), *(one.name for one in derived)])
+    return [name for name in names if name not in unloaded]

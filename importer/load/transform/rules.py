@@ -1,0 +1,198 @@
+"""What a pipeline's `columns` ask of the reader, and which columns the run then makes itself."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from importer.columns import Column, Use, match
+from importer.columns.names import assign, new_names
+from importer.columns.types import new_type, parse_type
+from importer.destinations import Database
+from importer.errors import InputError, UsageError, nearest
+from importer.load.spec import Derived
+from importer.load.transform.expressions import Expression, computed_column
+from importer.load.transform.expressions.functions import CHOICES
+from importer.load.transform.expressions.typecheck import operand_kind, results
+from importer.schema import ColumnType, Kind, Table, TableColumn
+from importer.settings.columns import Lookup
+from importer.settings.options import Options, names
+
+USUAL_KEYS = ("id", "sku", "uuid", "code")
+_RESULT_TYPES: dict[Kind | None, ColumnType] = {"decimal": ColumnType("decimal", significant=15)}
+_CELLS = ("column", "written")
+
+
+class Rules:
+    """Turns `columns` into reading options, and into the columns that the reader should see."""
+
+    def __init__(
+        self, db: Database, options: Options, header: Sequence[str], table: Table | None
+    ) -> None:
+        self.db, self.table = db, table
+        known = table.names if table else ()
+        self.rules = {match(name, known) or name: rule for name, rule in options.columns.items()}
+        self.exprs = {
+            n: Expression(r.expr, f"columns.{n}.expr") for n, r in self.rules.items() if r.expr
+        }
+        self.checks = {
+            n: Expression(r.check, f"columns.{n}.check") for n, r in self.rules.items() if r.check
+        }
+        rename = {r.from_: name for name, r in self.rules.items() if r.from_} | options.rename
+        renamed = [rename.get(match(one, rename) or "\0", one) for one in header]
+        spelt = new_names(renamed)
+        in_file = [old or new for old, new in zip(assign(renamed, known), spelt, strict=True)]
+
+        def find(name: str) -> str:
+            found = name if name in in_file else match(name, spelt)
+            if found is None:
+                wanted = (rule.from_ if (rule := self.rules.get(name)) else None) or name
+                raise InputError(
+                    f"`columns` needs {wanted!r}, which the file lacks."
+                    + (nearest(wanted, header) or f" Its headers are {', '.join(header)}.")
+                )
+            return found if found in in_file else in_file[spelt.index(found)]
+
+        for name in self.rules:
+            if name not in self.exprs:
+                find(name)
+        types = {n: r.type for n, r in self.rules.items() if r.type and not (r.expr or r.lookup)}
+        self.others = {n: self._other(n, r.lookup) for n, r in self.rules.items() if r.lookup}
+        self.inputs = {
+            name: ColumnType(other.column(lookup.match).type.kind)
+            for name, (other, lookup) in self.others.items()
+        }
+        """Columns that are read as another type than the table's, or that the table lacks."""
+        if table is None:
+            types = {name: type.kind for name, type in self.inputs.items()} | types
+        self.reading = replace(options, rename=rename, type=types | options.type)
+
+        self.reads: set[str] = set()
+        made: list[str] = []
+        from_file: set[str] = set()
+        for name, one in [*self.exprs.items(), *self.checks.items()]:
+            for read in one.names:
+                above = None if read in in_file and read not in made else match(read, made)
+                self.reads.add(above or find(read))
+                from_file |= set() if above else {find(read)}
+            made += [name] if name in self.exprs else []
+        fixed = {column.name: column.type for column in self.as_read() or ()} | self.inputs
+        fixed = {name: type for name, type in fixed.items() if name not in self.exprs}
+        self.uses = self._uses(fixed, from_file - set(fixed))
+        """What the expressions need of each column that has no type from a table."""
+
+    def _uses(self, fixed: Mapping[str, ColumnType], untyped: Collection[str]) -> dict[str, Use]:
+        given = {match(n, untyped): parse_type(type) for n, type in self.reading.type.items()}
+        types = {**fixed, **{name: type for name, type in given.items() if name}}
+        columns = {name: computed_column(name, type) for name, type in types.items()}
+        needs: dict[str, set[Use]] = {name: set() for name in untyped}
+        stored: dict[str, Use] = {}
+        made: set[str] = set()
+        steps = [(name, one, self._wanted(name)) for name, one in self.exprs.items()]
+        for name, one, wanted in [*steps, *(("", one, None) for one in self.checks.values())]:
+            tree, checker = one.typed(columns, wanted, [*untyped, *made])
+            for read, use in checker.uses:
+                if read not in made:
+                    needs[read].add(use)
+            stored |= {read: use for read, use in checker.stored_as if read not in made}
+            if not name:
+                continue
+            made.add(name)
+            columns.pop(name, None)
+            if tree.type and (wanted or tree.op not in CHOICES):
+                columns[name] = computed_column(name, tree.type)
+        uses: dict[str, Use] = {}
+        for name, found in needs.items():
+            loaded = name not in self.exprs and (self.table is None or self.reading.evolve)
+            if required := sorted(found - {"any", "text"}):
+                uses[name] = required[-1]
+            elif name in stored:
+                uses[name] = "any" if "text" in found else stored[name]
+            else:
+                uses[name] = "text" if found == {"text"} and not loaded else "any"
+        return uses
+
+    def _declared(self, name: str) -> ColumnType | None:
+        """The type that a derived column has from the table, or from its rule."""
+        if self.table and name in self.table.names:
+            return self.table.column(name).type
+        return parse_type(given) if (given := self.rules[name].type) else None
+
+    def _wanted(self, name: str) -> Kind | None:
+        return operand_kind(declared) if (declared := self._declared(name)) else None
+
+    def _other(self, name: str, lookup: Lookup) -> tuple[Table, Lookup]:
+        other = self.db.describe(lookup.table)
+        if other is None:
+            raise UsageError(f"columns.{name}.lookup: there is no table {lookup.table}.")
+        found = [match(wanted, other.names) for wanted in (lookup.match, lookup.take)]
+        for wanted, column in zip((lookup.match, lookup.take), found, strict=True):
+            if column is None:
+                raise UsageError(
+                    f"columns.{name}.lookup: {other.name} has no column"
+                    f" {wanted!r}.{nearest(wanted, other.names)}"
+                )
+        return other, Lookup(lookup.table, *map(str, found))
+
+    def as_read(self) -> list[TableColumn] | None:
+        """The table's columns as the reader should take them."""
+        if self.table is None:
+            return None
+        columns = {column.name: column for column in self.table.columns}
+        return list(
+            (columns | {n: TableColumn(n, type) for n, type in self.inputs.items()}).values()
+        )
+
+    def _derived(self, columns: dict[str, Column]) -> Iterator[Derived]:
+        """Each derived column in turn. It joins `columns` when the next one is asked for."""
+        keys = names(self.reading.key) or (USUAL_KEYS if self.reading.mode != "append" else ())
+        for name, rule in self.rules.items():
+            sources: list[Column] = []
+            if name in self.others:
+                other, lookup = self.others[name]
+                made = Derived(name, other.column(lookup.take).type, lookup=lookup, other=other)
+            elif name in self.exprs:
+                tree, _ = self.exprs[name].typed(columns, self._wanted(name))
+                made = Derived(
+                    name, _RESULT_TYPES.get(tree.kind) or new_type(tree.kind or "text"), rule.expr
+                )
+                cells = [columns[one.text] for one in results(tree) if one.op in _CELLS]
+                if tree.kind == "decimal" and cells and self.table is None and match(name, keys):
+                    made = replace(made, type=ColumnType("text"))  # 2.10 is not 2.1.
+                if tree.kind == "text" and not self._declared(name):
+                    sources = cells
+            else:
+                continue
+            type = self._declared(name) or made.type
+            if made.type.kind == "float" and type.kind in ("integer", "decimal"):
+                raise UsageError(f"columns.{name} would pass through a float, which is not exact.")
+            yield replace(made, type=type)
+            column = computed_column(name, type)
+            for source in (one for one in sources if one.doubt):
+                column = replace(column, content=source.content, doubt=source.doubt)
+            columns[name] = column
+
+    def split(self, columns: Sequence[Column]) -> tuple[tuple[Derived, ...], tuple[str, ...]]:
+        """The derived columns, and the file's columns that are read but not loaded as they are."""
+        scope = {column.name: column for column in columns}
+        derived = tuple(self._derived(scope))
+        if self.table is None or self.reading.evolve:
+            return derived, ()
+        known = self.table.names
+        for name in self.rules:
+            if name not in known and not match(name, self.reads):
+                raise UsageError(
+                    f"`columns` names {name}, which {self.table.name} lacks; --evolve adds"
+                    f" it.{nearest(name, known)}"
+                )
+        return derived, tuple(name for name in scope if name not in known)
+
+    def verify(self, columns: Sequence[Column]) -> None:
+        """Refuse an expression that the columns' final types do not suit."""
+        scope = {column.name: column for column in columns}
+        for one in self._derived(scope):
+            if one.expr:
+                self.exprs[one.name].verify(scope, operand_kind(one.type))
+        for name, check in self.checks.items():
+            check.verify(scope, None)
+            if check.typed(scope, None)[0].kind != "boolean":
+                raise UsageError(f"columns.{name}.check must be true or false, as {name} > 0 is.")

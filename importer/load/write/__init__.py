@@ -1,0 +1,1 @@
+"""Writing one chunk: read, type, classify, write, record."""

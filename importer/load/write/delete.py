@@ -1,0 +1,114 @@
+"""A chunk of the keys that the source lacks."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import polars as pl
+
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, SKIPPED, Rows, numbered
+from importer.errors import DatabaseError, RefusedError
+from importer.ledger import Ledger
+from importer.ledger.chunks import Chunk
+from importer.load.context import RunContext
+from importer.load.frames import REASON, old, unpack
+from importer.load.write import cascades, changelog, tree
+from importer.load.write.upsert import stamp
+from importer.model import RowCounts
+from importer.runner.kinds import Outcome
+from importer.runner.slicing import MOST_BYTES
+from importer.schema import Reference
+
+
+def bisect(rows: Rows, frame: pl.DataFrame, write: Callable[[pl.DataFrame], int]) -> pl.DataFrame:
+    """Write the frame, and give it back with a REASON on each row that the database refused."""
+    reason = None
+    try:
+        with rows.db.savepoint():
+            if frame.height and write(frame) != frame.height:
+                raise RefusedError(SKIPPED)
+    except RefusedError as error:
+        if half := frame.height // 2:
+            return pl.concat(bisect(rows, part, write) for part in (frame[:half], frame[half:]))
+        reason = str(error)
+    return frame.with_columns(pl.lit(reason, pl.String).alias(REASON))
+
+
+def _referred(
+    rows: Rows, frame: pl.DataFrame, links: Sequence[Reference], reason: str
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows that some other row refers to, with a REASON, and the rest."""
+    reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True).alias(REASON)
+    for link in links if frame.height else ():
+        if link in rows.table.tree:  # A row that refers to itself is in nobody's way.
+            own = numbered(frame.select(rows.key))
+            places = rows.children(frame, link).join(own, on=own.columns, how="anti")[INDEX]
+        else:
+            places = rows.referred(frame, link)
+        reasons.scatter(places.unique(), reason.format(link.table))
+    return frame.with_columns(reasons).drop_nulls(REASON), frame.filter(reasons.is_null())
+
+
+def _delete_level(rows: Rows, level: pl.DataFrame) -> list[pl.DataFrame]:
+    """Where the database refuses, one query for each foreign key finds most of the culprits."""
+    tried = []
+    restricting = [link for link in rows.table.referrers if link not in rows.cascades()]
+    if restricting and level.height > 1:
+        with suppress(RefusedError), rows.db.savepoint():
+            if rows.delete(level) != level.height:
+                raise RefusedError(SKIPPED)
+            return [level.with_columns(pl.lit(None, pl.String).alias(REASON))]
+        with suppress(DatabaseError), rows.db.savepoint():  # The role may not read those tables.
+            held, level = _referred(rows, level, restricting, "a row of {} refers to it")
+            tried.append(held)
+    return [*tried, bisect(rows, level, rows.delete)]
+
+
+def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFrame:
+    """Delete rows by their keys, children first. They come back in that order, as from `bisect`.
+
+    The plan has looked for cascades, but the application may have added a child since.
+    """
+    links, tried = cascades.guarded(rows, cascade), []
+    if frame.height and links:
+        rows.lock_parents(frame, links)
+    for level in tree.levels(rows, frame):
+        held, free = _referred(rows, level, links, "deleting it would cascade into {}")
+        tried += [held, *_delete_level(rows, free)]
+    return pl.concat(tried)
+
+
+class DeleteChunk:
+    def __init__(self, context: RunContext, chunk: Chunk, rows: Rows) -> None:
+        self.context, self.rows, self.keys = context, rows, unpack(chunk.work or b"")
+        self.size, plan = self.keys.height, context.plan
+        self.marks = [name for name in (plan.soft_delete, plan.touch) if name and plan.soft_delete]
+        self.names = self.marks or [c.name for c in plan.table.columns if not c.computed]
+
+    def fit(self, start: int, stop: int) -> int:
+        """The rows are read for the record, and may be far larger than the file suggests."""
+        with self.rows.db.transaction(write=False):
+            sizes = self.rows.sizes(self.keys[start:stop], self.names)
+        return start + max(1, int((sizes.cum_sum() <= MOST_BYTES).sum()))
+
+    def write(self, ledger: Ledger, start: int, stop: int) -> Outcome:
+        plan, rows, options = self.context.plan, self.rows, self.context.spec.options
+        marks, names = self.marks, self.names
+        frame = rows.fetch(
+            self.keys[start:stop], list(dict.fromkeys([*plan.key, *names])), lock=True
+        )
+        frame = frame.filter(INSIDE).drop(INDEX, INSIDE)
+        frame = frame.with_columns(pl.col(name).alias(old(name)) for name in names)
+        if plan.soft_delete:
+            frame = frame.filter(plan.is_live).with_columns(
+                pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in marks
+            )
+            frame = bisect(rows, frame, lambda some: rows.update(some, marks))
+        else:
+            frame = delete(rows, frame.drop(ADDRESS, strict=False), options.cascade)
+        done = frame.filter(pl.col(REASON).is_null())
+        outcome = Outcome(RowCounts(deleted=done.height, kept=frame.height - done.height))
+        if options.record:
+            outcome.changes = changelog.changes(
+                "update" if marks else "delete", done, plan, marks, names
+            )
+        return outcome

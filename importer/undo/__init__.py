@@ -1,0 +1,1 @@
+"""The run kind that takes a load back."""

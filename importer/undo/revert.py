@@ -1,0 +1,204 @@
+"""A chunk of an undo: one chunk's recorded changes, taken back where they still stand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import polars as pl
+
+from importer.columns import canonical
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, numbered
+from importer.ledger import Ledger, records, runs
+from importer.ledger.chunks import Chunk
+from importer.ledger.records import Rejects
+from importer.load.context import RunContext
+from importer.load.frames import AT, LINE, PART, REASON, differs, old, pieces, unpack
+from importer.load.write import cascades, changelog
+from importer.load.write.delete import bisect, delete
+from importer.load.write.upsert import any_differs
+from importer.model import RowCounts
+from importer.runner.kinds import Outcome
+from importer.undo import side_effects
+
+OPPOSITE = {"insert": "delete", "update": "update", "delete": "insert"}
+COUNTED = {"insert": "inserted", "update": "updated", "delete": "deleted"}
+EDITED = "the row was kept, because it has been changed since the run"
+GONE = "the row has been deleted since the run"
+
+
+@dataclass
+class UndoContext(RunContext):
+    excuses: side_effects.Excuses | None = None
+    """The first chunk works them out."""
+
+
+@dataclass
+class Step:
+    """Rows with the values to write in `names`, and the table's present ones as their `old`."""
+
+    action: str
+    frame: pl.DataFrame
+    names: list[str]
+
+
+class UndoChunk:
+    def __init__(self, ledger: Ledger, context: UndoContext, chunk: Chunk) -> None:
+        assert context.spec.undoes
+        self.context, self.number, self.plan = context, chunk.number, context.plan
+        self.rows = ledger.db.rows(context.plan.table, context.plan.key, {})
+        self.rows.verbatim = True
+        self.written = *self.plan.compared, self.plan.touch, self.plan.soft_delete
+        self.source = context.spec.undoes, int(chunk.coordinates)
+        self.left = unpack(chunk.work) if chunk.work else None
+        """The keys to take back, where an earlier try has dealt with the others."""
+        self.pieces: dict[range, int] = {}
+        """Where each piece of the record lies in the work, which runs backwards."""
+        self.size = 0
+        for piece, rows in reversed(records.pieces(ledger, *self.source).items()):
+            self.pieces[range(self.size, self.size + rows)] = piece
+            self.size += rows
+        self._piece = lru_cache(1)(partial(self._read, ledger))
+        if context.excuses is None and side_effects.possible(context.plan.table):
+            undone = runs.get(ledger, context.spec.undoes)
+            context.excuses = side_effects.Excuses(undone, context.plan.table, context.plan.key)
+        self.pretended: Sequence[pl.DataFrame] = ()
+        """In a dry run: the `old` values that the chunks before would have restored, by key."""
+        self.counts = RowCounts()
+        self.kept: list[pl.DataFrame] = []
+
+    def _read(self, ledger: Ledger, piece: int) -> tuple[str, pl.DataFrame]:
+        action, data = records.piece(ledger, *self.source, piece)
+        return action, unpack(data).reverse()
+
+    def fit(self, start: int, stop: int) -> int:
+        """A slice stays within one piece, which bounds its bytes."""
+        return min(stop, next(rows.stop for rows in self.pieces if start in rows))
+
+    def _keep(self, frame: pl.DataFrame, reason: pl.Expr) -> None:
+        line = pl.col(LINE) if LINE in frame.columns else pl.lit(0, pl.Int64)
+        keys = [pl.col(name).alias(str(position)) for position, name in enumerate(self.plan.key)]
+        self.kept.append(
+            frame.with_columns(line.alias("_line"), reason.alias("_reason")).select(
+                "_line", "_reason", *keys
+            )
+        )
+        self.counts.rejected += frame.height
+
+    def _edited(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+        edited = pl.repeat(False, frame.height, eager=True)
+        for name in names:
+            other = frame.select(differs(self.plan.table, name)).to_series()
+            if self.context.excuses and other.any():
+                other &= ~self.context.excuses.cover(frame, name)
+            edited |= other
+        return edited
+
+    def _step(self, action: str, record: pl.DataFrame, lock: bool) -> Step:
+        plan, table = self.plan, self.plan.table
+        columns = [column.name for column in table.columns if not column.computed]
+        if action == "insert":  # The columns that the run did not fill had their defaults.
+            record = record.with_columns(
+                pl.lit(
+                    canonical(pl.Series([c.constant], dtype=pl.String), c.type)[0], pl.String
+                ).alias(c.name)
+                for c in table.columns
+                if c.name not in record.columns and not (c.generated or c.computed)
+                if not c.has_default or (c.constant is not None and not c.parsed)
+            )
+        wrote = [name for name in columns if name in record.columns and name not in plan.key]
+        before = record.select(pl.col(old(n)).alias(n) for n in columns if old(n) in record.columns)
+        names = wrote if action == "update" and not self.context.excuses else table.names
+        now = self.rows.fetch(record, names, lock).rename({name: old(name) for name in names})
+        given = record.select(name for name in (*plan.key, *wrote, LINE) if name in record.columns)
+        frame = numbered(given).join(now, on=INDEX, how="left", maintain_order="left")
+        for restored in self.pretended:
+            frame = frame.update(restored, on=plan.key, include_nulls=True)
+        there = frame[INSIDE].is_not_null()
+        stands = ~there
+        if action != "delete":
+            side = [name for name in wrote if action == "update" and name not in self.written]
+            stands = there & ~self._edited(frame, [name for name in wrote if name not in side])
+            # What a trigger changed goes back too, unless someone has changed it since.
+            before = before.with_columns(
+                frame[old(name)].zip_with(self._edited(frame, [name]), before[name]).alias(name)
+                for name in side
+                if name in before
+            )
+        frame, back = frame.with_columns(before.get_columns()), ~there
+        if action != "insert":
+            back = (
+                there & ~frame.with_columns(any_differs(plan, before.columns).alias(INSIDE))[INSIDE]
+            )
+        self.counts.unchanged += int(back.sum())
+        reason = pl.when(pl.col(INSIDE).is_null()).then(pl.lit(GONE)).otherwise(pl.lit(EDITED))
+        self._keep(frame.filter(~back & ~stands), reason)
+        return Step(OPPOSITE[action], frame.filter(stands & ~back), before.columns)
+
+    def examine(self, ledger: Ledger, start: int, stop: int, lock: bool = False) -> Step:
+        """Begin a slice."""
+        self.counts, self.kept = RowCounts(), []
+        if self.context.excuses:
+            self.context.excuses.refresh(ledger)
+        rows = next(rows for rows in self.pieces if start in rows)
+        action, record = self._piece(self.pieces[rows])
+        record = record[start - rows.start : stop - rows.start]
+        if self.left is not None:
+            record = record.join(self.left, on=self.plan.key, how="semi", maintain_order="left")
+        return self._step(action, record, lock) if record.height else Step(action, record, [])
+
+    def count(self, action: str, rows: int) -> None:
+        self.counts += RowCounts(**{COUNTED[action]: rows})
+
+    def rejects(self) -> list[Rejects]:
+        if not self.counts.rejected:
+            return []
+        nothing = pl.lit(None, pl.String)
+        kept = pl.concat(self.kept).with_columns(_column=nothing, _surplus=nothing)
+        cells = [str(position) for position in range(len(self.plan.key))]
+        kept = kept.select(
+            pl.col("_line").alias(AT), "_line", "_column", "_reason", *cells, "_surplus"
+        ).sort(AT)
+        groups = changelog.causes(kept, pl.concat_str(cells, separator=","))
+        stored = enumerate(pieces(kept, self.plan.blob_size))
+        return [Rejects(self.number, [] if n else groups, data) for n, (_, data) in stored]
+
+    def _insert(self, frame: pl.DataFrame, names: list[str]) -> int:
+        rows = self.rows
+        if not rows.table.triggers:
+            return rows.insert(frame.select(names))
+        ways = pl.repeat("insert", frame.height, eager=True)
+        return frame.height - len(rows.write_each(frame, ways, names, []))
+
+    def _try(self, step: Step) -> pl.DataFrame:
+        rows, frame = self.rows, step.frame.drop(REASON, strict=False)
+        if step.action == "delete":
+            return delete(rows, frame, self.context.spec.options.cascade)
+        if step.action == "update":
+            frame = frame.with_columns(cascades.blanked(rows, frame, step.names, lock=True))
+            free = frame.filter(pl.col(REASON).is_null())
+            tried = bisect(rows, free, lambda some: rows.update(some, step.names))
+            return pl.concat([tried, frame.filter(pl.col(REASON).is_not_null())])
+        rows.reserve(frame)
+        return bisect(rows, frame, lambda some: self._insert(some, step.names))
+
+    def _record(self, step: Step, frame: pl.DataFrame) -> Sequence[records.Changes]:
+        held = [column.name for column in self.plan.table.columns if not column.computed]
+        if step.action != "delete":
+            frame = side_effects.noted(self.rows, frame, step.names)
+        before = {"insert": [], "update": step.names, "delete": held}[step.action]
+        frame = frame.drop(LINE, PART, ADDRESS, strict=False)
+        return changelog.changes(step.action, frame, self.plan, step.names, before)
+
+    def write(self, ledger: Ledger, start: int, stop: int) -> Outcome:
+        step = self.examine(ledger, start, stop, lock=True)
+        size, changes = int(step.frame.estimated_size()), list[records.Changes]()
+        while step.frame.height:  # One row's return may have to wait for another's.
+            tried = self._try(step)
+            done = tried.filter(pl.col(REASON).is_null())
+            changes += self._record(step, done)
+            self.count(step.action, done.height)
+            step.frame = tried.filter(pl.col(REASON).is_not_null())
+            if done.is_empty():
+                self._keep(step.frame, pl.col(REASON))
+                break
+        return Outcome(self.counts, self.rejects(), changes, size=size)
