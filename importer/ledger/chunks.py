@@ -202,18 +202,6 @@ def keys_to_delete(ledger: Ledger, run_id: str) -> int:
     return int(ledger.value(sql, run_id) or 0)
 
 
-def writers(ledger: Ledger, run_id: str, epoch: int) -> list[str]:
-    """The transactions in which a run's chunks wrote their rows in bulk, if it has one plan.
-
-    A ledger that was loaded from a dump has other stamps, which its runs then share.
-    """
-    sql = (
-        "SELECT c.{writer} FROM {chunks} c JOIN {runs} r ON r.id = c.run_id WHERE r.id = ?"
-        " AND r.epoch = ? AND c.kind = 'load' AND c.state = 'done' AND c.{writer} <> r.{writer}"
-    )
-    return [writer for (writer,) in ledger.query(sql, run_id, epoch)]
-
-
 def add_deleted(ledger: Ledger, run_id: str, number: int, deleted: int) -> None:
     sql = "UPDATE {chunks} SET deleted = deleted + ? WHERE run_id = ? AND number = ?"
     ledger.execute(sql, deleted, run_id, number)

@@ -43,11 +43,6 @@ class SourceHashes:
             self._checked = self.buffer, any(each_bucket(repeats, self.buffer))
         return self._checked[1]
 
-    def winners(self, bucket: int) -> pl.DataFrame:
-        """The last valid row of each key."""
-        rows = _valid(self.buffer.get(bucket))
-        return rows.unique(KEY, keep="last") if self.has_repeats() else rows
-
     def add(self, number: int, typed: Typed, plan: Plan) -> None:
         """A rejected row stays, marked, as its key still counts as present."""
         values = typed.values

@@ -1,4 +1,4 @@
-"""The table's side of the comparison: looked up, read whole, or recalled and brought up to date."""
+"""The table's side of the comparison: looked up, read whole, or cached and brought up to date."""
 
 import threading
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import polars as pl
 from importer.destinations.rows import ADDRESS, INSIDE, NOWHERE, Range, Rows
 from importer.destinations.versions import Versions, XminHorizon
 from importer.ledger import Ledger, Store
-from importer.load.diff.cache import HashCache, recalled
+from importer.load.diff.cache import HashCache
 from importer.load.diff.hashing import KEY, ROW, key_hash, row_hash
 from importer.load.diff.source import BY_KEY
 from importer.load.diff.spill import BUCKETS, SpillBuffer
@@ -23,13 +23,11 @@ from importer.storage.cache import CacheMissError
 
 LIVE = "\0live"
 READERS = 2
-SAMPLE = 2000
 FETCH_CELLS = 400_000
 MOST_TOUCHED = 0.3
-MOST_BY_KEY = 0.2
-"""Past these shares of the rows, one pass over the table is quicker than finding each."""
+"""Past this share of the rows, one pass over the table is quicker than finding each."""
 OUTDATED = 0.05
-"""Past this share of rows written since, the memory is worth writing anew."""
+"""Past this share of rows written since, the cache is worth writing anew."""
 
 
 class TargetHashes:
@@ -66,24 +64,24 @@ class TargetHashes:
     def meet(self, rows: Rows, typed: Typed) -> None:
         """Take notice of some of the file's rows. A whole table is read while the others come."""
         if self.whole:
-            self._start(typed.values.head(SAMPLE))
+            self._start()
         elif (keys := typed.values.select(self.plan.key).drop_nulls()).height:
             with rows.db.transaction(write=False):
                 for some in keys.iter_slices(max(1, FETCH_CELLS // len(self.names))):
                     for frame in rows.fetch_batches(some, self.names):
                         self.buffer.add(self._hashed(frame.filter(INSIDE)))
 
-    def _start(self, sample: pl.DataFrame | None) -> Future[None]:
+    def _start(self) -> Future[None]:
         if not self._reading:
             pool = ThreadPoolExecutor(1)
-            self._reading = pool.submit(self._read, sample)
+            self._reading = pool.submit(self._read)
             pool.shutdown(wait=False)
         return self._reading
 
     def _rows(self, ledger: Ledger) -> Rows:
         return ledger.db.rows(self.table, self.plan.key, self.plan.scope)
 
-    def _read(self, sample: pl.DataFrame | None) -> None:
+    def _read(self) -> None:
         with self.store.session() as ledger:
             versions = self._rows(ledger).versions() if self.hash_cache else None
             era = versions.era() if versions else None
@@ -91,7 +89,7 @@ class TargetHashes:
                 if not (versions and era):
                     raise CacheMissError
                 parts: list[Range] = []
-                outdated = self._recall(ledger, versions, era, sample)
+                outdated = self._from_cache(ledger, versions, era)
             except CacheMissError:
                 parts, outdated = self._rows(ledger).ranges(), True
         list(mapped(self._scan, [parts[n::READERS] for n in range(READERS) if parts[n:]], READERS))
@@ -109,27 +107,24 @@ class TargetHashes:
                     for frame in () if self._stop.is_set() else rows.scan(self.names, part):
                         self.buffer.add(self._hashed(frame))
 
-    def _recall(
-        self, ledger: Ledger, versions: Versions, era: XminHorizon, sample: pl.DataFrame | None
-    ) -> bool:
-        """Fill the pile from memory and the rows written since. True if there are many of those."""
+    def _from_cache(self, ledger: Ledger, versions: Versions, era: XminHorizon) -> bool:
+        """Fill the buffer from the cache and the rows written since. True if those are many."""
         assert self.hash_cache
-        known = self.hash_cache.known(ledger, self.plan, era)
-        reader = self._held.enter_context(closing(self.hash_cache.open()))
+        reader = self._held.enter_context(closing(self.hash_cache.open(self.plan, era)))
         fresh = self._held.enter_context(closing(self.buffer.blank()))
-        if sample is not None and self._share_by_key(recalled(reader, 0), sample) > MOST_BY_KEY:
-            raise CacheMissError
         with versions.moment():
-            total = self._touched(self._rows(ledger), versions, known, fresh)
+            total = self._touched(
+                self._rows(ledger), versions, self.hash_cache.manifest.horizon, fresh
+            )
         now = versions.era()  # A migration may have held that read up.
 
         def bucket(number: int) -> pl.DataFrame:
-            old, new = recalled(reader, number), fresh.get(number)
+            old, new = pl.read_ipc(reader.piece(number)), fresh.get(number)
             return (
                 old.filter(~old[KEY].is_in(new[KEY].implode())).vstack(new) if new.height else old
             )
 
-        # Each row that was not written since is remembered. So any surplus has been deleted.
+        # Each row that was not written since is cached. So any surplus has been deleted.
         sizes = [bucket(number).height for number in range(BUCKETS)]
         if sum(sizes) != total or not now or now.identity != era.identity:
             raise CacheMissError
@@ -137,19 +132,10 @@ class TargetHashes:
             self.buffer.link(number, size, partial(bucket, number))
         return fresh.rows > OUTDATED * total
 
-    def _share_by_key(self, bucket: pl.DataFrame, sample: pl.DataFrame) -> float:
-        """Roughly how many of the file's rows will update a row whose address is not known."""
-        shown = sample.select(key_hash(self.plan), row_hash(self.plan))
-        met = bucket.filter(bucket[KEY].is_in(shown[KEY].implode()))
-        changed = met.join(shown, on=[KEY, ROW], how="anti")
-        return changed[ADDRESS].null_count() * BUCKETS / shown.height
-
-    def _touched(
-        self, rows: Rows, versions: Versions, known: int | Sequence[str], fresh: SpillBuffer
-    ) -> int:
-        """Read the rows that memory does not answer for, and count all."""
+    def _touched(self, rows: Rows, versions: Versions, horizon: int, fresh: SpillBuffer) -> int:
+        """Read the rows written since the horizon, and count all."""
         total, step = 0, max(1, FETCH_CELLS // len(self.names))
-        for count, addresses in versions.touched(known):
+        for count, addresses in versions.touched(horizon):
             total += count
             if (
                 fresh.rows + len(addresses) > MOST_TOUCHED * self.table.estimate
@@ -163,7 +149,7 @@ class TargetHashes:
 
     def wait(self) -> None:
         if self.whole:
-            self._start(None).result()
+            self._start().result()
 
     def close(self) -> None:
         self._stop.set()

@@ -93,7 +93,6 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
             rows.reserve(pl.concat(found.ids))
     if not run.planned:
         retry_while_locked(ledger, run, partial(alter, ledger, context, rows, list(report.notes)))
-        scanner.hash_cache.confirm(ledger, plan)
     finished = {chunk.number for chunk in earlier if chunk.state == "done"}
     with owners.writing(ledger, run, long=True):
         if not run.planned:  # Those of a rehearsal.

@@ -74,7 +74,7 @@ class Scanner:
 
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
-        return replace(plan, salt=self.hash_cache.note.salt)
+        return replace(plan, salt=self.hash_cache.manifest.salt)
 
     def _start(self, plan: Plan, expected: float) -> None:
         """Begin a pass under this plan."""
@@ -84,7 +84,7 @@ class Scanner:
         comparing = bool(
             self.table and plan.key and {*plan.key, *plan.scope} <= set(self.before.names)
         )
-        self.file = SourceHashes(comparing or self._foresees(expected))
+        self.file = SourceHashes(comparing)
         self.stored = None
         if comparing:
             whole = self.deletes or expected * LOOKUP_SHARE >= self.before.estimate
@@ -92,14 +92,6 @@ class Scanner:
                 self.lease.store, plan, self.before, self.hash_cache, whole=whole, keys=self.deletes
             )
             self.stored = self.stack.enter_context(closing(side))
-
-    def _foresees(self, rows: float) -> bool:
-        """Whether an empty table will hold just what the plan has hashed, and is worth noting."""
-        plan = self.found.plan
-        looks_up = any(one.lookup for one in plan.derived)
-        loose = any(plan.table.column(name).loose for name in plan.key)
-        sure = not (self.deletes or plan.ordered or looks_up or loose)
-        return self.db.stamps_rows and sure and self.hash_cache.suits(plan, rows)
 
     def _add(self, spans: tuple[formats.Span, ...], batch: formats.Batch) -> None:
         signals.emit("plan.scanning")
@@ -181,11 +173,7 @@ class Scanner:
         _, notes = survey.settle(names(options.key) or key)
         self.found.notes = [*self.layout.notes, *notes, *chosen]
         self._check_capacity()
-        found = self._compare(ordered=None)
-        empty = not self.stored or (self.stored.whole and not self.stored.buffer.rows)
-        if empty and self.file.compare and self._foresees(self.file.rows):
-            self.hash_cache.foresee(self.file.winners)
-        return found
+        return self._compare(ordered=None)
 
     def _check_capacity(self) -> None:
         table = self.found.plan.table

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import polars as pl
 
@@ -219,7 +218,7 @@ class LoadChunk:
                     early.append((frame, pool.submit(self._changes, frame)))
 
             def write(frame: pl.DataFrame) -> pl.DataFrame:
-                return self.upserter.write(frame, likely, partial(self._as_foreseen, frame))
+                return self.upserter.write(frame, likely)
 
             outcome = self.run(write, refused)
         if early and early[0][0] is self.result:
@@ -231,14 +230,6 @@ class LoadChunk:
                 self.result = self.result.join(before, on=AT, how="left", maintain_order="left")
             outcome.changes = self._changes(self.result, collateral)
         return outcome
-
-    def _as_foreseen(self, frame: pl.DataFrame) -> bool:
-        """Whether these rows, now written, are new and hold just what the planner hashed.
-
-        The chunk's record then gets their stamp, by which the next run knows them.
-        """
-        new = frame is self.frame and not (self.context.plan.atomic or frame[EXISTS].any())
-        return bool(new and (versions := self.rows.versions()) and not versions.triggered())
 
     def _unknown(self) -> list[str]:
         """What defaults and triggers put in a new row. Undo needs it to tell later edits."""

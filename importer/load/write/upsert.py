@@ -203,24 +203,21 @@ class Upserter:
                     frame = rejecting(frame, new, pl.lit(name), reason)
         return frame
 
-    def write(
-        self, frame: pl.DataFrame, likely: Callable[[pl.DataFrame], None], stay: Callable[[], bool]
-    ) -> pl.DataFrame:
+    def write(self, frame: pl.DataFrame, likely: Callable[[pl.DataFrame], None]) -> pl.DataFrame:
         """Apply the rows inside the caller's transaction, as if one by one from the top.
 
-        `likely` is shown the frame that will come back if the database refuses nothing. `stay`
-        goes to the savepoint of the rows that are written in bulk.
+        `likely` is shown the frame that will come back if the database refuses nothing.
         """
         plan = self.plan
         frame = frame.with_columns(
             pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in plan.stamps
         )
         if not (plan.key and plan.table.triggers):
-            return self._write(frame, likely, stay)
+            return self._write(frame, likely)
         # Neither the next run nor an undo could find a row that has lost its key.
         while True:
             with suppress(RekeyedError), self.rows.db.savepoint():
-                result = self._write(frame, likely, lambda: False)
+                result = self._write(frame, likely)
                 written = result.filter(WRITTEN)
                 if written.height:
                     written = numbered(written).join(self.rows.fetch(written, []), INDEX, "anti")
@@ -235,7 +232,6 @@ class Upserter:
         self,
         frame: pl.DataFrame,
         likely: Callable[[pl.DataFrame], None],
-        stay: Callable[[], bool],
         locking: bool = False,
     ) -> pl.DataFrame:
         # In an ordered run, earlier chunks may have inserted a key since the plan was made.
@@ -247,16 +243,16 @@ class Upserter:
             alone = examined[SEVERAL]
             with suppress(RefusedError, StaleError):
                 try:
-                    moved = self._write_all(examined, alone, stay, not trust)
+                    moved = self._write_all(examined, alone, not trust)
                 except RefusedError:
                     if not (doubtful := self._suspects(examined)).any():
                         raise
-                    moved = self._write_all(examined, alone := alone | doubtful, stay, not trust)
+                    moved = self._write_all(examined, alone := alone | doubtful, not trust)
                 result = self._write_each(examined, alone)
                 if moved.is_empty():
                     return result
                 again = frame.join(moved, on=AT, how="semi", maintain_order="left")
-                again = self._write(again, lambda _: None, lambda: False, locking=True)
+                again = self._write(again, lambda _: None, locking=True)
                 others = result.filter(~pl.col(AT).is_in(moved[AT].implode()))
                 return pl.concat([others, again], how="diagonal").sort(AT)
         return self._write_each(examined, pl.lit(True))
@@ -290,9 +286,7 @@ class Upserter:
             or (updates.height and "update" in table.triggers)
         )
 
-    def _write_all(
-        self, frame: pl.DataFrame, but: pl.Series, stay: Callable[[], bool], locked: bool
-    ) -> pl.DataFrame:
+    def _write_all(self, frame: pl.DataFrame, but: pl.Series, locked: bool) -> pl.DataFrame:
         """Gives back the rows that another writer changed after they were examined."""
         plan, rows = self.plan, self.rows
         updates, inserts = (
@@ -301,7 +295,7 @@ class Upserter:
         changed = [*differing(plan.table, updates, plan.compared), *filter(None, [plan.touch])]
         inserts = inserts.select(*plan.loaded, *plan.stamps)
         updates = updates.select(AT, ADDRESS, *plan.key, *self.watched)
-        with rows.db.savepoint(stay):
+        with rows.db.savepoint():
             moved = rows.update_unmoved(updates, changed) if updates.height else updates
             if moved.height and locked:
                 raise StaleError

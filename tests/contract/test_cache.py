@@ -25,22 +25,20 @@ def scans(postgres, monkeypatch):
     monkeypatch.setenv("IMPORTER_DATABASE", postgres.url)
     monkeypatch.setattr("importer.load.diff.cache.WORTH_KEEPING", 0)
     monkeypatch.setattr("importer.load.plan.scan.LOOKUP_SHARE", 10**6)
-    monkeypatch.setattr("importer.load.diff.target.MOST_BY_KEY", 100)
     monkeypatch.setattr("importer.load.diff.target.MOST_TOUCHED", 100)
     calls, scan = [], PostgresRows.scan
     monkeypatch.setattr(PostgresRows, "scan", lambda *args: calls.append(1) or scan(*args))
     return calls
 
 
-@pytest.fixture(params=["filled by a run", "read by a run"])
-def load(request, postgres, file, scans):
-    """Loads the file again, into a table whose hashes are remembered."""
+@pytest.fixture
+def load(postgres, file, scans):
+    """Loads the file again, into a table whose hashes are cached."""
     postgres.sql(
         "CREATE TYPE size AS ENUM ('a', 'b')",
         "CREATE TABLE items (sku text PRIMARY KEY, qty integer, size size)",
     )
-    if request.param == "read by a run":
-        postgres.sql(f"INSERT INTO items VALUES {', '.join(map(str, RIGHT))}")
+    postgres.sql(f"INSERT INTO items VALUES {', '.join(map(str, RIGHT))}")
     path = file(*LINES)
     importer.run(path, chunk_rows=25)
     scans.clear()
@@ -93,7 +91,7 @@ def test_the_table_is_the_truth(load, postgres, edit):
 def test_an_edit_that_commits_after_the_table_was_read(load, postgres):
     with postgres.connect() as other, other.transaction():
         other.execute("UPDATE items SET qty = -1 WHERE qty = 7")
-        postgres.sql("UPDATE items SET qty = qty WHERE qty > 20")  # So the memory is written anew.
+        postgres.sql("UPDATE items SET qty = qty WHERE qty > 20")  # So the cache is written anew.
         assert load().unchanged == ROWS
     assert load().updated == 1
     assert postgres.rows("items") == RIGHT
@@ -121,6 +119,15 @@ def test_a_harmed_cache_only_costs_time(load, postgres, scans, harm, monkeypatch
         kept.write_bytes(data[:-9] if harm == "cut" else data[:-99] + b"?" + data[-98:])
     postgres.sql("UPDATE items SET qty = -1 WHERE qty = 7")
     assert load().updated == 1
+    assert scans
+
+
+def test_a_cache_of_an_earlier_format_is_a_miss(load, scans, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("importer.load.diff.cache.FORMAT", 1)
+        load()
+    scans.clear()
+    assert load().unchanged == ROWS
     assert scans
 
 
