@@ -1,0 +1,5 @@
+source: ../items.csv
+key: sku
+chunk_rows: 2
+finally:
+  - command: [sh, -c, "cat >> ../finally.jsonl"]
