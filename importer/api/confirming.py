@@ -21,10 +21,11 @@ def figures(summary: Summary) -> str:
     return f"{counts} {summary.error}" if preview else counts
 
 
-def check_revision(ledger: Ledger, run: Run, expect: str | None) -> None:
-    """Call it in the transaction that acts, with the run locked."""
+def check_revision(ledger: Ledger, run_id: str, expect: str | None) -> None:
+    """Call it in the transaction that acts. It locks the run."""
     if expect is None:
         return
+    run = runs.get(ledger, run_id, lock=True)
     (summary,) = summaries.summarise(ledger, [run])
     if summary.revision != expect:
         error = StaleError(

@@ -4,9 +4,9 @@ from io import BytesIO
 
 from msgspec import Struct
 
-from importer.api.base import Base
-from importer.api.safety import why_not_undone
-from importer.ledger import Ledger, Store, figures, holders, jobs, records, runs, specs, summaries
+from importer.api.client import Client
+from importer.api.undo import why_not_undone
+from importer.ledger import Ledger, figures, holders, jobs, records, specs, summaries
 from importer.ledger.runs import Run
 from importer.model import Change, FailedJob, Hooked, Summary
 from importer.settings.export import STDOUT
@@ -23,15 +23,6 @@ class Detail(Struct):
     failed: list[FailedJob]
     actions: list[str]
     """The methods of a Client that apply to it."""
-
-
-def locate(client: Base, run: str) -> tuple[Store, Run]:
-    """As `find`, but a whole id costs one look at an index."""
-    for store in client.stores.with_ledgers():
-        with store.session() as ledger:
-            if found := run.isalnum() and runs.by_id(ledger, run):
-                return store, found
-    return client.find(run)
 
 
 def _actions(ledger: Ledger, run: Run, summary: Summary) -> list[str]:
@@ -70,10 +61,10 @@ def _changes(ledger: Ledger, run: Run) -> list[Change]:
     return found
 
 
-def detail(client: Base, run: str) -> Detail:
+def detail(client: Client, run: str) -> Detail:
     from importer.runner.finalize import hooked
 
-    store, found = locate(client, run)
+    store, found = client.find(run)
     with store.session() as ledger:
         (summary,) = summaries.summarise(ledger, [found])
         if found.active:

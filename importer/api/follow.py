@@ -1,4 +1,4 @@
-"""Seeing a run through to its end, whoever carries it out."""
+"""Waiting for a run's end, whether this process or a worker executes it."""
 
 import logging
 import threading
@@ -7,14 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from importer import errors
-from importer.api.submit import Ticket
+from importer.api.connections import Connections
+from importer.api.submit import RunHandle
 from importer.errors import ImporterError, TransientError, describe
-from importer.ledger import Store, holders, runs, summaries, transitions, trust
+from importer.export import endpoints
+from importer.ledger import Store, holders, runs, specs, summaries, transitions, trust
 from importer.ledger.runs import Run
 from importer.model import Summary
 from importer.runner.lease import Lease
 
-Watcher = Callable[[Summary], None]
+OnProgress = Callable[[Summary], None]
 log = logging.getLogger("importer")
 POLL = 0.2
 HOOK_WAIT = 10
@@ -29,9 +31,9 @@ class Work:
         self.lease = Lease(store, run_id, holder)
         self.over = threading.Event()
         self.crash: BaseException | None = None
-        threading.Thread(target=self._carry_out, args=[drive], daemon=True).start()
+        threading.Thread(target=self._execute, args=[drive], daemon=True).start()
 
-    def _carry_out(self, drive: Callable[[Lease], None]) -> None:
+    def _execute(self, drive: Callable[[Lease], None]) -> None:
         try:
             drive(self.lease)
         except BaseException as error:
@@ -70,9 +72,91 @@ def _adopt(store: Store, run: Run) -> str | None:
     return holder
 
 
-def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
+def send(connections: Connections, store: Store, run_id: str) -> None:
+    """Hand a run to the workers, once its ledger rows have committed."""
+    with store.session() as ledger:
+        run = runs.get(ledger, run_id)
+    if not run.queued:
+        return
+    try:
+        sender = connections.sender
+        queue = sender.queue(run)
+        if run.active and not sender.broker.workers(queue):
+            log.warning(
+                "No worker serves the queue %s, so run %s stays queued."
+                " Start one with `importer worker`.",
+                queue,
+                run.id,
+            )
+        elif queue in sender.broker.paused():
+            log.warning("The queue %s is paused. See `importer queue resume`.", queue)
+        sender.step(run)
+    except TransientError as error:
+        log.warning("%s Run %s is recorded, and a worker will pick it up.", error, run.id)
+
+
+def wait_for(
+    connections: Connections, handle: RunHandle, on_progress: OnProgress | None
+) -> Summary:
+    """Set the run going, and give its summary once it has ended or has been detached."""
+    store = handle.store
+    if not (handle.holder or handle.joined):
+        send(connections, store, handle.run_id)
+    warned = not connections.config.broker or bool(handle.holder)
+
+    def watch(summary: Summary) -> None:
+        nonlocal warned
+        if (
+            not warned
+            and summary.status == "queued"
+            and connections.sender.broker.get(f"stranger:{summary.run}")
+        ):
+            warned = True
+            log.warning(
+                "A worker does not have %s in its settings, and left the run to others.",
+                store.name,
+            )
+        if on_progress:
+            on_progress(summary)
+
+    if handle.detach:
+        with store.session() as ledger:
+            summary = summaries.summary(ledger, handle.run_id)
+    else:
+        summary = _follow(handle, on_progress if warned else watch)
+    if summary.kind == "export":
+        with store.session() as ledger, suppress(specs.UntrustedError):
+            if export := specs.spec(ledger, summary.run).export:
+                return endpoints.with_link(summary, export, connections.config.timeouts.io.amount)
+    return summary
+
+
+def outcome(connections: Connections, handle: RunHandle, on_progress: OnProgress | None) -> Summary:
+    """Like `wait_for`, but a run that fails gives its summary too."""
+    try:
+        return wait_for(connections, handle, on_progress)
+    except ImporterError as error:
+        if error.summary is None:
+            raise
+        return error.summary
+
+
+def observe(store: Store, run: Run, on_progress: OnProgress | None) -> Summary:
+    while True:
+        with store.session() as ledger:
+            run = runs.get(ledger, run.id)
+            summary = summaries.summarise(ledger, [run])[0]
+        if on_progress:
+            on_progress(summary)
+        if not run.active or not (run.queued or holders.held(run)):
+            return summary
+        time.sleep(POLL)
+
+
+def _follow(handle: RunHandle, on_progress: OnProgress | None) -> Summary:
     """Wait for the run's end. Ctrl-C cancels it, and a second Ctrl-C stops waiting."""
-    work = Work(store, ticket.run_id, ticket.holder) if ticket.holder else None
+    store = handle.store
+    work = Work(store, handle.run_id, handle.holder) if handle.holder else None
     cause, waiting, interrupted, looked = None, None, False, False
     while True:
         try:
@@ -80,32 +164,32 @@ def follow(store: Store, ticket: Ticket, watcher: Watcher | None) -> Summary:
                 if work:
                     work.lease.cancel()
                 with suppress(TransientError), store.session() as ledger:
-                    transitions.halt(ledger, ticket.run_id, "cancelled")
+                    transitions.halt(ledger, handle.run_id, "cancelled")
                 if not work:
-                    end_halted(store, ticket.run_id)
+                    end_halted(store, handle.run_id)
             if work and work.over.wait(POLL):
                 cause, work = work.cause(), None
-            if work and not watcher:
+            if work and not on_progress:
                 continue
             if not work and looked:
                 time.sleep(POLL / 2)
             looked = not work
             with suppress(TransientError), store.session() as ledger:
-                run = runs.get(ledger, ticket.run_id)
+                run = runs.get(ledger, handle.run_id)
                 summary = summaries.summarise(ledger, [run])[0]
                 if work and (summary.status == "planning" or work.lease.progress[0]):
                     summary.progress, summary.scanned = work.lease.progress
                 if run.queued and run.active and not run.halt and run.error not in (None, waiting):
                     log.warning("%s", waiting := run.error)  # A worker is waiting for a lock.
-                if watcher:
-                    watcher(summary)
+                if on_progress:
+                    on_progress(summary)
                 if work:
                     continue
                 if not run.active and not (
                     run.finalizing and (holders.held(run) or _hooks_coming(run))
                 ):
                     break
-                orphan = (ticket.local or not run.queued) and not holders.alive(run)
+                orphan = (handle.local or not run.queued) and not holders.alive(run)
                 if orphan and (holder := _adopt(store, run)):
                     work = Work(store, run.id, holder)
         except KeyboardInterrupt:

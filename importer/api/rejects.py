@@ -13,23 +13,20 @@ from typing import Any, BinaryIO
 import msgspec
 
 from importer import storage
-from importer.api import sources
+from importer.api import queries, sources
 from importer.errors import ImporterError, InputError, UsageError
-from importer.ledger import Store, runs, specs
+from importer.ledger import Store, specs
 from importer.ledger.runs import Run
 from importer.ledger.stores import Stores
-from importer.settings.options import Options
+from importer.settings.options import LoadOptions, Options
+from importer.settings.reading import FileShape
 
-FILE_SHAPE = (
-    *("format", "delimiter", "quote", "escape", "encoding"),
-    *("skip_rows", "no_header", "sheet"),
-)
-"""These describe the supplier's file. A rejects file has a shape of its own."""
-NOT_INHERITED = (
-    *FILE_SHAPE,
-    *("workers", "queued", "detach", "dry_run", "rejects", "max_rejected", "missing_source"),
-    *("then", "catch", "finally", "failed", "cleanup"),
-)
+INHERITED = {*LoadOptions.__struct_fields__, "chunk_rows", "rate_limit", "fail_fast"}
+"""What was loaded, and at what pace."""
+INHERITED -= {
+    *FileShape.__struct_fields__,
+    "max_rejected",
+}  # These fit only the supplier's whole file.
 WORKBOOK_PARTS = 30
 
 
@@ -90,10 +87,9 @@ def named_runs(source: sources.Source, timeout: float) -> list[str]:
 
 
 def _find(stores: Stores, run_id: str) -> Origin | None:
-    for store in stores.with_ledgers():
+    for store, run in queries.matching(stores, run_id):
         with store.session() as ledger:
-            for run in runs.find(ledger, run_id):
-                return Origin(store, run, specs.unverified_spec(ledger, run.id).options)
+            return Origin(store, run, specs.unverified_spec(ledger, run.id).options)
     return None
 
 
@@ -108,7 +104,7 @@ def find_origin(stores: Stores, run_id: str) -> Origin | None:
 
 def _rules(origin: Origin, flags: Mapping[str, Any]) -> dict[str, Any]:
     stored = msgspec.to_builtins(origin.options)
-    values = {name: value for name, value in stored.items() if name not in NOT_INHERITED}
+    values = {name: value for name, value in stored.items() if name in INHERITED}
     # A few rows may not show the key that the whole file did.
     if origin.run.report.key and not (values.get("key") or flags.keys() & {"table", "scope"}):
         values["key"] = origin.run.report.key

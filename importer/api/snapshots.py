@@ -3,35 +3,28 @@
 import logging
 
 from importer.api import sources
-from importer.api.submit import Claim, Ticket, claiming, submit
+from importer.api.submit import OnRecord
 from importer.errors import InputError
 from importer.ledger import Ledger, Store, marks
-from importer.settings.options import Options
 from importer.settings.pipelines import Pipeline
-from importer.storage import Pinned, patterns
+from importer.storage import Pinned
 
 log = logging.getLogger("importer")
 
 
-def _age(file: Pinned) -> tuple[float, str]:
-    """The order in which a trigger takes files."""
-    return file.modified, file.uri
-
-
 def _is_stale(ledger: Ledger, pipeline: Pipeline, file: Pinned, lock: bool = False) -> bool:
     last = marks.seen(ledger, pipeline.name, None, lock)
-    return last is not None and last.file.uri != file.uri and _age(file) < _age(last.file)
+    return (
+        last is not None
+        and last.file.uri != file.uri
+        and sources.oldest_first(file) < sources.oldest_first(last.file)
+    )
 
 
-def submit_newest(
-    store: Store,
-    pipeline: Pipeline,
-    options: Options,
-    claim: Claim = lambda ledger, run_id: None,
-    mark: bool = True,
-) -> Ticket:
-    """Record the run together with `claim`. With `mark`, no older file will load after it."""
-    own = [folder for folder in (pipeline.archive, store.config.spool) if folder]
+def choose_newest(
+    store: Store, pipeline: Pipeline, mark: bool, on_record: OnRecord | None
+) -> tuple[sources.OneOf, OnRecord]:
+    """The source to load, and what to record with its run. With `mark`, no older file follows."""
     candidates: list[Pinned] = []
 
     def choose(files: list[Pinned]) -> Pinned | None:
@@ -39,9 +32,9 @@ def submit_newest(
             file
             for file in files
             if file.uri == pipeline.source
-            or not (file.uri == pipeline.rejects or any(patterns.within(f, file.uri) for f in own))
+            or not sources.is_output(store.config, pipeline, file.uri)
         )
-        newest = max(candidates, key=_age, default=None)
+        newest = max(candidates, key=sources.oldest_first, default=None)
         if newest and mark and store.exists():
             with store.session() as ledger:
                 if _is_stale(ledger, pipeline, newest):  # The cleanup has taken the newer one.
@@ -55,9 +48,10 @@ def submit_newest(
 
     source = sources.OneOf(pipeline.source, choose)
 
-    def claim_and_mark(ledger: Ledger, run_id: str) -> None:
-        claim(ledger, run_id)
-        if not (newest := source.chosen) or not mark or options.dry_run:
+    def record_marks(ledger: Ledger, run_id: str) -> None:
+        if on_record:
+            on_record(ledger, run_id)
+        if not (newest := source.chosen) or not mark or pipeline.dry_run:
             return
         if _is_stale(ledger, pipeline, newest, lock=True):
             raise InputError(f"A newer snapshot than {newest.name} has just been loaded.")
@@ -67,5 +61,4 @@ def submit_newest(
             if file.modified == newest.modified and file != newest:
                 marks.put_seen(ledger, pipeline.name, file.uri, marks.Seen(file, "", run_id))
 
-    with claiming(claim_and_mark):
-        return submit(store, source, options, pipeline.name)
+    return source, record_marks

@@ -12,11 +12,15 @@ from typing import BinaryIO, Protocol
 
 from importer import storage
 from importer.errors import SourceMissingError, UsageError
-from importer.storage import Pinned, Spool
+from importer.settings.config import Config
+from importer.settings.pipelines import Pipeline
+from importer.storage import Pinned, Spool, patterns
 
 ENDINGS = (
-    r"(?i)(\.(csv|tsv|tab|txt|dat|psv|parquet|pq|jsonl?|ndjson|xls[xm]|gz|gzip|zst|zstd|zip))+$"
+    r"(?i)(\.(csv|tsv|tab|txt|dat|psv|parquet|pq|jsonl?|ndjson|xls[xm]|gz|gzip|zst|zstd|zip))*"
+    r"(\.(tar|tgz|tbz2?|txz))?(\.(gz|gzip|zst|zstd|bz2|xz))*$"
 )
+"""What a file's name loses as a table's. `tar` counts only at the end: a.tar.csv is a_tar."""
 HEAD_BYTES = 1 << 18
 
 
@@ -134,3 +138,14 @@ def identity(files: Sequence[Pinned], by_content: bool) -> list[str]:
     if by_content:
         return [storage.content_hash(file) for file in files]
     return [f"{file.uri} {file.size} {file.version}" for file in files]
+
+
+def is_output(config: Config, pipeline: Pipeline, uri: str) -> bool:
+    """Whether the pipeline's own runs wrote the file."""
+    folders = filter(None, [pipeline.archive, config.spool])
+    return uri == pipeline.rejects or any(patterns.within(folder, uri) for folder in folders)
+
+
+def oldest_first(file: Pinned, event_time: str = "") -> tuple[float, str, str]:
+    """S3 dates an object to the second, and its event more finely."""
+    return file.modified, event_time, file.uri

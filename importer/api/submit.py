@@ -1,25 +1,14 @@
-"""Putting a run in the ledger, or finding that it is there already."""
+"""The one way in which a load, an undo or an export gets into the ledger."""
 
-import hashlib
 import logging
 import secrets
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from importer.api import sources
-from importer.errors import (
-    ImporterError,
-    InputError,
-    SourceMissingError,
-    TransientError,
-    UsageError,
-)
+from importer.api.connections import Connections
+from importer.errors import ImporterError, TransientError, UsageError
 from importer.ledger import (
     Ledger,
     Store,
@@ -34,189 +23,131 @@ from importer.ledger import (
 )
 from importer.ledger.runs import Report, Run
 from importer.ledger.specs import Spec
-from importer.settings.config import anchored
+from importer.settings.config import Config
+from importer.settings.export import Export
 from importer.settings.options import Options
-from importer.settings.values import dump
-from importer.storage import Pinned, Spool, is_remote, writers
+from importer.storage import Pinned, Spool
 
-WRITER_POLL = 0.2
-HOW_NOT_WHAT = (
-    *("table", "chunk_rows", "workers", "fail_fast", "rejects", "queued", "detach", "rate_limit"),
-    *("then", "catch", "finally_", "failed", "cleanup", "missing_source"),
-)
-"""Options that leave the result as it is, so two runs that differ only in them are the same."""
+log = logging.getLogger("importer")
+OnRecord = Callable[[Ledger, str], None]
+"""Called with a run's id, in the transaction that records it. If it raises, there is no run."""
+
+
+@dataclass(kw_only=True)
+class Request:
+    """A run that is asked for. The fields are those of its Run and its Spec."""
+
+    id: str
+    kind: str
+    target: str
+    table_name: str
+    mode: str
+    source: str
+    options: Options
+    """With `queued` as `use_queue` chose it."""
+    scope: str = "{}"
+    pipeline: str | None = None
+    fingerprint: str | None = None
+    files: tuple[Pinned, ...] = ()
+    undoes: str | None = None
+    export: Export | None = None
+    error: ImporterError | None = None
+    """Why it fails at once. It is recorded only so that its hooks are called."""
 
 
 @dataclass
-class Ticket:
-    """A run to follow. With a `holder`, this process is the one to carry it out."""
+class RunHandle:
+    """A run to follow. With a `holder`, this process is the one to execute it."""
 
+    store: Store
     run_id: str
     holder: str | None = None
+    detach: bool = False
+    """Its caller does not wait for the end."""
     joined: bool = False
     """It was under way already."""
     local: bool = False
     """If no worker is left for it, this process takes it over."""
 
 
-Claim = Callable[[Ledger, str], None]
-_claim: ContextVar[Claim] = ContextVar("claim", default=lambda ledger, run_id: None)
-
-
-@contextmanager
-def claiming(claim: Claim) -> Iterator[None]:
-    """Inside, a run of any kind is recorded in one transaction with `claim`, which may raise."""
-    token = _claim.set(claim)
-    try:
-        yield
-    finally:
-        _claim.reset(token)
-
-
 def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def fingerprint(identity: list[str], options: Options) -> str | None:
-    what = {name: value for name, value in asdict(options).items() if name not in HOW_NOT_WHAT}
-    if options.mode == "append":  # A wider limit resumes the run that the old one stopped.
-        what = {name: value for name, value in what.items() if not name.startswith("max_")}
-    defaults = asdict(Options())
-    same = [identity, {name: value for name, value in what.items() if value != defaults[name]}]
-    return None if options.dry_run else hashlib.sha256(dump(same).encode()).hexdigest()
+def spool_folder(config: Config, run_id: str) -> str:
+    return f"{config.spool}/{run_id}"
 
 
-def _old_fingerprint(ledger: Ledger, files: list[Pinned], options: Options) -> str | None:
-    """0.1.0 knew an object by its ETag. An append that it left must resume, and not start over."""
-    old = fingerprint([f"{file.size} {file.version}" for file in files], options)
-    return old if runs.recent(ledger, 1, fingerprint=old) else None
+def use_queue(
+    connections: Connections, queued: bool | None, detach: bool, like: Run | None = None
+) -> bool:
+    """By default a run is queued if there is a broker, unless it follows a run that was local.
+
+    Ask this first, so that an unreachable broker is an error before anything is recorded.
+    """
+    if queued is False and detach:
+        raise UsageError("--detach leaves the run to a worker, so it cannot be --local.")
+    if queued is None:
+        queued = detach or bool(connections.config.broker and (like is None or like.queued))
+    if queued:
+        connections.sender.broker.paused()
+    return queued
 
 
-def _wait_for_writers(files: list[Pinned], seconds: float) -> bool:
-    """Whether it had to wait. A caller that keeps its own file open is waiting for this run."""
-    deadline, waited = time.monotonic() + seconds, False
-    while writing := writers.find(file.uri for file in files):
-        import psutil
-
-        callers = {parent.pid for parent in psutil.Process().parents()} - {writers.HIDDEN}
-        busy = [(uri, pid) for uri, pids in writing.items() for pid in pids - callers]
-        if not busy:
-            break
-        uri, pid = busy[0]
-        writer = "another process" if pid == writers.HIDDEN else f"process {pid}"
-        problem = f"{uri} is still being written, by {writer}."
-        if time.monotonic() > deadline:
-            raise InputError(f"{problem} Run it again once the file is closed, or load a copy.")
-        if not waited:
-            logging.getLogger("importer").warning("Waiting. %s", problem)
-        waited = True
-        time.sleep(WRITER_POLL)
-    return waited
-
-
-def _pinned(
-    source: sources.Source, options: Options, spool: Spool, pipeline: str | None, wait: float
-) -> tuple[list[Pinned], ImporterError | None]:
-    """The files, or why they were refused. Where hooks may be waiting, a run is recorded anyway."""
-    watched = pipeline or options.catch or options.finally_
-    try:
-        files = sources.pin(source, spool)
-        if _wait_for_writers(files, wait):
-            files = sources.pin(source, spool)
-        return files, None
-    except SourceMissingError:
-        if watched or options.missing_source == "skip":
-            return [], None
-        raise
-    except (InputError, UsageError) as refusal:
-        if watched:
-            return [], refusal
-        raise
-
-
-def submit(
-    store: Store,
-    source: sources.Source,
-    options: Options,
-    pipeline: str | None = None,
-    only: Pinned | None = None,
-) -> Ticket:
-    """`options.queued` has been settled by now. `only` is one file of the source."""
-    config, run_id = store.config, new_id()
-    table = options.table or sources.table_name(source, pipeline)
-    if table.endswith("."):
-        raise UsageError(f"The table's name {table!r} ends in a dot.")
-    if table.rpartition(".")[2].lower().startswith("_importer"):
-        raise UsageError("Tables named _importer… are the ledger's own. Choose another --table.")
-    folder = f"{config.spool}/{run_id}"
-    spool, ticket = Spool(folder, config.timeouts.io.amount), None
-    try:
-        wait = config.timeouts.io.amount
-        files, refusal = ([only], None) if only else _pinned(source, options, spool, pipeline, wait)
-        if options.rejects:
-            options = replace(options, rejects=(rejects := anchored(options.rejects, Path())))
-            if sources.among(rejects, files):
-                raise UsageError("--rejects names the source itself, which it would overwrite.")
-            store.spare(rejects)
-        # An append must know its file again even when that has been copied or fetched anew.
-        spooled = any(file.uri.startswith(folder) for file in files)
-        by_content = options.mode == "append" or spooled
-        spec = Spec(
-            options=options,
-            files=tuple(files),
-            spool=folder,
-            timeouts=config.timeouts,
-            retries=config.retries,
-        )
-        same = fingerprint(sources.identity(files, by_content), options)
-        store.allow_creation()
-        with store.session() as ledger:
-            if same and by_content and files and not spooled and is_remote(files[0].uri):
-                same = _old_fingerprint(ledger, files, options) or same
-            run = Run(
-                id=run_id,
-                target=ledger.db.resolve(table),
-                table_name=table,
-                scope=dump({name: str(value) for name, value in options.scope.items()}),
-                mode=options.mode,
-                source=only.uri if only else sources.shown(source),
-                pipeline=pipeline,
-                fingerprint=same,
-                queued=int(bool(options.queued)),
-                report=Report(),
-            )
-            if refusal:
-                run.halt, run.error, run.error_kind = "failed", str(refusal), type(refusal).__name__
-                run.fingerprint = None
-            ticket = _enter_patiently(ledger, run, spec)
-    finally:
-        if not ticket or ticket.joined:
-            spool.remove()
-    return ticket
-
-
-def _enter_patiently(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
-    """Where only one can write at a time, an atomic run may keep the database for long."""
-    while True:
-        try:
-            return enter(ledger, run, spec)
-        except TransientError as error:
-            if not ledger.db.single_writer:
-                raise
-            logging.getLogger("importer").warning("Still waiting. %s", error)
-
-
-def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
+def submit(store: Store, request: Request, on_record: OnRecord | None = None) -> RunHandle:
     """Add the run, unless the same one is under way or unfinished."""
-    run.holder = None if run.queued else holders.new()
+    config, queued = store.config, bool(request.options.queued)
+    run = Run(
+        id=request.id,
+        kind=request.kind,
+        target=request.target,
+        table_name=request.table_name,
+        scope=request.scope,
+        mode=request.mode,
+        source=request.source,
+        pipeline=request.pipeline,
+        fingerprint=None if request.error or request.options.dry_run else request.fingerprint,
+        queued=int(queued),
+        holder=None if queued else holders.new(),
+        report=Report(),
+    )
+    if error := request.error:
+        run.halt, run.error, run.error_kind = "failed", str(error), type(error).__name__
+    spec = Spec(
+        options=request.options,
+        files=request.files,
+        spool=spool_folder(config, run.id),
+        timeouts=config.timeouts,
+        retries=config.retries,
+        undoes=request.undoes,
+        export=request.export,
+    )
+    store.allow_creation()
+    with store.session() as ledger:
+        while True:
+            try:
+                return _record(store, ledger, run, spec, on_record)
+            except TransientError as busy:
+                # Where only one can write at a time, an atomic run may keep the database for long.
+                if not ledger.db.single_writer:
+                    raise
+                log.warning("Still waiting. %s", busy)
+
+
+def _record(
+    store: Store, ledger: Ledger, run: Run, spec: Spec, on_record: OnRecord | None
+) -> RunHandle:
+    detach = spec.options.detach
     with ledger.transaction():
-        if not spec.options.dry_run:
+        # A dry run takes no turn, and an export takes turns only with those of its pipeline.
+        if not spec.options.dry_run and (run.pipeline or not spec.export):
             run.turn = owners.next_turn(ledger, run.target)
         duplicate = _duplicate(ledger, run)
-        _claim.get()(ledger, (duplicate or run).id)
+        if on_record:
+            on_record(ledger, (duplicate or run).id)
         if duplicate is None:
             transitions.add(ledger, run, spec)
-            return Ticket(run.id, run.holder)
+            return RunHandle(store, run.id, run.holder, detach)
         # Taking over from another machine is safe, and saves waiting to see whether it lives.
         near = holders.alive(duplicate) and (
             duplicate.queued or holders.nearby(duplicate.holder or "")
@@ -225,7 +156,7 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
         if untrusted := trust.problem(ledger, duplicate):  # Nothing would take it up.
             carried_on = near and holders.held(duplicate)
         if duplicate.active and not duplicate.halt and carried_on:
-            return Ticket(duplicate.id, joined=True, local=not run.queued)
+            return RunHandle(store, duplicate.id, None, detach, joined=True, local=not run.queued)
         abandoned = specs.spool(ledger, duplicate.id)
         jobs.revive(ledger, duplicate.id)
         pipeline = run.pipeline if untrusted else duplicate.pipeline
@@ -238,7 +169,7 @@ def enter(ledger: Ledger, run: Run, spec: Spec) -> Ticket:
         transitions.reopen(ledger, current, run.holder)
     if abandoned:
         Spool(abandoned, ledger.db.timeout).remove()
-    return Ticket(duplicate.id, run.holder)
+    return RunHandle(store, duplicate.id, run.holder, detach)
 
 
 def _duplicate(ledger: Ledger, run: Run) -> Run | None:

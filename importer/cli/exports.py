@@ -9,11 +9,11 @@ from importer.cli.flags import flags, given
 from importer.cli.root import Call, command
 from importer.cli.runs import attend
 from importer.errors import UsageError
-from importer.settings.export import Writing
+from importer.settings.export import ExportOptions
 from importer.settings.options import Options
 
 
-@flags(Writing)
+@flags(ExportOptions)
 @command()
 @click.argument("names", nargs=-1, metavar="[TABLE] DEST")
 @click.option("--queued/--local", default=None, help="Default: queued, once a broker is set.")
@@ -28,6 +28,6 @@ def export(
     if len(names) != (1 if values["query"] else 2):
         raise UsageError("Give a table and a destination, or --query SQL and a destination.")
     places = dict(zip(("to", "table"), reversed(names), strict=False))
-    wanted = export_settings(given(Writing, values) | places)
+    wanted = export_settings(given(ExportOptions, values) | places)
     options = Options(queued=queued, detach=detach)
     return attend(call, lambda client: client.export(wanted, options))

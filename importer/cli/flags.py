@@ -9,6 +9,7 @@ from msgspec.structs import fields
 
 from importer.errors import UsageError
 from importer.settings.options import Names
+from importer.settings.reading import Reading
 from importer.settings.validation import check_distinct
 
 
@@ -29,11 +30,12 @@ def _flag(name: str, kind: Any, meta: Any) -> click.Option:
 
 
 def _described(spec: type[Struct]) -> dict[str, tuple[Any, Any]]:
-    """Each field that has a description, with its type. Those of the class itself come first."""
-    own = [f for f in fields(spec) if f.name in spec.__annotations__]
-    found = {
-        f.name: get_args(f.type) for f in [*own, *fields(spec)] if hasattr(f.type, "__metadata__")
-    }
+    """Each field that has a description, with its type. Those on reading a file come last."""
+    ordered = sorted(
+        fields(spec),
+        key=lambda f: issubclass(spec, Reading) and f.name in Reading.__struct_fields__,
+    )
+    found = {f.name: get_args(f.type) for f in ordered if hasattr(f.type, "__metadata__")}
     return {name: (kind, meta) for name, (kind, meta) in found.items() if meta.description}
 
 

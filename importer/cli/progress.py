@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from importer.api.follow import Watcher
+from importer.api.follow import OnProgress
 from importer.cli import streams
 from importer.cli.root import say
 from importer.model import Summary
@@ -95,7 +95,7 @@ class Bars:
 
 
 @contextmanager
-def showing() -> Iterator[Watcher]:
+def showing() -> Iterator[OnProgress]:
     """Neither progress nor the summary that follows can fail the command."""
     streams.ignore_errors("stderr")
     with ExitStack() as stack:

@@ -52,7 +52,7 @@ def attend(call: Call, action: Callable[[Client], Summary]) -> int:
     """Do something that carries a run to its end, with progress, and show how it ended."""
     client = call.client()
     try:
-        with progress.showing() as client.watcher:
+        with progress.showing() as client.on_progress:
             summary = action(client)
     except Interrupted as interruption:
         summary = interruption.summary
@@ -133,7 +133,7 @@ def status(call: Call, run: str, watch: bool) -> int:
     if not watch:
         show(call, client.status(run))
         return 0
-    with progress.showing() as client.watcher:
+    with progress.showing() as client.on_progress:
         summary = client.wait(run)
     show(call, summary)
     return 1 if summary.active else summary.exit_code

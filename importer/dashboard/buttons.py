@@ -15,7 +15,7 @@ from flask.typing import ResponseReturnValue
 
 from importer.api.client import Client
 from importer.api.confirming import StaleError
-from importer.api.detail import detail, locate
+from importer.api.detail import detail
 from importer.dashboard.pages import by_cause
 from importer.errors import describe
 from importer.model import FailedJob, Summary
@@ -41,7 +41,7 @@ class Buttons:
             with suppress(InvalidStateError):
                 begun.set_result(summary.run)
 
-        def carry_out() -> None:
+        def execute() -> None:
             try:
                 with Client(self.client.stores.only, self.client.config, watch) as client:
                     watch(work(client))
@@ -50,14 +50,14 @@ class Buttons:
                 with suppress(InvalidStateError):
                     begun.set_exception(error)
 
-        threading.Thread(target=carry_out, daemon=True).start()
+        threading.Thread(target=execute, daemon=True).start()
         try:
             return begun.result(PATIENCE)
         except TimeoutError:
             return None
 
     def act(self, run: str, action: str) -> ResponseReturnValue:
-        found = locate(self.client, run)[1]
+        found = self.client.find(run)[1]
         if request.method != "POST":
             return render_template("confirm.html", action=action, run=self.client.status(found.id))
         log.info("Asked to %s.", action, extra={"run": found.id})
@@ -87,7 +87,7 @@ class Buttons:
                 "confirm.html", action="retry", jobs=jobs, revision=revision, stale=stale
             )
             return page, 409 if stale else 200
-        runs = [locate(self.client, run)[1] for run in {job.run for job in jobs}]
+        runs = [self.client.find(run)[1] for run in {job.run for job in jobs}]
         for run in runs:
             log.info("Asked to retry.", extra={"run": run.id})
         detach = all(run.queued for run in runs)

@@ -13,7 +13,7 @@ from typing import BinaryIO
 from flask import Response, abort, render_template
 
 from importer.api.client import Client
-from importer.api.detail import detail, locate
+from importer.api.detail import detail
 from importer.errors import ImporterError
 from importer.model import FailedJob, Summary
 from importer.monitoring import check, metrics
@@ -62,7 +62,7 @@ class Pages:
         )
 
     def rejects(self, run: str) -> Response:
-        run = locate(self.client, run)[1].id
+        run = self.client.find(run)[1].id
         pieces = _pieces(partial(self.client.write_rejects, run))
         # A refusal comes before the first piece, while it can still be the answer.
         response = Response(chain([next(pieces)], pieces), mimetype="text/csv")

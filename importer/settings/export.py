@@ -23,8 +23,8 @@ STDOUT_NAMES = (STDOUT, "/dev/stdout")
 LONGEST_LINK = Duration("7d")
 
 
-class Writing(Section, frozen=True, kw_only=True):
-    """Each is a flag, a key under `export` and a Python argument."""
+class ExportOptions(Section, frozen=True, kw_only=True):
+    """What to export. Each is a flag, a key under `export` and a Python argument."""
 
     query: Annotated[
         str | None, Meta(description="Export this SELECT instead of a table.", title="SQL")
@@ -40,7 +40,7 @@ class Writing(Section, frozen=True, kw_only=True):
     ] = False
 
 
-class Export(Writing, frozen=True, kw_only=True):
+class Export(ExportOptions, frozen=True, kw_only=True):
     to: Annotated[str, Meta(min_length=1)]
     table: str | None = None
     database: str | None = None

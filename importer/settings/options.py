@@ -1,14 +1,15 @@
-"""The options of one load. Each is declared once: flag, pipeline key and Python argument."""
+"""What to load and how to run it, each option declared once: flag, pipeline key and keyword."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from msgspec import Meta, field
+from msgspec import Meta, defstruct, field
+from msgspec.structs import fields
 
 from importer.settings.columns import Rule
 from importer.settings.hooks import Archive, Hook
 from importer.settings.reading import Reading
-from importer.settings.values import Limit, Rate
+from importer.settings.values import Limit, Rate, Section
 
 Names = str | Sequence[str]
 """Column names: a list, or one text with commas between them."""
@@ -19,7 +20,9 @@ def names(value: Names) -> tuple[str, ...]:
     return tuple(name.strip() for name in parts if name.strip())
 
 
-class Options(Reading, frozen=True, kw_only=True):
+class LoadOptions(Reading, frozen=True, kw_only=True):
+    """What to load. These decide the result, so in this order they make up a run's fingerprint."""
+
     table: Annotated[
         str | None, Meta(description="The table to load. Default: the file's name.", title="NAME")
     ] = None
@@ -48,26 +51,6 @@ class Options(Reading, frozen=True, kw_only=True):
     ] = None
     cascade: Annotated[bool, Meta(description="Let deletes reach into other tables.")] = False
     atomic: Annotated[bool, Meta(description="Apply the whole file in one transaction.")] = False
-    chunk_rows: Annotated[
-        int, Meta(ge=1, description="Rows in one transaction. Default: 100000.", title="N")
-    ] = 100_000
-    workers: Annotated[
-        Annotated[int, Meta(ge=1, le=64)] | None,
-        Meta(description="Threads that load a local run.", title="N"),
-    ] = None
-    queued: Annotated[
-        bool | None,
-        Meta(description="Use the queue (default once a broker is set).", extra={"off": "--local"}),
-    ] = None
-    detach: Annotated[bool, Meta(description="Queue the run, print its id and return.")] = False
-    rate_limit: Annotated[
-        str | None, Meta(description="Rows written, over all workers.", title="N/s")
-    ] = None
-    fail_fast: Annotated[
-        bool,
-        Meta(description="Stop at the first failed chunk.", extra={"off": "--allow-failures"}),
-    ] = False
-    dry_run: Annotated[bool, Meta(description="Show what would change; change nothing.")] = False
     max_deleted: Annotated[
         str | int,
         Meta(description="Hold a run that deletes more. Default: 20%.", title="N|P%"),
@@ -87,29 +70,73 @@ class Options(Reading, frozen=True, kw_only=True):
             description="Keep what undo and history need (default).", extra={"off": "--no-record"}
         ),
     ] = True
-    rejects: Annotated[
-        str | None, Meta(description="Write rejected rows to this CSV file.", title="FILE")
-    ] = None
     pad_short_rows: Annotated[
         bool, Meta(description="Let a row with too few cells erase stored values.")
     ] = False
     columns: dict[str, Rule] = {}  # noqa: RUF012
-    missing_source: Literal["fail", "skip"] = "fail"
-    then: tuple[Hook, ...] = ()
-    catch: tuple[Hook, ...] = ()
-    finally_: tuple[Hook, ...] = field(default=(), name="finally")
-    failed: tuple[Hook, ...] = ()
-    cleanup: Literal["keep", "delete"] | Archive = "keep"
 
     def __post_init__(self) -> None:
-        if self.rate_limit is not None and not Rate(self.rate_limit).amount:
-            raise ValueError("rate_limit must be above zero")
         limits = [self.max_deleted, self.max_changed, self.max_rejected, *self.max_jump.values()]
         for limit in limits:
             if limit is not None:
                 Limit(limit)
         if self.mode == "append" and (self.update or self.soft_delete):
             raise ValueError("update and soft_delete need a key, and append has none")
+
+
+class RunOptions(Section, frozen=True, kw_only=True):
+    """How to run anything, be it a load or an export."""
+
+    queued: Annotated[
+        bool | None,
+        Meta(description="Use the queue (default once a broker is set).", extra={"off": "--local"}),
+    ] = None
+    detach: Annotated[bool, Meta(description="Queue the run, print its id and return.")] = False
+    then: tuple[Hook, ...] = ()
+    catch: tuple[Hook, ...] = ()
+    finally_: tuple[Hook, ...] = field(default=(), name="finally")
+    failed: tuple[Hook, ...] = ()
+
+
+if TYPE_CHECKING:
+
+    class _Both(LoadOptions, RunOptions, frozen=True, kw_only=True): ...
+
+else:  # A Struct can inherit fields from only one base.
+    _run_fields = [
+        (f.name, f.type, field(default=f.default, name=f.encode_name)) for f in fields(RunOptions)
+    ]
+    _Both = defstruct("_Both", _run_fields, bases=(LoadOptions,), kw_only=True)
+
+
+class Options(_Both, frozen=True, kw_only=True):
+    """LoadOptions and RunOptions as one flat set, with the ways to run that only a load has."""
+
+    chunk_rows: Annotated[
+        int, Meta(ge=1, description="Rows in one transaction. Default: 100000.", title="N")
+    ] = 100_000
+    workers: Annotated[
+        Annotated[int, Meta(ge=1, le=64)] | None,
+        Meta(description="Threads that load a local run.", title="N"),
+    ] = None
+    rate_limit: Annotated[
+        str | None, Meta(description="Rows written, over all workers.", title="N/s")
+    ] = None
+    fail_fast: Annotated[
+        bool,
+        Meta(description="Stop at the first failed chunk.", extra={"off": "--allow-failures"}),
+    ] = False
+    dry_run: Annotated[bool, Meta(description="Show what would change; change nothing.")] = False
+    rejects: Annotated[
+        str | None, Meta(description="Write rejected rows to this CSV file.", title="FILE")
+    ] = None
+    missing_source: Literal["fail", "skip"] = "fail"
+    cleanup: Literal["keep", "delete"] | Archive = "keep"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rate_limit is not None and not Rate(self.rate_limit).amount:
+            raise ValueError("rate_limit must be above zero")
 
     @property
     def hooks(self) -> dict[str, tuple[Hook, ...]]:

@@ -2,10 +2,14 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
+
+from importer.settings.values import Section
 
 
-class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class FileShape(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """Where the cells of one file are. A rejects file has a shape of its own."""
+
     format: Annotated[
         Literal["csv", "tsv", "parquet", "jsonl", "xlsx"] | None,
         Meta(description="The file's format, where its name does not tell."),
@@ -30,6 +34,9 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     sheet: Annotated[str | None, Meta(description="The sheet of an xlsx file.", title="NAME")] = (
         None
     )
+
+
+class Reading(FileShape, frozen=True, kw_only=True):
     decimal: Annotated[Literal[".", ","] | None, Meta(description="The decimal mark.")] = None
     date_format: Annotated[
         str | None, Meta(description="How dates are written, such as %d/%m/%Y.", title="FORMAT")
@@ -42,10 +49,10 @@ class Reading(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unkn
     ] = None
     type: Annotated[
         dict[str, str], Meta(description="A column's type; repeatable.", title="COL=TYPE")
-    ] = {}
+    ] = {}  # noqa: RUF012
     rename: Annotated[
         dict[str, str], Meta(description="Load a header under another name.", title="OLD=NEW")
-    ] = {}
+    ] = {}  # noqa: RUF012
     evolve: Annotated[
         bool, Meta(description="Add new columns, widen types, and accept a missing column.")
     ] = False

@@ -9,13 +9,10 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from importer.errors import UsageError
-from importer.settings.options import Options, names
+from importer.settings.options import Options, RunOptions, names
 
 MAY_BE_EMPTY = ("quote", "escape", "null")
-EXPORT_OPTIONS = (
-    *("format", "timezone", "queued", "detach"),
-    *("then", "catch", "finally", "finally_", "failed"),
-)
+EXPORT_OPTIONS = (*RunOptions.__struct_fields__, "format", "timezone")
 """The options that exports share with loads."""
 MODES = {
     "max_deleted": ("sync", "replace"),
@@ -97,7 +94,7 @@ def check_export(given: Iterable[str], origin: str) -> None:
     for name in given:
         if name == "dry_run":
             raise UsageError("An export changes no table, so it has no dry run.")
-        if name not in EXPORT_OPTIONS:
+        if name not in EXPORT_OPTIONS and name != "finally":  # As a field, it is finally_.
             raise UsageError(
                 f"{origin}: {name} is a setting of a load, and has no effect on an export. Leave it"
                 " out. An export's own keys go under `export`, where `query` selects rows and"

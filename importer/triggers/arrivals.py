@@ -26,12 +26,7 @@ Complain = Callable[[ImporterError], None]
 
 def wants(config: Config, pipeline: Pipeline, uri: str) -> bool:
     """Whether it is in the pipeline's source, and is not something that the pipeline wrote."""
-    own = filter(None, [pipeline.archive, config.spool])
-    return (
-        patterns.names(pipeline.source, uri)
-        and uri != pipeline.rejects
-        and not any(patterns.within(folder, uri) for folder in own)
-    )
+    return patterns.names(pipeline.source, uri) and not sources.is_output(config, pipeline, uri)
 
 
 def noticed(config: Config, pipeline: Pipeline, notice: Notice) -> bool:
@@ -49,11 +44,6 @@ def might_want(config: Config, broken: str, notice: Notice) -> bool:
     with suppress(UsageError):  # A variable is unset, so it is not meant for this machine.
         return any(patterns.names(str(expand(source, broken)), uri) for uri in notice.uris)
     return False
-
-
-def oldest_first(file: Pinned, event_time: str = "") -> tuple[float, str, str]:
-    """S3 dates an object to the second, and its event more finely."""
-    return file.modified, event_time, file.uri
 
 
 def is_known(starter: Starter, pipeline: Pipeline, file: Pinned) -> bool:
@@ -102,7 +92,7 @@ def take(
         return
     new = Seen(file, sources.identity([file], by_content=True)[0], "")
 
-    def claim(ledger: Ledger, run_id: str) -> None:
+    def on_record(ledger: Ledger, run_id: str) -> None:
         if not _is_news(ledger, pipeline, new):
             raise DeclinedError
         marks.put_seen(ledger, pipeline.name, file.uri, replace(new, run=run_id))
@@ -111,12 +101,12 @@ def take(
 
     with starter.store(pipeline).session() as ledger, ledger.transaction():
         news = _is_news(ledger, pipeline, new)
-    run = starter.record(pipeline, claim, file) if news else None
+    run = starter.record(pipeline, on_record, file) if news else None
     try:
         settled()
     finally:
         if run:
-            starter.carry_out(pipeline, *run)
+            starter.execute(pipeline, run)
 
 
 @contextmanager
@@ -141,7 +131,7 @@ def take_noticed(
     for notice, settled in notices:
         with sparing(complain):
             if file := notice.pin(starter.client.config.timeouts.io.amount):
-                found.append((oldest_first(file, notice.time), notice, settled))
+                found.append((sources.oldest_first(file, notice.time), notice, settled))
             else:
                 settled()
     for _, notice, settled in sorted(found, key=itemgetter(0)):

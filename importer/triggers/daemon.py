@@ -15,7 +15,7 @@ from importer.ledger import holders, marks
 from importer.settings import pipelines
 from importer.settings.config import read_yaml
 from importer.settings.pipelines import Pipeline
-from importer.triggers.starting import Report, Starter
+from importer.triggers.starting import OnSummary, Starter
 
 log = logging.getLogger("importer")
 Clock = Callable[[], float]
@@ -33,9 +33,9 @@ class Daemon(ABC):
     key: ClassVar[str]
     """The key that makes a pipeline this daemon's business."""
 
-    def __init__(self, client: Client, report: Report, clock: Clock = time.time) -> None:
+    def __init__(self, client: Client, on_summary: OnSummary, clock: Clock = time.time) -> None:
         self.config, self.clock = client.config, clock
-        self.starter = Starter(client, report)
+        self.starter = Starter(client, on_summary)
         self.stop = self.starter.stop
         self.pipelines: list[Pipeline] = []
         self.broken: dict[str, str] = {}
@@ -127,5 +127,4 @@ class Daemon(ABC):
             self.tick()
             time.sleep(TICK)
         self.wait("" if once else "run ")
-        self.starter.close()
         return not self.busy("run ")

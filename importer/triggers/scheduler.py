@@ -5,15 +5,13 @@ import time
 
 from msgspec import Struct
 
-from importer.api import snapshots
 from importer.api.client import Client
-from importer.api.submit import Claim, Ticket
-from importer.ledger import Ledger, Store, holders, marks, runs
+from importer.ledger import Ledger, holders, marks, runs
 from importer.settings.pipelines import Pipeline
 from importer.settings.values import dump, load
 from importer.triggers import slots
 from importer.triggers.daemon import REVIEW, Clock, Daemon
-from importer.triggers.starting import DeclinedError, Report
+from importer.triggers.starting import DeclinedError, OnSummary
 
 log = logging.getLogger("importer")
 GRACE = 300
@@ -31,8 +29,8 @@ class Served(Struct):
 class Scheduler(Daemon):
     role, key = "scheduler", "schedule"
 
-    def __init__(self, client: Client, report: Report, clock: Clock = time.time) -> None:
-        super().__init__(client, report, clock)
+    def __init__(self, client: Client, on_summary: OnSummary, clock: Clock = time.time) -> None:
+        super().__init__(client, on_summary, clock)
         self._asleep: dict[str, tuple[Pipeline, float]] = {}
         """Until when the ledger need not be asked about each pipeline."""
 
@@ -66,23 +64,16 @@ class Scheduler(Daemon):
             self._asleep[pipeline.name] = pipeline, min(coming, now + REVIEW)
             return
 
-        def claim(ledger: Ledger, run_id: str) -> None:
+        def on_record(ledger: Ledger, run_id: str) -> None:
             served = self._served(ledger, pipeline, now)
             if served.until >= slot or _running(ledger, pipeline):
                 raise DeclinedError
             marks.put(ledger, "slot", pipeline.name, dump(Served(served.schedule, slot)))
 
-        if not (overlaps or self.stop.is_set()) and (run := self._record(pipeline, claim)):
-            self.starter.carry_out(pipeline, *run)
-
-    def _record(self, pipeline: Pipeline, claim: Claim) -> tuple[Store, Ticket] | None:
-        if not pipeline.snapshots:
-            return self.starter.record(pipeline, claim)
-        store, options = self.starter.store(pipeline), self.starter.client.placed(pipeline.options)
-        try:
-            return store, snapshots.submit_newest(store, pipeline, options, claim)
-        except DeclinedError:
-            return None
+        if not (overlaps or self.stop.is_set()) and (
+            run := self.starter.record(pipeline, on_record)
+        ):
+            self.starter.execute(pipeline, run)
 
     def _prune(self) -> None:
         now = self.clock()

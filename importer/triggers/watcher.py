@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from importer import storage
+from importer.api import sources
 from importer.api.client import Client
 from importer.errors import ImporterError, SourceMissingError
 from importer.runner import cleanup
@@ -19,7 +20,7 @@ from importer.settings.pipelines import Pipeline
 from importer.storage import Pinned, writers
 from importer.triggers import arrivals, events
 from importer.triggers.daemon import REVIEW, Clock, Daemon
-from importer.triggers.starting import Report
+from importer.triggers.starting import OnSummary
 
 if TYPE_CHECKING:
     from importer.triggers.sqs import Message, Queue
@@ -48,8 +49,8 @@ class Delivery:
 class Watcher(Daemon):
     role, key = "watcher", "trigger"
 
-    def __init__(self, client: Client, report: Report, clock: Clock = time.time) -> None:
-        super().__init__(client, report, clock)
+    def __init__(self, client: Client, on_summary: OnSummary, clock: Clock = time.time) -> None:
+        super().__init__(client, on_summary, clock)
         self._queues: dict[str, Queue] = {}
         self._inboxes: dict[str, deque[list[Delivery]]] = defaultdict(deque)
         self._sighted: dict[str, dict[Pinned, float | None]] = {}
@@ -182,7 +183,7 @@ class Watcher(Daemon):
         }
         needed = 0.0
         writing = writers.find(file.uri for file, since in sighted.items() if since is not None)
-        for file in sorted(sighted, key=arrivals.oldest_first):
+        for file in sorted(sighted, key=sources.oldest_first):
             if (since := sighted[file]) is None or self.stop.is_set():
                 continue
             if file.uri in writing:

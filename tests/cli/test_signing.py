@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import importer
-from importer.api.submit import submit
+from importer.api.start import start_pipeline
 from importer.errors import ImporterError
 from importer.executors.local import drive
 from importer.ledger.signing import split
@@ -184,11 +184,7 @@ def test_no_edit_of_a_waiting_run_touches_anything_else(sqlite, file, monkeypatc
     else:
         pipeline(export={"query": "SELECT * FROM stock", "to": "../good.out.csv"}, then=HOOK)
     with importer.Client() as client:
-        waiting = pipelines.named(client.config, "feed")
-        if waiting.export:
-            run = client.submit_export(waiting.export, waiting.options, waiting)[1].run_id
-        else:
-            run = submit(client.stores.get(), waiting.source, waiting.options, "feed").run_id
+        run = start_pipeline(client.connections, pipelines.named(client.config, "feed")).run_id
     sqlite.sql("UPDATE _importer_runs SET holder = NULL, queued = 1")
     decoys = {file("sku,qty", "evil,9", name=n) for n in ("evil.csv", f"evil-spool/{run}/x")}
     original, source = Path("importer.db").read_bytes(), Path("good-archive/good.csv")

@@ -35,7 +35,7 @@ def _is_configured(config: Config, run: Run, spec: Spec) -> bool:
     )
 
 
-def vouch(ledger: Ledger, config: Config, run: Run, trusted: bool = False) -> bool:
+def sign_or_refuse(ledger: Ledger, config: Config, run: Run, trusted: bool = False) -> bool:
     """Sign a locked run that lacks a valid signature, or refuse. False if it had one."""
     if not (error := trust.problem(ledger, run)):
         return False

@@ -1,0 +1,202 @@
+"""Acting on runs that exist: resume, approve, cancel, retry, forget and prune."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from importer.api.confirming import check_revision, lock_failed
+from importer.api.connections import Connections
+from importer.api.follow import POLL, end_halted, send
+from importer.api.queries import find
+from importer.api.signing import sign_or_refuse
+from importer.api.submit import RunHandle, use_queue
+from importer.errors import ImporterError, UsageError
+from importer.ledger import Ledger, Store, holders, jobs, owners, pruning, runs, transitions
+from importer.ledger.runs import Run
+from importer.ledger.stores import Stores
+from importer.model import FailedJob
+from importer.settings.values import Duration
+
+
+def _restart(
+    store: Store,
+    ledger: Ledger,
+    run: Run,
+    turn: int,
+    queued: bool,
+    force: bool,
+    numbers: Sequence[int | None],
+) -> RunHandle:
+    """Send a locked run back to the start, with these of its failed jobs (None: all)."""
+    if run.status in ("held", "planned", "undone"):
+        advice = f" `importer approve {run.id}` lets it go ahead." * (run.status == "held")
+        raise UsageError(f"Run {run.id} is {run.status}, and cannot be resumed.{advice}")
+    if run.status == "succeeded" or (run.active and holders.alive(run)):
+        return RunHandle(store, run.id, joined=True, local=not queued)
+    if not force and (run.status == "overtaken" or runs.later(ledger, run)):
+        raise ImporterError(
+            f"A newer run has taken {run.table_name} since run {run.id} stopped."
+            f" Going on would put old data over new; `importer resume {run.id} --force`"
+            " does it anyway."
+        )
+    # That undo was asked for on the run's present figures, and would take back the new rows too.
+    if undo := runs.active_undo(ledger, run):
+        raise ImporterError(f"Run {run.id} is being undone. First: `importer cancel {undo.id}`.")
+    if run.status == "cancelled" and not run.planned:  # Cancelling withdrew the approval.
+        run.report.approved = {}
+    for number in [*numbers, jobs.STEP]:
+        jobs.revive(ledger, run.id, number)
+    holder = None if queued else holders.new()
+    run.turn = turn if force and run.turn else run.turn
+    transitions.reopen(ledger, run, holder)
+    return RunHandle(store, run.id, holder)
+
+
+def _call_hooks(store: Store, ledger: Ledger, run: Run, queued: bool) -> RunHandle:
+    holder = None if queued else holders.new()
+    transitions.finalize_again(ledger, run.id, holder)
+    return RunHandle(store, run.id, holder)
+
+
+class _Failures(NamedTuple):
+    store: Store
+    ledger: Ledger
+    run: Run
+    turn: int
+    jobs: list[FailedJob]
+
+
+def resume(
+    connections: Connections,
+    run: str,
+    force: bool,
+    trust: bool,
+    expect: str | None,
+    queued: bool | None,
+    detach: bool,
+) -> RunHandle:
+    store, found = find(connections, run)
+    on_queue = use_queue(connections, queued, detach, like=found)
+    with store.session() as ledger, ledger.transaction():
+        turn = owners.next_turn(ledger, found.target)
+        found = runs.get(ledger, found.id, lock=True)
+        check_revision(ledger, found.id, expect)
+        final = found.status in ("planned", "undone", "succeeded")
+        wanted = found.status != "held" and (trust or found.finalizing or not final)
+        signed = wanted and sign_or_refuse(ledger, connections.config, found, trust)
+        if signed and found.active and not holders.held(found):
+            found.lease_until = 0  # No worker has been working on it.
+        only_hooks = final or (found.status == "overtaken" and not force)
+        if signed and found.finalizing and only_hooks:
+            return _call_hooks(store, ledger, found, on_queue)
+        return _restart(store, ledger, found, turn, on_queue, force, [None])
+
+
+def approve(
+    connections: Connections,
+    run: str,
+    trust: bool,
+    expect: str | None,
+    queued: bool | None,
+    detach: bool,
+) -> RunHandle:
+    store, found = find(connections, run)
+    holder = None if use_queue(connections, queued, detach, like=found) else holders.new()
+    with store.session() as ledger, ledger.transaction():
+        owners.next_turn(ledger, found.target)
+        found = runs.get(ledger, found.id, lock=True)
+        if found.status == "overtaken":
+            raise ImporterError(f"Run {found.id} can no longer go ahead. {found.error}")
+        if found.status != "held" or not found.report.preview:
+            raise UsageError(f"Run {found.id} is not held: it is {found.status}.")
+        check_revision(ledger, found.id, expect)
+        sign_or_refuse(ledger, connections.config, found, trust)
+        found.report.approved = {one.guard: one.rows for one in found.report.preview.breaches}
+        jobs.revive(ledger, found.id)
+        transitions.reopen(ledger, found, holder)
+    return RunHandle(store, found.id, holder)
+
+
+def cancel(connections: Connections, run: str, expect: str | None) -> str:
+    """Gives the run's id, once it has stopped."""
+    store, found = find(connections, run)
+    if not (found.active or found.status in ("held", "cancelled")):
+        raise UsageError(f"Run {found.id} has ended already: it is {found.status}.")
+    with store.session() as ledger, ledger.transaction():
+        check_revision(ledger, found.id, expect)
+        transitions.halt(ledger, found.id, "cancelled")
+    while True:
+        with store.session() as ledger:
+            found = runs.get(ledger, found.id)
+        if not found.halt:
+            break
+        end_halted(store, found.id)
+        time.sleep(POLL / 4)
+    if found.finalizing and connections.config.broker:
+        send(connections, store, found.id)
+    return found.id
+
+
+@contextmanager
+def _locked(connections: Connections, failed: Sequence[FailedJob]) -> Iterator[list[_Failures]]:
+    """The jobs' runs, in one transaction for each database, so a refusal changes none."""
+    by_run = defaultdict(list)
+    for job in failed:
+        by_run[job.run].append(job)
+    # Locks are taken in one order, so that two such calls cannot deadlock.
+    places = sorted(
+        (find(connections, run) for run in by_run), key=lambda pair: (pair[0].url, pair[1].target)
+    )
+    with ExitStack() as stack:
+        ledgers: dict[Store, Ledger] = {}
+        found = {}
+        for store, run in places:
+            if store not in ledgers:
+                ledgers[store] = stack.enter_context(store.session())
+                stack.enter_context(ledgers[store].transaction())
+            ledger, seen = ledgers[store], by_run[run.id]
+            turn = owners.next_turn(ledger, run.target)
+            locked = lock_failed(ledger, connections.config.queues, run.id, seen)
+            found[run.id] = _Failures(store, ledger, locked, turn, seen)
+        yield [found[run_id] for run_id in by_run]
+
+
+def retry(
+    connections: Connections, failed: Sequence[FailedJob], queued: bool | None, detach: bool
+) -> list[RunHandle]:
+    handles = []
+    with _locked(connections, failed) as found:
+        for store, ledger, run, turn, seen in found:
+            on_queue = use_queue(connections, queued, detach, like=run)
+            sign_or_refuse(ledger, connections.config, run)
+            if run.active:
+                raise UsageError(
+                    f"Run {run.id} is still under way. Retry its jobs once it has ended."
+                )
+            numbers = [job.number for job in seen]
+            if any(job.kind != "hook" for job in seen):
+                handles.append(_restart(store, ledger, run, turn, on_queue, False, numbers))
+                continue
+            for number in numbers:
+                jobs.revive(ledger, run.id, number)
+            handles.append(_call_hooks(store, ledger, run, on_queue))
+    return handles
+
+
+def forget(connections: Connections, failed: Sequence[FailedJob]) -> None:
+    with _locked(connections, failed) as found:
+        for one in found:
+            for job in one.jobs:
+                jobs.forget(one.ledger, one.run.id, job.number)
+
+
+def prune(stores: Stores, older_than: Duration | None, unfinished: bool) -> dict[str, int]:
+    keep, pruned = stores.config.keep, {"runs": 0, "failed_jobs": 0}
+    job_age, run_age = (older_than or keep.failed_jobs).amount, (older_than or keep.runs).amount
+    for store in stores.with_ledgers():
+        with store.session() as ledger:
+            pruned["failed_jobs"] += pruning.forget_jobs(ledger, job_age)
+            pruned["runs"] += pruning.prune_runs(ledger, run_age, unfinished)
+    return pruned
