@@ -34,7 +34,7 @@ class RowCounts(Struct):
     unloaded: int = 0
     deleted: int = 0
     kept: int = 0
-    """Rows that were to be deleted, and that the database would not let go."""
+    """Rows that were to be deleted, and that the database refused to delete."""
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(int.__add__, astuple(self), astuple(other)))

@@ -22,7 +22,6 @@ from importer.settings import validation
 from importer.settings.config import Config, load_config
 from importer.settings.export import Export
 from importer.settings.options import Options
-from importer.settings.pipelines import Pipeline
 from importer.settings.values import Duration
 
 
@@ -50,8 +49,7 @@ class Client:
     def __exit__(self, *error: object) -> None:
         self.connections.close()
 
-    def _wait_for(self, handle: RunHandle, detach: bool = False) -> Summary:
-        handle.detach |= detach
+    def _wait_for(self, handle: RunHandle) -> Summary:
         return follow.wait_for(self.connections, handle, self.on_progress)
 
     def run(self, source: Source, values: Mapping[str, Any]) -> Summary:
@@ -61,13 +59,9 @@ class Client:
         """
         return self._wait_for(start(self.connections, source, values))
 
-    def export(
-        self, export: Export, options: Options | None = None, pipeline: Pipeline | None = None
-    ) -> Summary:
+    def export(self, export: Export, options: Options | None = None) -> Summary:
         """Write a table or a query to a file, and wait unless the options say to detach."""
-        return self._wait_for(
-            submit_export(self.connections, export, options or Options(), pipeline)
-        )
+        return self._wait_for(submit_export(self.connections, export, options or Options()))
 
     def undo(
         self,
@@ -92,13 +86,13 @@ class Client:
         queued: bool | None = None,
         detach: bool = False,
     ) -> Summary:
-        """Let a held run go ahead. It compares afresh, and is held again by any new breach.
+        """Let a held run go ahead. It compares again, and is held again by any new breach.
 
         `expect` is the `revision` of the summary that was reviewed: any other is refused.
-        `trust` vouches for a run whose signature cannot be verified.
+        `trust` accepts a run whose signature cannot be verified.
         """
-        handle = control.approve(self.connections, run, trust, expect, queued, detach)
-        return self._wait_for(handle, detach)
+        how = Options(queued=queued, detach=detach)
+        return self._wait_for(control.approve(self.connections, run, how, expect, trust))
 
     def resume(
         self,
@@ -112,10 +106,10 @@ class Client:
     ) -> Summary:
         """Finish a stopped, crashed or partial run. `force` lets it follow a newer one.
 
-        `trust` vouches for a run whose signature cannot be verified.
+        `trust` accepts a run whose signature cannot be verified.
         """
-        handle = control.resume(self.connections, run, force, trust, expect, queued, detach)
-        return self._wait_for(handle, detach)
+        how = Options(queued=queued, detach=detach)
+        return self._wait_for(control.resume(self.connections, run, how, expect, trust, force))
 
     def cancel(self, run: str, *, expect: str | None = None) -> Summary:
         """Stop a run, and wait until it has. The chunks that are done stay."""
@@ -164,9 +158,7 @@ class Client:
         self, failed: Sequence[FailedJob], *, queued: bool | None = None, detach: bool = False
     ) -> list[Summary]:
         """Try these jobs again, and give the summary of each run that they belong to."""
-        handles = control.retry(self.connections, failed, queued, detach)
-        for handle in handles:
-            handle.detach = detach
+        handles = control.retry(self.connections, failed, Options(queued=queued, detach=detach))
         return [follow.outcome(self.connections, handle, self.on_progress) for handle in handles]
 
     def forget(self, failed: Sequence[FailedJob]) -> None:
@@ -189,7 +181,7 @@ class Client:
                     yield Reject(line, column, reason, cells)
 
     def write_rejects(self, run: str, stream: BinaryIO) -> None:
-        """Write them as a CSV file that can be mended and loaded."""
+        """Write them as a CSV file that can be fixed and loaded."""
         from importer.load.write import rejects
 
         with self.opened(run) as (ledger, found):

@@ -37,11 +37,11 @@ def check_revision(ledger: Ledger, run_id: str, expect: str | None) -> None:
 
 
 def lock_failed(ledger: Ledger, queues: Queues, run_id: str, seen: Sequence[FailedJob]) -> Run:
-    """Lock the run, and refuse if one of these jobs has been retried or forgotten meanwhile."""
+    """Lock the run, and refuse if one of its jobs here has been retried or forgotten meanwhile."""
     run = runs.get(ledger, run_id, lock=True)
     attempts = {job.id: len(job.attempts) for job in jobs.failed(ledger, queues, run_id)}
     for job in seen:
-        if attempts.get(job.id) != len(job.attempts):
+        if job.run == run_id and attempts.get(job.id) != len(job.attempts):
             raise StaleError(
                 f"Job {job.id} has been retried or forgotten since it was listed, so nothing was"
                 " done. See `importer failed list`."

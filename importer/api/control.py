@@ -1,10 +1,8 @@
 """Acting on runs that exist: resume, approve, cancel, retry, forget and prune."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from importer.api.confirming import check_revision, lock_failed
 from importer.api.connections import Connections
@@ -17,24 +15,31 @@ from importer.ledger import Ledger, Store, holders, jobs, owners, pruning, runs,
 from importer.ledger.runs import Run
 from importer.ledger.stores import Stores
 from importer.model import FailedJob
+from importer.settings.options import Options
 from importer.settings.values import Duration
 
 
+def _handle(connections: Connections, store: Store, run: Run, how: Options) -> RunHandle:
+    """A run goes on where it began, unless told otherwise."""
+    queued = use_queue(connections, how, like=run)
+    return RunHandle(store, run.id, None if queued else holders.new(), how.detach, local=not queued)
+
+
 def _restart(
-    store: Store,
     ledger: Ledger,
     run: Run,
     turn: int,
-    queued: bool,
-    force: bool,
+    handle: RunHandle,
     numbers: Sequence[int | None],
-) -> RunHandle:
+    force: bool = False,
+) -> None:
     """Send a locked run back to the start, with these of its failed jobs (None: all)."""
     if run.status in ("held", "planned", "undone"):
         advice = f" `importer approve {run.id}` lets it go ahead." * (run.status == "held")
         raise UsageError(f"Run {run.id} is {run.status}, and cannot be resumed.{advice}")
     if run.status == "succeeded" or (run.active and holders.alive(run)):
-        return RunHandle(store, run.id, joined=True, local=not queued)
+        handle.holder, handle.joined = None, True
+        return
     if not force and (run.status == "overtaken" or runs.later(ledger, run)):
         raise ImporterError(
             f"A newer run has taken {run.table_name} since run {run.id} stopped."
@@ -48,37 +53,15 @@ def _restart(
         run.report.approved = {}
     for number in [*numbers, jobs.STEP]:
         jobs.revive(ledger, run.id, number)
-    holder = None if queued else holders.new()
     run.turn = turn if force and run.turn else run.turn
-    transitions.reopen(ledger, run, holder)
-    return RunHandle(store, run.id, holder)
-
-
-def _call_hooks(store: Store, ledger: Ledger, run: Run, queued: bool) -> RunHandle:
-    holder = None if queued else holders.new()
-    transitions.finalize_again(ledger, run.id, holder)
-    return RunHandle(store, run.id, holder)
-
-
-class _Failures(NamedTuple):
-    store: Store
-    ledger: Ledger
-    run: Run
-    turn: int
-    jobs: list[FailedJob]
+    transitions.reopen(ledger, run, handle.holder)
 
 
 def resume(
-    connections: Connections,
-    run: str,
-    force: bool,
-    trust: bool,
-    expect: str | None,
-    queued: bool | None,
-    detach: bool,
+    connections: Connections, run: str, how: Options, expect: str | None, trust: bool, force: bool
 ) -> RunHandle:
     store, found = find(connections, run)
-    on_queue = use_queue(connections, queued, detach, like=found)
+    handle = _handle(connections, store, found, how)
     with store.session() as ledger, ledger.transaction():
         turn = owners.next_turn(ledger, found.target)
         found = runs.get(ledger, found.id, lock=True)
@@ -90,20 +73,17 @@ def resume(
             found.lease_until = 0  # No worker has been working on it.
         only_hooks = final or (found.status == "overtaken" and not force)
         if signed and found.finalizing and only_hooks:
-            return _call_hooks(store, ledger, found, on_queue)
-        return _restart(store, ledger, found, turn, on_queue, force, [None])
+            transitions.finalize_again(ledger, found.id, handle.holder)
+        else:
+            _restart(ledger, found, turn, handle, [None], force)
+    return handle
 
 
 def approve(
-    connections: Connections,
-    run: str,
-    trust: bool,
-    expect: str | None,
-    queued: bool | None,
-    detach: bool,
+    connections: Connections, run: str, how: Options, expect: str | None, trust: bool
 ) -> RunHandle:
     store, found = find(connections, run)
-    holder = None if use_queue(connections, queued, detach, like=found) else holders.new()
+    handle = _handle(connections, store, found, how)
     with store.session() as ledger, ledger.transaction():
         owners.next_turn(ledger, found.target)
         found = runs.get(ledger, found.id, lock=True)
@@ -115,8 +95,8 @@ def approve(
         sign_or_refuse(ledger, connections.config, found, trust)
         found.report.approved = {one.guard: one.rows for one in found.report.preview.breaches}
         jobs.revive(ledger, found.id)
-        transitions.reopen(ledger, found, holder)
-    return RunHandle(store, found.id, holder)
+        transitions.reopen(ledger, found, handle.holder)
+    return handle
 
 
 def cancel(connections: Connections, run: str, expect: str | None) -> str:
@@ -140,56 +120,51 @@ def cancel(connections: Connections, run: str, expect: str | None) -> str:
 
 
 @contextmanager
-def _locked(connections: Connections, failed: Sequence[FailedJob]) -> Iterator[list[_Failures]]:
+def _locked(
+    connections: Connections, failed: Sequence[FailedJob]
+) -> Iterator[list[tuple[Store, Ledger, Run, int]]]:
     """The jobs' runs, in one transaction for each database, so a refusal changes none."""
-    by_run = defaultdict(list)
-    for job in failed:
-        by_run[job.run].append(job)
-    # Locks are taken in one order, so that two such calls cannot deadlock.
-    places = sorted(
-        (find(connections, run) for run in by_run), key=lambda pair: (pair[0].url, pair[1].target)
-    )
+    places = {run: find(connections, run) for run in dict.fromkeys(job.run for job in failed)}
     with ExitStack() as stack:
         ledgers: dict[Store, Ledger] = {}
         found = {}
-        for store, run in places:
+        # Locks are taken in one order, so that two such calls cannot deadlock.
+        for store, run in sorted(places.values(), key=lambda pair: (pair[0].url, pair[1].target)):
             if store not in ledgers:
                 ledgers[store] = stack.enter_context(store.session())
                 stack.enter_context(ledgers[store].transaction())
-            ledger, seen = ledgers[store], by_run[run.id]
+            ledger = ledgers[store]
             turn = owners.next_turn(ledger, run.target)
-            locked = lock_failed(ledger, connections.config.queues, run.id, seen)
-            found[run.id] = _Failures(store, ledger, locked, turn, seen)
-        yield [found[run_id] for run_id in by_run]
+            locked = lock_failed(ledger, connections.config.queues, run.id, failed)
+            found[run.id] = store, ledger, locked, turn
+        yield [found[run_id] for run_id in places]
 
 
-def retry(
-    connections: Connections, failed: Sequence[FailedJob], queued: bool | None, detach: bool
-) -> list[RunHandle]:
+def retry(connections: Connections, failed: Sequence[FailedJob], how: Options) -> list[RunHandle]:
     handles = []
     with _locked(connections, failed) as found:
-        for store, ledger, run, turn, seen in found:
-            on_queue = use_queue(connections, queued, detach, like=run)
+        for store, ledger, run, turn in found:
+            handles.append(handle := _handle(connections, store, run, how))
             sign_or_refuse(ledger, connections.config, run)
             if run.active:
                 raise UsageError(
                     f"Run {run.id} is still under way. Retry its jobs once it has ended."
                 )
-            numbers = [job.number for job in seen]
-            if any(job.kind != "hook" for job in seen):
-                handles.append(_restart(store, ledger, run, turn, on_queue, False, numbers))
-                continue
-            for number in numbers:
-                jobs.revive(ledger, run.id, number)
-            handles.append(_call_hooks(store, ledger, run, on_queue))
+            own = [job for job in failed if job.run == run.id]
+            if any(job.kind != "hook" for job in own):
+                _restart(ledger, run, turn, handle, [job.number for job in own])
+            else:
+                for job in own:
+                    jobs.revive(ledger, run.id, job.number)
+                transitions.finalize_again(ledger, run.id, handle.holder)
     return handles
 
 
 def forget(connections: Connections, failed: Sequence[FailedJob]) -> None:
     with _locked(connections, failed) as found:
-        for one in found:
-            for job in one.jobs:
-                jobs.forget(one.ledger, one.run.id, job.number)
+        ledgers = {run.id: ledger for _, ledger, run, _ in found}
+        for job in failed:
+            jobs.forget(ledgers[job.run], job.run, job.number)
 
 
 def prune(stores: Stores, older_than: Duration | None, unfinished: bool) -> dict[str, int]:

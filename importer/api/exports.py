@@ -63,7 +63,7 @@ def submit_export(
         if options.queued or options.detach:
             raise UsageError("A worker cannot write to this process's output. Name a file.")
         options = replace(options, queued=False)
-    options = replace(options, queued=use_queue(connections, options.queued, options.detach))
+    options = replace(options, queued=use_queue(connections, options))
     if not (options.queued or pipeline):  # A mistyped URL is not worth a run and its retries.
         source.connect().close()
     request = Request(
@@ -74,7 +74,5 @@ def submit_export(
         mode=export.chosen_format(),
         source=source.name,
         pipeline=pipeline.name if pipeline else None,
-        options=options,
-        export=export,
     )
-    return submit(store, request, on_record)
+    return submit(store, request, options, on_record, export=export)

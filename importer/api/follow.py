@@ -22,7 +22,7 @@ POLL = 0.2
 HOOK_WAIT = 10
 
 
-class Work:
+class LocalRun:
     """A run on a thread of its own, so that the main one stays free for Ctrl-C and for progress."""
 
     def __init__(self, store: Store, run_id: str, holder: str) -> None:
@@ -59,7 +59,7 @@ def end_halted(store: Store, run_id: str) -> None:
 
 
 def _adopt(store: Store, run: Run) -> str | None:
-    """Take over a run that this process had joined, and that nothing else carries on."""
+    """Take over a run that this process had joined, and that nothing else is executing."""
     holder = holders.new()
     with store.session() as ledger:
         if not trust.admit(ledger, run):
@@ -156,7 +156,7 @@ def observe(store: Store, run: Run, on_progress: OnProgress | None) -> Summary:
 def _follow(handle: RunHandle, on_progress: OnProgress | None) -> Summary:
     """Wait for the run's end. Ctrl-C cancels it, and a second Ctrl-C stops waiting."""
     store = handle.store
-    work = Work(store, handle.run_id, handle.holder) if handle.holder else None
+    work = LocalRun(store, handle.run_id, handle.holder) if handle.holder else None
     cause, waiting, interrupted, looked = None, None, False, False
     while True:
         try:
@@ -191,7 +191,7 @@ def _follow(handle: RunHandle, on_progress: OnProgress | None) -> Summary:
                     break
                 orphan = (handle.local or not run.queued) and not holders.alive(run)
                 if orphan and (holder := _adopt(store, run)):
-                    work = Work(store, run.id, holder)
+                    work = LocalRun(store, run.id, holder)
         except KeyboardInterrupt:
             if interrupted:
                 raise
@@ -200,7 +200,7 @@ def _follow(handle: RunHandle, on_progress: OnProgress | None) -> Summary:
 
 
 def _hooks_coming(run: Run) -> bool:
-    """A worker takes a queued run's hooks up in a moment. A retry is not worth waiting for."""
+    """A worker picks a queued run's hooks up in a moment. A retry is not worth waiting for."""
     return bool(run.queued) and run.now - (run.ended_at or 0) < HOOK_WAIT
 
 

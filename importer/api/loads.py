@@ -112,7 +112,7 @@ def submit_load(
     on_record: OnRecord | None = None,
 ) -> RunHandle:
     """`only` is one file of the source."""
-    options = replace(options, queued=use_queue(connections, options.queued, options.detach))
+    options = replace(options, queued=use_queue(connections, options))
     table = options.table or sources.table_name(source, pipeline)
     if table.endswith("."):
         raise UsageError(f"The table's name {table!r} ends in a dot.")
@@ -146,11 +146,8 @@ def submit_load(
             source=only.uri if only else sources.shown(source),
             pipeline=pipeline,
             fingerprint=same,
-            options=options,
-            files=tuple(files),
-            error=error,
         )
-        handle = submit(store, request, on_record)
+        handle = submit(store, request, options, on_record, error, files=tuple(files))
     finally:
         if not handle or handle.joined:
             spool.remove()

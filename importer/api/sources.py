@@ -18,9 +18,9 @@ from importer.storage import Pinned, Spool, patterns
 
 ENDINGS = (
     r"(?i)(\.(csv|tsv|tab|txt|dat|psv|parquet|pq|jsonl?|ndjson|xls[xm]|gz|gzip|zst|zstd|zip))*"
-    r"(\.(tar|tgz|tbz2?|txz))?(\.(gz|gzip|zst|zstd|bz2|xz))*$"
+    r"(\.(tgz|tbz2?|txz|tar(\.(gz|gzip|zst|zstd|bz2|xz))?))?$"
 )
-"""What a file's name loses as a table's. `tar` counts only at the end: a.tar.csv is a_tar."""
+"""What a table's name leaves out. 0.1.0 loaded a.csv.xz as a_csv_xz, so that name must stay."""
 HEAD_BYTES = 1 << 18
 
 

@@ -4,8 +4,10 @@ import logging
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from importer.api.connections import Connections
 from importer.errors import ImporterError, TransientError, UsageError
@@ -24,18 +26,16 @@ from importer.ledger import (
 from importer.ledger.runs import Report, Run
 from importer.ledger.specs import Spec
 from importer.settings.config import Config
-from importer.settings.export import Export
 from importer.settings.options import Options
-from importer.storage import Pinned, Spool
+from importer.storage import Spool
 
 log = logging.getLogger("importer")
 OnRecord = Callable[[Ledger, str], None]
 """Called with a run's id, in the transaction that records it. If it raises, there is no run."""
 
 
-@dataclass(kw_only=True)
-class Request:
-    """A run that is asked for. The fields are those of its Run and its Spec."""
+class Request(Struct, kw_only=True):
+    """The columns of a Run that its kind decides."""
 
     id: str
     kind: str
@@ -43,16 +43,9 @@ class Request:
     table_name: str
     mode: str
     source: str
-    options: Options
-    """With `queued` as `use_queue` chose it."""
     scope: str = "{}"
     pipeline: str | None = None
     fingerprint: str | None = None
-    files: tuple[Pinned, ...] = ()
-    undoes: str | None = None
-    export: Export | None = None
-    error: ImporterError | None = None
-    """Why it fails at once. It is recorded only so that its hooks are called."""
 
 
 @dataclass
@@ -78,50 +71,41 @@ def spool_folder(config: Config, run_id: str) -> str:
     return f"{config.spool}/{run_id}"
 
 
-def use_queue(
-    connections: Connections, queued: bool | None, detach: bool, like: Run | None = None
-) -> bool:
+def use_queue(connections: Connections, how: Options, like: Run | None = None) -> bool:
     """By default a run is queued if there is a broker, unless it follows a run that was local.
 
     Ask this first, so that an unreachable broker is an error before anything is recorded.
     """
-    if queued is False and detach:
+    if (queued := how.queued) is False and how.detach:
         raise UsageError("--detach leaves the run to a worker, so it cannot be --local.")
     if queued is None:
-        queued = detach or bool(connections.config.broker and (like is None or like.queued))
+        queued = how.detach or bool(connections.config.broker and (like is None or like.queued))
     if queued:
         connections.sender.broker.paused()
     return queued
 
 
-def submit(store: Store, request: Request, on_record: OnRecord | None = None) -> RunHandle:
-    """Add the run, unless the same one is under way or unfinished."""
-    config, queued = store.config, bool(request.options.queued)
-    run = Run(
-        id=request.id,
-        kind=request.kind,
-        target=request.target,
-        table_name=request.table_name,
-        scope=request.scope,
-        mode=request.mode,
-        source=request.source,
-        pipeline=request.pipeline,
-        fingerprint=None if request.error or request.options.dry_run else request.fingerprint,
-        queued=int(queued),
-        holder=None if queued else holders.new(),
-        report=Report(),
-    )
-    if error := request.error:
+def submit(
+    store: Store,
+    request: Request,
+    options: Options,
+    on_record: OnRecord | None,
+    error: ImporterError | None = None,
+    **inputs: Any,
+) -> RunHandle:
+    """Add the run, unless the same one is under way or unfinished.
+
+    `options.queued` is as `use_queue` chose, and `inputs` are the kind's own fields of the Spec.
+    With an `error` the run fails at once: it is recorded only so that its hooks are called.
+    """
+    config, holder = store.config, None if options.queued else holders.new()
+    run = Run(**asdict(request), queued=int(not holder), holder=holder, report=Report())
+    if error or options.dry_run:
+        run.fingerprint = None
+    if error:
         run.halt, run.error, run.error_kind = "failed", str(error), type(error).__name__
-    spec = Spec(
-        options=request.options,
-        files=request.files,
-        spool=spool_folder(config, run.id),
-        timeouts=config.timeouts,
-        retries=config.retries,
-        undoes=request.undoes,
-        export=request.export,
-    )
+    spool, timeouts = spool_folder(config, run.id), config.timeouts
+    spec = Spec(options=options, spool=spool, timeouts=timeouts, retries=config.retries, **inputs)
     store.allow_creation()
     with store.session() as ledger:
         while True:
@@ -153,7 +137,7 @@ def _record(
             duplicate.queued or holders.nearby(duplicate.holder or "")
         )
         carried_on = near or (duplicate.queued and run.queued)
-        if untrusted := trust.problem(ledger, duplicate):  # Nothing would take it up.
+        if untrusted := trust.problem(ledger, duplicate):  # Nothing would pick it up.
             carried_on = near and holders.held(duplicate)
         if duplicate.active and not duplicate.halt and carried_on:
             return RunHandle(store, duplicate.id, None, detach, joined=True, local=not run.queued)

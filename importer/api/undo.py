@@ -43,7 +43,6 @@ def submit_undo(
         if why := why_not_undone(ledger, found):
             raise ImporterError(f"Run {found.id} cannot be undone: {why}.")
         rate_limit = specs.unverified_spec(ledger, found.id).options.rate_limit
-    queued = use_queue(connections, options.queued, options.detach, like=found)
     request = Request(
         id=new_id(),
         kind="undo",
@@ -53,7 +52,10 @@ def submit_undo(
         mode="undo",
         source=f"undo of run {found.id}",
         fingerprint=f"undo {found.id}",
-        options=replace(options, queued=queued, rate_limit=rate_limit),
-        undoes=found.id,
     )
-    return submit(store, request, lambda ledger, _: check_revision(ledger, found.id, expect))
+
+    def check(ledger: Ledger, undo_id: str) -> None:
+        check_revision(ledger, found.id, expect)
+
+    options = replace(options, queued=use_queue(connections, options, found), rate_limit=rate_limit)
+    return submit(store, request, options, check, undoes=found.id)

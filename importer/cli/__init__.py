@@ -1,6 +1,6 @@
 """The `importer` command: parse, call, show."""
 
-from importer.cli import exports, queue, runs, safety, setup, triggers, watching
+from importer.cli import exports, monitoring, queue, runs, safety, setup, triggers
 from importer.cli.root import main
 
-__all__ = ["exports", "main", "queue", "runs", "safety", "setup", "triggers", "watching"]
+__all__ = ["exports", "main", "monitoring", "queue", "runs", "safety", "setup", "triggers"]

@@ -1,4 +1,4 @@
-"""The commands that run and steer workers, and deal with failed jobs."""
+"""The commands that run and control workers, and deal with failed jobs."""
 
 import secrets
 from collections import defaultdict
@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from importer.cli import logs, progress, text
 from importer.cli.flags import flags, given
 from importer.cli.root import Call, command, main, say
-from importer.cli.runs import placement, show
+from importer.cli.runs import queue_options, show
 from importer.errors import UsageError, nearest
 from importer.model import FailedJob
 from importer.settings.config import Worker
@@ -26,11 +26,11 @@ from importer.settings.values import Duration, checked
 def worker(
     call: Call, queues: str | None, concurrency: int | None, autoscale: str | None, **values: Any
 ) -> int:
-    """Carry out queued runs. SIGTERM lets running jobs end first."""
+    """Execute queued runs. SIGTERM lets running jobs end first."""
     config = call.client().config
     limits = checked(asdict(config.worker) | given(Worker, values), Worker, "worker")
     scale = checked(names(autoscale), tuple[int, int], "--autoscale") if autoscale else None
-    if (scale and min(scale) < 0) or (scale and max(scale) < 1):
+    if scale and (min(scale) < 0 or max(scale) < 1):
         raise UsageError("--autoscale takes two counts, such as 8,2.")
     served = _queues(call, names(queues or ""))
     from importer.executors.celery.worker import work
@@ -56,7 +56,7 @@ def _queues(call: Call, wanted: tuple[str, ...]) -> list[str]:
 
 @main.group()
 def queue() -> None:
-    """See and steer all workers."""
+    """See and control all workers."""
 
 
 @command(queue, "status")
@@ -161,7 +161,7 @@ def failed_show(call: Call, job: str) -> None:
 @click.argument("ids", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every failed job.")
 @_selecting
-@placement
+@queue_options
 def retry(call: Call, queued: bool | None, detach: bool, **choice: Any) -> int:
     """Try failed jobs again. The last one to succeed completes its run."""
     client, jobs = call.client(), _chosen(call, **choice)

@@ -56,7 +56,7 @@ class Call:
     def emit(self, *items: object) -> bool:
         """Under --json, print the items one a line, and say so."""
         for item in items if self.json else ():
-            # Escaped to ASCII, no text from a file can steer a terminal.
+            # Escaped to ASCII, no text from a file can control a terminal.
             click.echo(dump(item, ascii=True))
         return self.json
 

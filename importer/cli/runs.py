@@ -1,4 +1,4 @@
-"""The commands that start, steer and show runs."""
+"""The commands that start, control and show runs."""
 
 import shlex
 import sys
@@ -11,7 +11,7 @@ import click
 
 from importer.api.client import Client
 from importer.api.follow import Interrupted
-from importer.cli import progress, report, text
+from importer.cli import progress, render, text
 from importer.cli.flags import flags, given
 from importer.cli.root import Call, command, say
 from importer.destinations import public_url
@@ -33,7 +33,7 @@ def _where(config: str | None, database: str | None) -> str:
 
 
 def _print(call: Call, summary: Summary) -> None:
-    click.echo("\n".join(report.lines(summary, _where(call.config, call.database))))
+    click.echo("\n".join(render.lines(summary, _where(call.config, call.database))))
 
 
 def show(call: Call, summary: Summary) -> None:
@@ -48,8 +48,8 @@ def _aside(summary: Summary) -> AbstractContextManager[object]:
     return redirect_stdout(sys.stderr if summary.file == STDOUT else sys.stdout)
 
 
-def attend(call: Call, action: Callable[[Client], Summary]) -> int:
-    """Do something that carries a run to its end, with progress, and show how it ended."""
+def run_and_show(call: Call, action: Callable[[Client], Summary]) -> int:
+    """Do something that executes a run, with progress, and show how it ended."""
     client = call.client()
     try:
         with progress.showing() as client.on_progress:
@@ -67,14 +67,14 @@ def attend(call: Call, action: Callable[[Client], Summary]) -> int:
     return summary.exit_code
 
 
-def placement(function: Any) -> Any:
+def queue_options(function: Any) -> Any:
     """The flags that say where a stopped run goes on."""
     function = click.option("--detach", is_flag=True, help="Queue it and return.")(function)
     return click.option("--queued/--local", default=None, help="Default: where it began.")(function)
 
 
-trusting = click.option(
-    "--trust", is_flag=True, help="Vouch for a run whose signature cannot be verified."
+trust_option = click.option(
+    "--trust", is_flag=True, help="Accept a run whose signature cannot be verified."
 )
 
 
@@ -96,7 +96,7 @@ def confirm_unsigned(call: Call, run: str, trust: bool) -> None:
 @click.option("--source", metavar="FILE", help="Load this under the pipeline's rules. It is kept.")
 def run(call: Call, what: str, **values: Any) -> int:
     """Import a file, a glob, or - for standard input; or run a pipeline."""
-    return attend(call, lambda client: client.run(what, given(Options, values)))
+    return run_and_show(call, lambda client: client.run(what, given(Options, values)))
 
 
 @command()
@@ -149,19 +149,19 @@ def cancel(call: Call, run: str) -> None:
 @command()
 @click.argument("run")
 @click.option("--force", is_flag=True, help="Go on even though a newer run has taken the table.")
-@trusting
-@placement
+@trust_option
+@queue_options
 def resume(call: Call, run: str, **how: Any) -> int:
     """Finish a stopped, crashed or partial run."""
     confirm_unsigned(call, run, how["trust"])
-    return attend(call, lambda client: client.resume(run, **how))
+    return run_and_show(call, lambda client: client.resume(run, **how))
 
 
 @command()
 @click.argument("run", default="last")
 @click.argument("file", required=False)
 def rejects(call: Call, run: str, file: str | None) -> None:
-    """Show a run's rejected rows, or write them to a CSV file to mend and run again."""
+    """Show a run's rejected rows, or write them to a CSV file to fix and run again."""
     if file is None and "." in run:
         run, file = "last", run
     client = call.client()
@@ -172,7 +172,7 @@ def rejects(call: Call, run: str, file: str | None) -> None:
     if file and file != "-":
         client.save_rejects(summary.run, file)
         again = f"importer run {shlex.quote(file)}{_where(call.config, call.database)}"
-        say(f"Wrote {total} to {file}. Once they are mended: {again}")
+        say(f"Wrote {total} to {file}. Once they are fixed: {again}")
     elif call.json:
         for row in client.rejects(summary.run):
             call.emit(row)

@@ -8,19 +8,19 @@ from importer.api.client import Client
 from importer.api.confirming import figures
 from importer.cli import text
 from importer.cli.root import Call, command, say
-from importer.cli.runs import attend, confirm_unsigned, placement, trusting
+from importer.cli.runs import confirm_unsigned, queue_options, run_and_show, trust_option
 from importer.model import Summary
 
-expecting = click.option(
+expect_option = click.option(
     "--expect", metavar="REVISION", help="Refuse unless the run is still at this revision."
 )
 
 
 @command()
 @click.argument("run")
-@expecting
-@trusting
-@placement
+@expect_option
+@trust_option
+@queue_options
 def approve(call: Call, run: str, expect: str | None, **how: Any) -> int:
     """Let a run that a guard holds go ahead."""
     confirm_unsigned(call, run, how["trust"])
@@ -32,18 +32,18 @@ def approve(call: Call, run: str, expect: str | None, **how: Any) -> int:
             say(f"Approving run {held.run}: {figures(held)}")
         return client.approve(held.run, expect=wanted, **how)
 
-    return attend(call, go_ahead)
+    return run_and_show(call, go_ahead)
 
 
 @command()
 @click.argument("run")
 @click.option("--dry-run", is_flag=True, help="Show what would change; change nothing.")
 @click.option("--cascade", is_flag=True, help="Let its deletes reach into other tables.")
-@expecting
-@placement
+@expect_option
+@queue_options
 def undo(call: Call, run: str, **how: Any) -> int:
     """Put back what a run changed. Rows that have changed since are kept."""
-    return attend(call, lambda client: client.undo(run, **how))
+    return run_and_show(call, lambda client: client.undo(run, **how))
 
 
 @command()

@@ -57,7 +57,7 @@ def init(call: Call, file: str | None, sql: bool, **values: Any) -> None:
 
 @command()
 def doctor(call: Call) -> int:
-    """Check settings, connections and privileges, and say how to mend what is wrong."""
+    """Check settings, connections and privileges, and say how to fix what is wrong."""
     from importer.setup.doctor import examine
 
     findings = []

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from importer.cli import logs, report, streams, text
+from importer.cli import logs, render, streams, text
 from importer.cli.root import Call, command, say
 from importer.errors import UsageError
 from importer.model import Summary
@@ -31,7 +31,7 @@ def _serve(call: Call, kind: "type[Daemon]", once: bool) -> int:
         streams.ignore_errors("stdout")
         summary = replace(summary, link=None)  # This output usually ends in a log.
         if not call.emit(summary) and once:
-            click.echo("\n".join(report.lines(summary)))
+            click.echo("\n".join(render.lines(summary)))
 
     streams.ignore_errors("stderr")
     logs.configure(daemon=not once)
@@ -42,7 +42,7 @@ def _serve(call: Call, kind: "type[Daemon]", once: bool) -> int:
         os._exit(0)
     if not once:
         return 0
-    return 1 if daemon.troubled or 1 in codes else max(codes)
+    return 1 if daemon.had_errors or 1 in codes else max(codes)
 
 
 @command()
@@ -61,11 +61,11 @@ def _list(call: Call) -> int:
     from importer.triggers import slots
 
     config = call.client().config
-    sound, broken = pipelines.read_all(config)
+    valid, broken = pipelines.read_all(config)
     for problem in broken.values():
         say(f"Warning: {problem}")
     rows = []
-    for one in (one for one in sound if one.schedule):
+    for one in (one for one in valid if one.schedule):
         zone, coming = slots.zone(config, one), islice(slots.after(config, one, time()), 3)
         first, *later = (datetime.fromtimestamp(slot, zone).isoformat() for slot in coming)
         row = {"pipeline": one.name, "schedule": one.schedule, "timezone": zone.key, "next": first}

@@ -18,7 +18,7 @@ log = logging.getLogger("importer")
 THREADS = 8
 
 
-def _trouble(error: Exception) -> tuple[str, int]:
+def _error_page(error: Exception) -> tuple[str, int]:
     if isinstance(error, HTTPException):
         status, title, reason = error.code or 500, error.name, error.description
     elif not isinstance(error, ImporterError):
@@ -29,8 +29,8 @@ def _trouble(error: Exception) -> tuple[str, int]:
     elif isinstance(error, UsageError):
         status, title, reason = 404, "Not found", str(error)
     else:
-        status, title, reason = 503, "Out of reach", str(error)
-    return render_template("trouble.html", title=title, reason=reason), status
+        status, title, reason = 503, "Unreachable", str(error)
+    return render_template("error.html", title=title, reason=reason), status
 
 
 def create_app(client: Client, door: gate.Gate) -> Flask:
@@ -40,7 +40,7 @@ def create_app(client: Client, door: gate.Gate) -> Flask:
     app.jinja_env.globals.update(plot=plots.plot, chunk_map=plots.chunk_map)
     app.before_request(door.refuse)
     app.after_request(gate.harden)
-    app.register_error_handler(Exception, _trouble)
+    app.register_error_handler(Exception, _error_page)
     pages, buttons = Pages(client), Buttons(client)
     views: dict[str, Callable[..., str | Response]] = {
         "/": pages.front,

@@ -92,5 +92,5 @@ class Pages:
         return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
     def healthz(self) -> Response:
-        """Restarting the dashboard mends no database, so this says only that it answers."""
+        """Restarting the dashboard fixes no database, so this says only that it answers."""
         return Response("ok\n", mimetype="text/plain")

@@ -25,7 +25,7 @@ DAEMONS: tuple[tuple[Check, str, str], ...] = (
 
 
 def check(client: Client) -> Health:
-    """What is out of reach is a problem, not an error."""
+    """What is unreachable is a problem, not an error."""
     return Inspection(client).run()
 
 
@@ -40,16 +40,16 @@ class Inspection:
         self.silences: dict[str, float] = {}
         self.runs: Counter[str] = Counter()
 
-    def report(self, check: Check, reason: str, **about: str | None) -> None:
+    def add_problem(self, check: Check, reason: str, **about: str | None) -> None:
         self.health.problems.append(Problem(check, reason, **about))
 
     def run(self) -> Health:
-        health, (sound, broken) = self.health, pipelines.read_all(self.config)
+        health, (valid, broken) = self.health, pipelines.read_all(self.config)
         for store in self.stores.known():
             self.database(store)
         rate = self.limits.max_failures
         if health.failures > round(rate.amount * rate.period, 6):
-            self.report(
+            self.add_problem(
                 "failures",
                 f"Failures in the last {span(rate.period)}: {health.failures},"
                 f" above max_failures {rate}."
@@ -58,8 +58,8 @@ class Inspection:
         if self.config.broker:
             self.broker()
         if health.databases[self.stores.get().name]:
-            self.daemons(sound)
-        states = [*map(self.pipeline, sound), *(self.broken(*one) for one in broken.items())]
+            self.daemons(valid)
+        states = [*map(self.pipeline, valid), *(self.broken(*one) for one in broken.items())]
         health.pipelines = sorted(states, key=lambda state: state.name)
         health.runs, health.healthy = dict(self.runs), not health.problems
         return health
@@ -74,7 +74,7 @@ class Inspection:
             self.health.databases.setdefault(store.name, True)
         except ImporterError as error:
             self.health.databases[store.name] = False
-            self.report("database", f"A database cannot be read. {error}")
+            self.add_problem("database", f"A database cannot be read. {error}")
 
     def ledger(self, ledger: Ledger) -> None:
         now = figures.now(ledger)
@@ -88,12 +88,12 @@ class Inspection:
     def open_run(self, run: Run) -> None:
         name, about = f"Run {run.id} of {run.table_name}", {"pipeline": run.pipeline, "run": run.id}
         if run.status == "held":
-            advice = f"`importer approve {run.id}` or `importer cancel {run.id}` settles it."
-            self.report("held", f"{name} is held by a guard. {advice}", **about)
+            advice = f"`importer approve {run.id}` or `importer cancel {run.id}` decides."
+            self.add_problem("held", f"{name} is held by a guard. {advice}", **about)
         elif not holders.alive(run):
             died = f"its process has died. `importer resume {run.id}` finishes it"
-            why = "no worker attends to it" if run.queued else died
-            self.report("stuck", f"{name} is stuck: {why}.", **about)
+            why = "no worker is running it" if run.queued else died
+            self.add_problem("stuck", f"{name} is stuck: {why}.", **about)
 
     def broker(self) -> None:
         health = self.health
@@ -103,48 +103,48 @@ class Inspection:
             health.broker = True
         except ImporterError as error:
             health.broker = False
-            self.report("broker", str(error))
+            self.add_problem("broker", str(error))
             return
         if not health.workers:
-            self.report("workers", "No worker is alive. Start one with `importer worker`.")
+            self.add_problem("workers", "No worker is alive. Start one with `importer worker`.")
         for queue in health.queues:
             self.queue(queue)
 
     def queue(self, queue: QueueState) -> None:
         limits, name = self.limits, f"{'paused ' * queue.paused}queue {queue.name}"
         if queue.length and self.health.workers and not queue.workers:
-            self.report("workers", f"No worker serves the {name}, and jobs are waiting in it.")
+            self.add_problem("workers", f"No worker serves the {name}, and jobs are waiting in it.")
         if queue.length > limits.max_queued:
-            self.report(
+            self.add_problem(
                 "queue_length",
                 f"The {name} has a length of {queue.length:,},"
                 f" above max_queued {limits.max_queued:,}.",
             )
         if queue.wait > limits.max_wait.amount:
-            self.report(
+            self.add_problem(
                 "queue_wait",
                 f"The oldest job in the {name} has waited {span(queue.wait)},"
                 f" above max_wait {limits.max_wait}.",
             )
 
-    def daemons(self, sound: list[Pipeline]) -> None:
+    def daemons(self, valid: list[Pipeline]) -> None:
         """Going by their marks, not their processes, lets cron run them with --once."""
         patience = max(self.limits.max_wait.amount, 3 * HEARTBEAT)
         for role, key, command in DAEMONS:
-            if not any(getattr(pipeline, key) for pipeline in sound):
+            if not any(getattr(pipeline, key) for pipeline in valid):
                 continue
             silent = float(self.silences[role]) if role in self.silences else None
             alive = silent is not None and silent <= patience
             self.health.daemons.append(DaemonState(role, alive, silent))
             if not alive:
                 since = "never run" if silent is None else f"been silent for {span(silent)}"
-                self.report(
+                self.add_problem(
                     role,
                     f"The {role} has {since}, so no {key} fires. Start `importer {command}`.",
                 )
 
     def broken(self, name: str, error: str) -> PipelineState:
-        self.report("pipeline", f"The pipeline {name} is broken. {error}", pipeline=name)
+        self.add_problem("pipeline", f"The pipeline {name} is broken. {error}", pipeline=name)
         return PipelineState(name, error=error)
 
     def pipeline(self, pipeline: Pipeline) -> PipelineState:
@@ -170,7 +170,7 @@ class Inspection:
         return state
 
     def feed(self, pipeline: Pipeline, store: Store, state: PipelineState) -> None:
-        """The same file again is no news. A new pipeline has one period to get its first."""
+        """The same file again does not count. A new pipeline has one period to get its first."""
         name, every, fed = pipeline.name, pipeline.expect_every, None
         if store.exists():
             with store.session() as ledger:
@@ -183,4 +183,4 @@ class Inspection:
         if state.late:
             what = "no export has been written" if pipeline.export else "no new file has come"
             reason = f"The feed {name} is late: {what} within expect_every {every}."
-            self.report("late", reason, pipeline=name)
+            self.add_problem("late", reason, pipeline=name)

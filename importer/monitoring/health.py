@@ -48,7 +48,7 @@ class DaemonState(Struct):
     name: str
     alive: bool
     silent: float | None
-    """Seconds since its last sign of life. None if it has never given one."""
+    """Seconds since its last heartbeat. None if it has never given one."""
 
 
 class Health(Struct):

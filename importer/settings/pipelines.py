@@ -191,11 +191,11 @@ def named(config: Config, name: str, flags: Mapping[str, Any] | None = None) -> 
 
 
 def read_all(config: Config) -> tuple[list[Pipeline], dict[str, str]]:
-    """The sound pipelines, and what is wrong with each of the others."""
-    sound, broken = [], {}
+    """The valid pipelines, and what is wrong with each of the others."""
+    valid, broken = [], {}
     for name, path in files(config).items():
         try:
-            sound.append(read(_only(path)))
+            valid.append(read(_only(path)))
         except UsageError as error:
             broken[name] = str(error)
-    return sound, broken
+    return valid, broken

@@ -1,4 +1,4 @@
-"""What a first run would make of a file: the planner's own survey, against an empty database."""
+"""What a first run would make of a file: the planner's own scan, against an empty database."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Sample:
     notes: list[str]
 
 
-def _survey(store: Store, layout: formats.Layout, options: Options) -> Sample:
+def _scan(store: Store, layout: formats.Layout, options: Options) -> Sample:
     lease, run = (
         Lease(store, "", ""),
         Run(id="", target="", table_name="sample", mode="", source="", report=Report()),
@@ -48,10 +48,10 @@ def _survey(store: Store, layout: formats.Layout, options: Options) -> Sample:
 
 def _without_usual_key(store: Store, layout: formats.Layout, options: Options, why: str) -> Sample:
     """Only the first column is tried, as any other is too likely to be unique by chance."""
-    keyless = _survey(store, layout, replace(options, mode="append"))
+    keyless = _scan(store, layout, replace(options, mode="append"))
     first = keyless.columns[0]
     if keyless.rows and first.type.kind in NAMING:
-        keyed = _survey(store, layout, replace(options, key=[first.name]))
+        keyed = _scan(store, layout, replace(options, key=[first.name]))
         if keyed.unique:
             keyed.notes.append(
                 f"The key {first.name} is a guess: it comes first, and is unique in this file."
@@ -62,7 +62,7 @@ def _without_usual_key(store: Store, layout: formats.Layout, options: Options, w
     return keyless
 
 
-def study(source: str, options: Options, timeout: float) -> Sample:
+def scan_sample(source: str, options: Options, timeout: float) -> Sample:
     files = storage.find(source, timeout)
     with (
         TemporaryDirectory(prefix="importer-") as scratch,
@@ -70,7 +70,7 @@ def study(source: str, options: Options, timeout: float) -> Sample:
     ):
         layout = formats.prepare(files, options, storage.Spool(scratch, timeout))
         try:
-            sample = _survey(store, layout, options)
+            sample = _scan(store, layout, options)
         except UsageError as error:
             if options.key:
                 raise

@@ -21,7 +21,7 @@ from importer.settings.config import Config, anchored, load_config
 from importer.settings.options import Options
 from importer.settings.validation import check_values
 from importer.settings.values import checked
-from importer.setup.sample import Sample, spelling, study
+from importer.setup.sample import Sample, scan_sample, spelling
 from importer.setup.writing import WITHHELD, comment, create, inline, shareable
 
 CONFIG = """\
@@ -30,7 +30,7 @@ database: {database}
 
 # Other databases, for a pipeline's `database` and for --database:
 # databases: {{warehouse: "${{WAREHOUSE_URL}}"}}
-# With a broker, `importer worker` carries the runs out:
+# With a broker, `importer worker` executes the runs:
 # broker: redis://localhost:6379/3
 # Keep the ledger out of the application's own schema:
 # ledger_schema: importer
@@ -130,7 +130,7 @@ def start(path: Path, database: str | None, source: str | None, flags: dict[str,
         if taken := pipelines.files(config).get(name):
             raise UsageError(f"{taken} is there already. Move it away, or give another --table.")
         timeout = config.timeouts.io.amount
-        sample = study(source, options, timeout)
+        sample = scan_sample(source, options, timeout)
         settings = {"source": _place(source, project, folder, timeout), "table": table}
         settings |= {"database": shared} if shared else {}
         settings |= {key: value for key, value in flags.items() if key not in ("key", "type")}

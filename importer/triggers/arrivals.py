@@ -15,13 +15,13 @@ from importer.settings import pipelines
 from importer.settings.config import Config, expand, read_yaml
 from importer.settings.pipelines import Pipeline
 from importer.storage import Pinned, patterns
-from importer.triggers.events import Notice
+from importer.triggers.events import Notification
 from importer.triggers.starting import DeclinedError, Starter
 
 log = logging.getLogger("importer")
-Settled = Callable[[], None]
+Ack = Callable[[], None]
 """Called once no crash can lose the file."""
-Complain = Callable[[ImporterError], None]
+OnError = Callable[[ImporterError], None]
 
 
 def wants(config: Config, pipeline: Pipeline, uri: str) -> bool:
@@ -29,12 +29,12 @@ def wants(config: Config, pipeline: Pipeline, uri: str) -> bool:
     return patterns.names(pipeline.source, uri) and not sources.is_output(config, pipeline, uri)
 
 
-def noticed(config: Config, pipeline: Pipeline, notice: Notice) -> bool:
+def wants_any(config: Config, pipeline: Pipeline, notice: Notification) -> bool:
     return any(wants(config, pipeline, uri) for uri in notice.uris)
 
 
-def might_want(config: Config, broken: str, notice: Notice) -> bool:
-    """Whether a broken pipeline may want the object once it is mended."""
+def might_want(config: Config, broken: str, notice: Notification) -> bool:
+    """Whether a broken pipeline may want the object once it is fixed."""
     try:
         keys = read_yaml(pipelines.files(config)[broken])
     except (UsageError, KeyError):
@@ -52,7 +52,7 @@ def is_known(starter: Starter, pipeline: Pipeline, file: Pinned) -> bool:
     return last is not None and last.file == file
 
 
-def _is_news(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
+def _is_new(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
     """Locks the marks that it reads."""
     file = new.file
     snapshot = marks.seen(ledger, pipeline.name, None, lock=True) if pipeline.snapshots else None
@@ -66,7 +66,7 @@ def _is_news(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
             return False
     if not last or not (last.content == new.content or last.file.same(file)):
         return True
-    # The same bytes were sent again. That is news only if the table does not hold them.
+    # The same bytes were sent again. They count as new only if the table does not hold them.
     failed = (run := runs.by_id(ledger, last.run)) and run.status in UNLOADED
     if failed or (snapshot and snapshot.file.uri != file.uri):
         return True
@@ -74,12 +74,10 @@ def _is_news(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
     return False
 
 
-def take(
-    starter: Starter, pipeline: Pipeline, file: Pinned, settled: Settled = lambda: None
-) -> None:
-    """Load the file if it is news."""
+def take(starter: Starter, pipeline: Pipeline, file: Pinned, ack: Ack = lambda: None) -> None:
+    """Load the file if it is new."""
     if not wants(starter.client.config, pipeline, file.uri) or is_known(starter, pipeline, file):
-        settled()
+        ack()
         return
     if file.uri != pipeline.source:
         try:
@@ -93,53 +91,53 @@ def take(
     new = Seen(file, sources.identity([file], by_content=True)[0], "")
 
     def on_record(ledger: Ledger, run_id: str) -> None:
-        if not _is_news(ledger, pipeline, new):
+        if not _is_new(ledger, pipeline, new):
             raise DeclinedError
         marks.put_seen(ledger, pipeline.name, file.uri, replace(new, run=run_id))
         if pipeline.snapshots:
             marks.put_seen(ledger, pipeline.name, None, replace(new, run=run_id))
 
     with starter.store(pipeline).session() as ledger, ledger.transaction():
-        news = _is_news(ledger, pipeline, new)
-    run = starter.record(pipeline, on_record, file) if news else None
+        is_new = _is_new(ledger, pipeline, new)
+    run = starter.record(pipeline, on_record, file) if is_new else None
     try:
-        settled()
+        ack()
     finally:
         if run:
             starter.execute(pipeline, run)
 
 
 @contextmanager
-def sparing(complain: Complain) -> Iterator[None]:
-    """One file's trouble spares the others. An outage stops them all, to keep their order."""
+def isolated(on_error: OnError) -> Iterator[None]:
+    """One file's error does not stop the others. An outage stops them all, to keep their order."""
     try:
         yield
     except TransientError:
         raise
     except ImporterError as error:
-        complain(error)
+        on_error(error)
 
 
-def take_noticed(
+def take_notified(
     starter: Starter,
     pipeline: Pipeline,
-    notices: Iterable[tuple[Notice, Settled]],
-    complain: Complain,
+    notices: Iterable[tuple[Notification, Ack]],
+    on_error: OnError,
 ) -> None:
     """Load the objects that events speak of, oldest first."""
-    found = []
-    for notice, settled in notices:
-        with sparing(complain):
-            if file := notice.pin(starter.client.config.timeouts.io.amount):
-                found.append((sources.oldest_first(file, notice.time), notice, settled))
+    timeout, found = starter.client.config.timeouts.io.amount, []
+    for notice, ack in notices:
+        with isolated(on_error):
+            if file := notice.pin(timeout):
+                found.append((sources.oldest_first(file, notice.time), notice, ack))
             else:
-                settled()
-    for _, notice, settled in sorted(found, key=itemgetter(0)):
+                ack()
+    for _, notice, ack in sorted(found, key=itemgetter(0)):
         if starter.stop.is_set():
             return
-        with sparing(complain):
+        with isolated(on_error):
             # It may have been replaced or archived while the ones before it loaded.
-            if file := notice.pin(starter.client.config.timeouts.io.amount):
-                take(starter, pipeline, file, settled)
+            if file := notice.pin(timeout):
+                take(starter, pipeline, file, ack)
             else:
-                settled()
+                ack()

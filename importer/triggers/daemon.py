@@ -1,4 +1,4 @@
-"""What the scheduler and the watcher share: threads, a sign of life, and an orderly end."""
+"""What the scheduler and the watcher share: threads, a heartbeat, and an orderly end."""
 
 import logging
 import threading
@@ -22,7 +22,7 @@ Clock = Callable[[], float]
 TICK = 0.25
 REREAD = 5
 HEARTBEAT = 10
-REVIEW = 30
+RECHECK = 30
 """Seconds between looks for runs whose process has died, and before a failed task's next try."""
 
 
@@ -39,19 +39,19 @@ class Daemon(ABC):
         self.stop = self.starter.stop
         self.pipelines: list[Pipeline] = []
         self.broken: dict[str, str] = {}
-        self.troubled = False
+        self.had_errors = False
         """Something went wrong that no run's summary tells."""
         self._threads: dict[str, threading.Thread] = {}
         self._due: dict[str, float] = {}
 
     def read(self) -> None:
-        """Take up the pipelines as their files now stand."""
-        sound, broken = pipelines.read_all(self.config)
-        ours, known = [pipeline for pipeline in sound if getattr(pipeline, self.key)], self.broken
+        """Read the pipelines as their files now stand."""
+        valid, broken = pipelines.read_all(self.config)
+        ours, known = [pipeline for pipeline in valid if getattr(pipeline, self.key)], self.broken
         self.pipelines, self.broken = ours, broken
         for name, problem in broken.items():
             if known.get(name) != problem and self._may_be_ours(name):
-                self.complain(name, problem)
+                self.on_error(name, problem)
 
     def _may_be_ours(self, name: str) -> bool:
         with suppress(UsageError, KeyError):
@@ -59,8 +59,8 @@ class Daemon(ABC):
             return self.key in keys or not keys
         return True
 
-    def complain(self, pipeline: str | None, problem: object) -> None:
-        self.troubled = True
+    def on_error(self, pipeline: str | None, problem: object) -> None:
+        self.had_errors = True
         log.error("%s", problem, extra={"pipeline": pipeline})
 
     def launch(
@@ -72,8 +72,8 @@ class Daemon(ABC):
             try:
                 task()
             except Exception as error:
-                self._due[name] = max(self._due[name], self.clock() + REVIEW)
-                self.complain(pipeline, describe(error))
+                self._due[name] = max(self._due[name], self.clock() + RECHECK)
+                self.on_error(pipeline, describe(error))
 
         running = name in self._threads and self._threads[name].is_alive()
         if not (running or self.stop.is_set() or self.clock() < self._due.get(name, 0)):
@@ -93,7 +93,7 @@ class Daemon(ABC):
         with self.starter.store().session() as ledger:
             marks.put(ledger, "alive", self.role, holders.shown(holders.new()))
 
-    def keep_up(self) -> None:
+    def keep_alive(self) -> None:
         """Launch what must go on for as long as the process does."""
         self.launch("heartbeat", self._beat, HEARTBEAT)
 
@@ -101,7 +101,7 @@ class Daemon(ABC):
         """Until these tasks have ended or, once told to stop, until the shutdown timeout."""
         patience = self.config.timeouts.shutdown.amount
         while self.busy(what) and patience > 0:
-            self.keep_up()
+            self.keep_alive()
             time.sleep(TICK / 10)
             patience -= TICK / 10 * self.stop.is_set()
 
@@ -118,11 +118,11 @@ class Daemon(ABC):
         self.read()
         if not self.pipelines:
             log.warning("No pipeline in %s has a %s.", self.config.pipelines, self.key)
-        self.keep_up()
+        self.keep_alive()
         if once:
             self.once()
         while not (once or self.stop.is_set()):
-            self.keep_up()
+            self.keep_alive()
             self.launch("reading", self.read, REREAD)
             self.tick()
             time.sleep(TICK)

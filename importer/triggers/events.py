@@ -14,7 +14,7 @@ from importer.storage import Pinned
 
 
 @dataclass(frozen=True)
-class Notice:
+class Notification:
     """A hint to look at an object. What is there now counts, however late the hint."""
 
     uris: tuple[str, ...]
@@ -30,7 +30,7 @@ class Notice:
         return min(found, key=lambda file: file.version != self.etag, default=None)
 
 
-def parse(event: object) -> list[Notice]:
+def parse(event: object) -> list[Notification]:
     """Deletions and S3's test event give none. What is no S3 event at all is an error."""
     try:
         return list(_notices(event))
@@ -38,7 +38,7 @@ def parse(event: object) -> list[Notice]:
         raise InputError("It is not an S3 event.") from None
 
 
-def in_message(body: str, message_id: str) -> list[Notice]:
+def in_message(body: str, message_id: str) -> list[Notification]:
     """Anyone may send anything to a queue, so noise there is no error."""
     try:
         return parse(body)
@@ -47,7 +47,7 @@ def in_message(body: str, message_id: str) -> list[Notice]:
         return []
 
 
-def _notices(event: Any) -> Iterator[Notice]:
+def _notices(event: Any) -> Iterator[Notification]:
     if isinstance(event, str | bytes):
         yield from _notices(json.loads(event))
     elif "Records" in event:
@@ -67,7 +67,7 @@ def _notices(event: Any) -> Iterator[Notice]:
         yield from _notices(event.get("Sns") or event.get("body") or event["Message"])
 
 
-def _notice(about: Any, keys: list[str], time: object) -> Notice:
+def _notice(about: Any, keys: list[str], time: object) -> Notification:
     uris = dict.fromkeys(f"s3://{about['bucket']['name']}/{key}" for key in keys)
     etag = about["object"].get("eTag") or about["object"].get("etag") or ""
-    return Notice(tuple(uris), etag.strip('"'), str(time or ""))
+    return Notification(tuple(uris), etag.strip('"'), str(time or ""))

@@ -31,19 +31,19 @@ def handle_event(
         if pipeline:
             chosen = [pipelines.named(settings, pipeline)]
         else:
-            sound, broken = pipelines.read_all(settings)
-            chosen = [one for one in sound if one.trigger]
+            valid, broken = pipelines.read_all(settings)
+            chosen = [one for one in valid if one.trigger]
             problems += [
                 UsageError(problem)
                 for name, problem in broken.items()
                 if any(arrivals.might_want(settings, name, notice) for notice in notices)
             ]
         for one in chosen:
-            wanted = [(n, lambda: None) for n in notices if arrivals.noticed(settings, one, n)]
+            wanted = [(n, lambda: None) for n in notices if arrivals.wants_any(settings, one, n)]
             try:
                 if wanted:
                     starter.resume(one, wait=True)
-                arrivals.take_noticed(starter, one, wanted, problems.append)
+                arrivals.take_notified(starter, one, wanted, problems.append)
             except ImporterError as error:
                 problems.append(error)
     if problems:

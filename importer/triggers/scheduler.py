@@ -10,7 +10,7 @@ from importer.ledger import Ledger, holders, marks, runs
 from importer.settings.pipelines import Pipeline
 from importer.settings.values import dump, load
 from importer.triggers import slots
-from importer.triggers.daemon import REVIEW, Clock, Daemon
+from importer.triggers.daemon import RECHECK, Clock, Daemon
 from importer.triggers.starting import DeclinedError, OnSummary
 
 log = logging.getLogger("importer")
@@ -19,8 +19,8 @@ GRACE = 300
 DAY = 86400
 
 
-class Served(Struct):
-    """No slot up to this time is owed."""
+class SlotMark(Struct):
+    """No slot up to this time is pending."""
 
     schedule: str
     until: float
@@ -31,44 +31,42 @@ class Scheduler(Daemon):
 
     def __init__(self, client: Client, on_summary: OnSummary, clock: Clock = time.time) -> None:
         super().__init__(client, on_summary, clock)
-        self._asleep: dict[str, tuple[Pipeline, float]] = {}
+        self._next_check: dict[str, tuple[Pipeline, float]] = {}
         """Until when the ledger need not be asked about each pipeline."""
 
     def tick(self) -> None:
         for pipeline in self.pipelines:
-            known, until = self._asleep.get(pipeline.name, (None, 0))
+            known, until = self._next_check.get(pipeline.name, (None, 0))
             if known != pipeline or self.clock() >= until:
-                self.launch_for(pipeline, "run", self._attend, pause=1)
+                self.launch_for(pipeline, "run", self._start_if_due, pause=1)
         self.launch("prune", self._prune, pause=3600)
 
-    def _served(self, ledger: Ledger, pipeline: Pipeline, now: float) -> Served:
+    def _mark(self, ledger: Ledger, pipeline: Pipeline, now: float) -> SlotMark:
         """Locks the pipeline's mark until the transaction ends."""
         schedule = f"{pipeline.schedule} {slots.zone(self.config, pipeline)}"
         stored = marks.get(ledger, "slot", pipeline.name, lock=True)
-        served = load(stored, Served) if stored else Served("", 0)
-        if served.schedule != schedule:
-            served = Served(schedule, max(served.until, now - GRACE))
-            marks.put(ledger, "slot", pipeline.name, dump(served))
-        return served
+        mark = load(stored, SlotMark) if stored else SlotMark("", 0)
+        if mark.schedule != schedule:
+            mark = SlotMark(schedule, max(mark.until, now - GRACE))
+            marks.put(ledger, "slot", pipeline.name, dump(mark))
+        return mark
 
-    def _attend(self, pipeline: Pipeline) -> None:
+    def _start_if_due(self, pipeline: Pipeline) -> None:
         self.starter.resume(pipeline)
         now = self.clock()
         with self.starter.store(pipeline).session() as ledger, ledger.transaction():
-            slot = slots.latest(
-                self.config, pipeline, self._served(ledger, pipeline, now).until, now
-            )
+            slot = slots.latest(self.config, pipeline, self._mark(ledger, pipeline, now).until, now)
             overlaps = _running(ledger, pipeline)
         if slot is None:
-            coming = next(slots.after(self.config, pipeline, now), now + REVIEW)
-            self._asleep[pipeline.name] = pipeline, min(coming, now + REVIEW)
+            coming = next(slots.after(self.config, pipeline, now), now + RECHECK)
+            self._next_check[pipeline.name] = pipeline, min(coming, now + RECHECK)
             return
 
         def on_record(ledger: Ledger, run_id: str) -> None:
-            served = self._served(ledger, pipeline, now)
-            if served.until >= slot or _running(ledger, pipeline):
+            mark = self._mark(ledger, pipeline, now)
+            if mark.until >= slot or _running(ledger, pipeline):
                 raise DeclinedError
-            marks.put(ledger, "slot", pipeline.name, dump(Served(served.schedule, slot)))
+            marks.put(ledger, "slot", pipeline.name, dump(SlotMark(mark.schedule, slot)))
 
         if not (overlaps or self.stop.is_set()) and (
             run := self.starter.record(pipeline, on_record)
@@ -86,5 +84,5 @@ class Scheduler(Daemon):
 
 
 def _running(ledger: Ledger, pipeline: Pipeline) -> bool:
-    """A slot stays owed meanwhile, so the latest one runs when the way is clear."""
+    """A slot stays pending meanwhile, so the latest one runs when the way is clear."""
     return any(run.active or holders.held(run) for run in runs.under_way(ledger, pipeline.name))

@@ -13,7 +13,7 @@ from importer.errors import ImporterError
 from importer.storage import aws
 
 LONG_POLL = 10
-HIDDEN = 60
+VISIBILITY = 60
 BATCH = 10
 """The most messages that one request may be about."""
 
@@ -25,8 +25,8 @@ class Message:
     receipt: str
     sent: float
     renew_at: float = field(default_factory=lambda: time.monotonic() + LONG_POLL / 2)
-    owed: int = 1
-    """How many parties still have to settle it. The receiver is the first."""
+    unacked: int = 1
+    """How many parties still have to acknowledge it. The receiver is the first."""
     needed: bool = False
     """Someone could not deal with it, so it must come again."""
 
@@ -46,7 +46,7 @@ class Queue:
             return getattr(client, operation)(QueueUrl=self.url, **arguments)
 
     def check(self) -> None:
-        """Raise unless the queue is within reach."""
+        """Raise unless the queue is reachable."""
         self._call("get_queue_attributes", AttributeNames=["QueueArn"])
 
     def receive(self, patient: bool) -> list[Message]:
@@ -71,15 +71,15 @@ class Queue:
 
     def share(self, message: Message) -> None:
         with self._lock:
-            message.owed += 1
+            message.unacked += 1
 
-    def settle(self, message: Message, done: bool = True) -> None:
-        """The last party to settle a message deletes it, if all were done with it."""
+    def ack(self, message: Message, done: bool = True) -> None:
+        """The last party to acknowledge a message deletes it, if all were done with it."""
         signals.emit("message.settling")
         with self._lock:
-            message.owed -= 1
+            message.unacked -= 1
             message.needed |= not done
-            if message.owed:
+            if message.unacked:
                 return
             del self._held[message.id]
         if not message.needed:
@@ -94,12 +94,12 @@ class Queue:
         for start in range(0, len(due), BATCH):
             entries = []
             for number, message in enumerate(due[start : start + BATCH]):
-                message.renew_at = time.monotonic() + HIDDEN / 2
+                message.renew_at = time.monotonic() + VISIBILITY / 2
                 entries.append(
                     {
                         "Id": str(number),
                         "ReceiptHandle": message.receipt,
-                        "VisibilityTimeout": HIDDEN,
+                        "VisibilityTimeout": VISIBILITY,
                     }
                 )
             # One that was deleted meanwhile, or has come round again, fails alone and in silence.

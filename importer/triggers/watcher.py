@@ -19,7 +19,7 @@ from importer.settings.config import expand
 from importer.settings.pipelines import Pipeline
 from importer.storage import Pinned, writers
 from importer.triggers import arrivals, events
-from importer.triggers.daemon import REVIEW, Clock, Daemon
+from importer.triggers.daemon import RECHECK, Clock, Daemon
 from importer.triggers.starting import OnSummary
 
 if TYPE_CHECKING:
@@ -35,15 +35,15 @@ GATHER = 30
 class Delivery:
     """One pipeline's share in a message."""
 
-    notice: events.Notice
+    notice: events.Notification
     queue: Queue
     message: Message
-    settled: bool = False
+    acked: bool = False
 
-    def settle(self, done: bool = True) -> None:
-        if not self.settled:
-            self.settled = True
-            self.queue.settle(self.message, done)
+    def ack(self, done: bool = True) -> None:
+        if not self.acked:
+            self.acked = True
+            self.queue.ack(self.message, done)
 
 
 class Watcher(Daemon):
@@ -53,14 +53,14 @@ class Watcher(Daemon):
         super().__init__(client, on_summary, clock)
         self._queues: dict[str, Queue] = {}
         self._inboxes: dict[str, deque[list[Delivery]]] = defaultdict(deque)
-        self._sighted: dict[str, dict[Pinned, float | None]] = {}
+        self._first_seen: dict[str, dict[Pinned, float | None]] = {}
         """Since when each polled file has been as it is. None once it has been dealt with."""
 
     def read(self) -> None:
         super().read()
         for name in self._inboxes.keys() - {pipeline.name for pipeline in self._notified()}:
             for delivery in self._collect(name):
-                delivery.settle(done=False)
+                delivery.ack(done=False)
 
     def _notified(self) -> list[Pipeline]:
         return [one for one in self.pipelines if one.trigger and one.trigger.sqs]
@@ -74,7 +74,7 @@ class Watcher(Daemon):
             elif self._inboxes[pipeline.name]:
                 self.launch_for(pipeline, "run", self._deliver)
             else:
-                self.launch_for(pipeline, "run abandoned", self.starter.resume, REVIEW)
+                self.launch_for(pipeline, "run abandoned", self.starter.resume, RECHECK)
 
     def once(self) -> None:
         notified = self._notified()
@@ -85,8 +85,8 @@ class Watcher(Daemon):
         for pipeline in notified:
             self.launch_for(pipeline, "run", self._deliver)
 
-    def keep_up(self) -> None:
-        super().keep_up()
+    def keep_alive(self) -> None:
+        super().keep_alive()
         for url, queue in self._queues.items():
             self.launch(f"renew {url}", queue.renew, pause=2)
 
@@ -118,7 +118,7 @@ class Watcher(Daemon):
             while not self.stop.is_set() and (backlog or self.clock() < until):
                 messages = queue.receive(patient=not (seen or once))
                 for message in messages:
-                    self._sort(queue, message, gathered)
+                    self._route(queue, message, gathered)
                 if not {message.id for message in messages} - seen:
                     break
                 backlog = once and any(one.sent < began for one in messages if one.id not in seen)
@@ -127,16 +127,16 @@ class Watcher(Daemon):
             for name, deliveries in gathered.items():
                 self._inboxes[name].append(deliveries)
 
-    def _sort(self, queue: Queue, message: Message, gathered: dict[str, list[Delivery]]) -> None:
+    def _route(self, queue: Queue, message: Message, gathered: dict[str, list[Delivery]]) -> None:
         notices = events.in_message(message.body, message.id)
-        sound, broken = self.pipelines, self.broken  # Another thread may replace them.
-        for pipeline in sound:
+        valid, broken = self.pipelines, self.broken  # Another thread may replace them.
+        for pipeline in valid:
             for notice in notices:
-                if arrivals.noticed(self.config, pipeline, notice) and self._on(pipeline, queue):
+                if arrivals.wants_any(self.config, pipeline, notice) and self._on(pipeline, queue):
                     queue.share(message)
                     gathered[pipeline.name].append(Delivery(notice, queue, message))
         wanted = (arrivals.might_want(self.config, name, n) for name in broken for n in notices)
-        queue.settle(message, done=not any(wanted))
+        queue.ack(message, done=not any(wanted))
 
     def _on(self, pipeline: Pipeline, queue: Queue) -> bool:
         try:
@@ -150,15 +150,15 @@ class Watcher(Daemon):
 
     def _deliver(self, pipeline: Pipeline) -> None:
         deliveries = self._collect(pipeline.name)
-        notices = [(delivery.notice, delivery.settle) for delivery in deliveries]
+        notices = [(delivery.notice, delivery.ack) for delivery in deliveries]
         try:
             self.starter.resume(pipeline)
-            arrivals.take_noticed(
-                self.starter, pipeline, notices, partial(self.complain, pipeline.name)
+            arrivals.take_notified(
+                self.starter, pipeline, notices, partial(self.on_error, pipeline.name)
             )
         finally:
             for delivery in deliveries:
-                delivery.settle(done=False)
+                delivery.ack(done=False)
 
     def _poll(self, pipeline: Pipeline) -> float:
         """Load the files that are whole. Gives the seconds that the others need, at most."""
@@ -168,23 +168,23 @@ class Watcher(Daemon):
         if pipeline.archive:
             with self.starter.store(pipeline).session() as ledger:
                 for problem in cleanup.late_writes(ledger, pipeline.name):
-                    self.complain(pipeline.name, problem)
+                    self.on_error(pipeline.name, problem)
         settle = pipeline.trigger.settle
         quiet = settle.amount if settle else min(SETTLE, pipeline.trigger.poll.amount)
         quiet *= not storage.is_remote(pipeline.source)  # An object appears only when whole.
         files = []
         with suppress(SourceMissingError):
             files = storage.find(pipeline.source, self.config.timeouts.io.amount)
-        now, before = self.clock(), self._sighted.get(pipeline.name, {})
-        sighted = self._sighted[pipeline.name] = {
+        now, before = self.clock(), self._first_seen.get(pipeline.name, {})
+        first_seen = self._first_seen[pipeline.name] = {
             file: before.get(file, now)
             for file in files
             if arrivals.wants(self.config, pipeline, file.uri)
         }
         needed = 0.0
-        writing = writers.find(file.uri for file, since in sighted.items() if since is not None)
-        for file in sorted(sighted, key=sources.oldest_first):
-            if (since := sighted[file]) is None or self.stop.is_set():
+        writing = writers.find(file.uri for file, since in first_seen.items() if since is not None)
+        for file in sorted(first_seen, key=sources.oldest_first):
+            if (since := first_seen[file]) is None or self.stop.is_set():
                 continue
             if file.uri in writing:
                 if since == now:
@@ -192,9 +192,9 @@ class Watcher(Daemon):
                     log.info(message, file.uri, extra={"pipeline": pipeline.name})
                 needed = quiet
             elif now - since >= quiet:
-                with arrivals.sparing(partial(self.complain, pipeline.name)):
+                with arrivals.isolated(partial(self.on_error, pipeline.name)):
                     arrivals.take(self.starter, pipeline, file)
-                    sighted[file] = None
+                    first_seen[file] = None
             elif not arrivals.is_known(self.starter, pipeline, file):
                 needed = quiet
         return needed

@@ -10,7 +10,6 @@ import pytest
 import importer
 from importer.api.confirming import StaleError
 from importer.dashboard import Gate, create_app
-from importer.ledger import transitions
 from tests.support.servers import wait_for
 
 
@@ -146,7 +145,7 @@ def test_cancelling_withdraws_an_approval(fleet, file, client):
 def test_a_run_is_not_resumed_under_its_waiting_undo(fleet, file, client):
     run = importer.run(file("id", 1), queued=False).run
     with client.opened(run) as (ledger, _):
-        transitions.change(ledger, run, status="cancelled")
+        ledger.execute("UPDATE {runs} SET status = ? WHERE id = ?", "cancelled", run)
     client.undo(run, queued=True, detach=True)
     with pytest.raises(importer.ImporterError, match="being undone"):
         client.resume(run, queued=False)

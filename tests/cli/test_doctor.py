@@ -1,4 +1,4 @@
-"""`doctor` finds what is wrong, says how to mend it, and changes nothing."""
+"""`doctor` finds what is wrong, says how to fix it, and changes nothing."""
 
 import json
 import re

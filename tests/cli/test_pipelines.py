@@ -204,7 +204,7 @@ def test_suggested_commands_work_as_printed(cli, file, postgres):
     said = cli("run", "items.csv", *flags, "sqlite:///shop.db", code=3).out
     said = cli(*shlex.split(said.partition("rows: importer ")[2])).err
     Path("rejects.csv").write_text(Path("rejects.csv").read_text().replace(",many", ",2"))
-    cli(*shlex.split(said.partition("mended: importer ")[2]))
+    cli(*shlex.split(said.partition("fixed: importer ")[2]))
     query = "SELECT shop, sku, qty FROM items ORDER BY sku"
     rows = cli("export", "--query", query, "-", "--db", "sqlite:///shop.db").out
     assert rows.splitlines()[1:] == ["a b,a,1", "a b,b,2"]
@@ -213,7 +213,7 @@ def test_suggested_commands_work_as_printed(cli, file, postgres):
     cli.env["SHOP"] = postgres.url
     said = cli("rejects", "again.csv").err
     Path("again.csv").write_text(Path("again.csv").read_text().replace(",many", ",3"))
-    cli(*shlex.split(said.partition("mended: importer ")[2]))
+    cli(*shlex.split(said.partition("fixed: importer ")[2]))
     assert postgres.rows("items", "sku, qty") == [("a", 1), ("b", 3)]
 
 

@@ -40,7 +40,7 @@ def once(time):
     with Client() as client:
         scheduler = Scheduler(client, started.append, lambda: at(time))
         scheduler.serve(once=True)
-    assert not scheduler.troubled
+    assert not scheduler.had_errors
     return [summary.status for summary in started]
 
 

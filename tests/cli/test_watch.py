@@ -26,12 +26,12 @@ def pipeline(name="items", **keys):
     Path(f"pipelines/{name}.yaml").write_text(json.dumps(keys))
 
 
-def once(troubled=False):
+def once(had_errors=False):
     started = []
     with Client() as client:
         watcher = Watcher(client, started.append)
         watcher.serve(once=True)
-    assert watcher.troubled == troubled
+    assert watcher.had_errors == had_errors
     return [summary.status for summary in started]
 
 
@@ -145,11 +145,11 @@ def test_pipelines_share_a_queue_with_noise_on_it(aws, sqlite, caplog):
         aws.sqs.send_message(QueueUrl=queue, MessageBody=body)
     for key in ("in/a.csv", "in/a.txt", "in/done/old.csv", "two/b.csv", "out.csv", "kept/c.csv"):
         aws.put(key, A)
-    assert once(troubled=True) == ["succeeded"] * 3
+    assert once(had_errors=True) == ["succeeded"] * 3
     assert {"first", "second", "third"} <= sqlite.tables()
     assert caplog.text.count("not an S3 event") == 4
-    assert once(troubled=True) == []
-    assert aws.messages(queue) == 1  # It waits for the broken pipeline to be mended.
+    assert once(had_errors=True) == []
+    assert aws.messages(queue) == 1  # It waits for the broken pipeline to be fixed.
 
 
 @pytest.mark.parametrize("broken", ["", "sorce: s3://bucket/kept/*.csv"])
@@ -158,7 +158,7 @@ def test_an_event_waits_for_a_pipeline_whose_source_is_unknown(aws, sqlite, brok
     pipeline("sound", source=aws.url("in/*.csv"), trigger={"sqs": queue})
     Path("pipelines/items.yaml").write_text(broken)
     aws.put("kept/a.csv", A)
-    assert once(troubled=True) == []
+    assert once(had_errors=True) == []
     pipeline(source=aws.url("kept/*.csv"), trigger={"sqs": queue})
     assert (once(), sqlite.rows("items")) == (["succeeded"], [("a", 1)])
 

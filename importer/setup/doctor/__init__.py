@@ -20,8 +20,8 @@ def examine(file: str | None, database: str | None) -> Findings:
     try:
         config = load_config(file)
     except UsageError as error:
-        mend = "Correct that, and run this again: every other check needs the settings."
-        yield Finding("settings", "problem", str(error), mend)
+        fix = "Correct that, and run this again: every other check needs the settings."
+        yield Finding("settings", "problem", str(error), fix)
         return
     timeout = config.timeouts.io.amount
     yield from guarded("settings", _settings(config), "Correct `timezone` in the config.")
@@ -29,13 +29,13 @@ def examine(file: str | None, database: str | None) -> Findings:
         f"{name} {getattr(config.timeouts, name)}" for name in config.timeouts.__struct_fields__
     )
     yield Finding("timeouts", "ok", " < ".join(rungs))
-    sound, broken = pipelines.read_all(config)
+    valid, broken = pipelines.read_all(config)
     for name, problem in broken.items():
-        mend = "Correct the file or set its variable. A pipeline that is not in use can be removed."
-        yield Finding(f"pipeline {name}", "problem", problem, mend)
-    for pipeline in sound:
+        fix = "Correct the file or set its variable. A pipeline that is not in use can be removed."
+        yield Finding(f"pipeline {name}", "problem", problem, fix)
+    for pipeline in valid:
         yield from loads.check(pipeline, timeout)
-    yield from databases.check(config, database, sound)
+    yield from databases.check(config, database, valid)
     yield from guarded("key", signing.check(config, database), "Set IMPORTER_SECRET.")
     yield from broker.check(config)
     yield from places.writable("spool", config.spool, "spool", timeout)

@@ -22,5 +22,5 @@ def check(ledger: Ledger) -> Findings:
         yield Finding("ledger", "ok", f"Use of the ledger was also granted to {users}.")
     if publications := ", ".join(ledger.publications()):
         message = f"The publication {publications} sends the ledger, with its copies of rows."
-        mend = "Check that every subscriber has its tables, or stop publishing them."
-        yield Finding("ledger", "warning", message, mend)
+        fix = "Check that every subscriber has its tables, or stop publishing them."
+        yield Finding("ledger", "warning", message, fix)

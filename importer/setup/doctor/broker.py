@@ -19,16 +19,14 @@ def _redis(broker: "Broker") -> Findings:
     with suppress(ImporterError), broker.redis() as client:  # Hosted ones often refuse CONFIG.
         about |= client.info()
         about |= client.config_get("save")
-    policy, mend = about.get("maxmemory_policy"), "Set `maxmemory-policy noeviction` in redis.conf."
+    policy, fix = about.get("maxmemory_policy"), "Set `maxmemory-policy noeviction` in redis.conf."
     if policy == "noeviction":
         yield Finding("broker", "ok", f"{broker.name} answers, and its policy is noeviction.")
     elif policy:
         message = f"When it is full, {broker.name} evicts jobs by {policy}, and runs stall."
-        yield Finding("broker", "problem", message, mend)
+        yield Finding("broker", "problem", message, fix)
     else:
-        yield Finding(
-            "broker", "warning", f"{broker.name} does not tell its eviction policy.", mend
-        )
+        yield Finding("broker", "warning", f"{broker.name} does not tell its eviction policy.", fix)
     if about.get("aof_enabled") or about.get("save"):
         yield Finding("broker", "ok", "Persistence is on.")
     else:
@@ -53,10 +51,8 @@ def _workers(broker: "Broker") -> Findings:
             yield Finding("workers", "ok", f"{worker.name} runs this version, {__version__}.")
         else:
             message = f"{worker.name} runs version {worker.version}, and this is {__version__}."
-            mend = (
-                "Install one version everywhere, workers first, and run `importer queue restart`."
-            )
-            yield Finding("workers", "problem", message, mend)
+            fix = "Install one version everywhere, workers first, and run `importer queue restart`."
+            yield Finding("workers", "problem", message, fix)
 
 
 def _both(config: Config) -> Findings:
@@ -69,8 +65,8 @@ def _both(config: Config) -> Findings:
 
 def check(config: Config) -> Findings:
     if config.broker:
-        mend = "Start Redis, or correct `broker` or IMPORTER_BROKER."
-        yield from guarded("broker", _both(config), mend)
+        fix = "Start Redis, or correct `broker` or IMPORTER_BROKER."
+        yield from guarded("broker", _both(config), fix)
     else:
         yield Finding(
             "broker", "ok", "None is set, so each run stays in the process that starts it."

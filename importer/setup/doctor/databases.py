@@ -69,23 +69,23 @@ def _tables(subject: str, db: Database, pipeline: Pipeline) -> Findings:
         if table := db.describe(name):
             own = [c.name for c in table.columns if not (c.generated or c.computed)]
             if lacks := privileges.lacking(db, table.sql, own or table.names, wanted):
-                mend = f"As its owner: {privileges.grant(lacks, table.sql, role(db))}"
-                yield Finding(subject, "problem", f"Cannot {', '.join(lacks)} in {name}.", mend)
+                fix = f"As its owner: {privileges.grant(lacks, table.sql, role(db))}"
+                yield Finding(subject, "problem", f"Cannot {', '.join(lacks)} in {name}.", fix)
             else:
                 yield Finding(subject, "ok", f"May {', '.join(wanted)} in {name}.")
         elif "INSERT" not in wanted:
-            mend = "Load it first, or correct its name."
-            yield Finding(subject, "warning", f"There is no table {name} to read.", mend)
+            fix = "Load it first, or correct its name."
+            yield Finding(subject, "warning", f"There is no table {name} to read.", fix)
         elif publications := ", ".join(db.publications(db.resolve(name))):
             message = f"Creating {name} would stop subscribers of the publication {publications}."
-            mend = "Create it on each subscriber, then here. A dry run prints the statement."
-            yield Finding(subject, "problem", message, mend)
+            fix = "Create it on each subscriber, then here. A dry run prints the statement."
+            yield Finding(subject, "problem", message, fix)
         elif privileges.may_create(db, db.resolve(name)):
             yield Finding(subject, "ok", f"The first run creates the table {name}.")
         else:
             message = f"This role sees no table {name}, and cannot create it."
-            mend = "Correct `table`, or have the owner create it and grant the role its rows."
-            yield Finding(subject, "problem", message, mend)
+            fix = "Correct `table`, or have the owner create it and grant the role its rows."
+            yield Finding(subject, "problem", message, fix)
 
 
 def _file(path: Path, timeout: float) -> Findings:
@@ -93,8 +93,8 @@ def _file(path: Path, timeout: float) -> Findings:
         message = f"There is no folder {path.parent}."
         yield Finding("database", "problem", message, "Create it, or correct `database`.")
     elif path.exists() and not os.access(path, os.R_OK | os.W_OK):
-        mend = "Give this user read and write access."
-        yield Finding("database", "problem", f"Cannot write {path}.", mend)
+        fix = "Give this user read and write access."
+        yield Finding("database", "problem", f"Cannot write {path}.", fix)
     else:
         yield from places.writable("database", str(path.parent), "database", timeout)
 
@@ -117,8 +117,8 @@ def _database(config: Config, url: str, pipelines: Sequence[Pipeline]) -> Findin
             yield Finding("ledger", "problem", str(error), f"If a privilege is missing: {APPLY}")
         for pipeline in pipelines:
             subject = f"pipeline {pipeline.name}"
-            mend = "Check the table's name, and that the role may use its schema."
-            yield from guarded(subject, _tables(subject, db, pipeline), mend)
+            fix = "Check the table's name, and that the role may use its schema."
+            yield from guarded(subject, _tables(subject, db, pipeline), fix)
 
 
 def check(config: Config, only: str | None, pipelines: Sequence[Pipeline]) -> Findings:
@@ -132,10 +132,10 @@ def check(config: Config, only: str | None, pipelines: Sequence[Pipeline]) -> Fi
         try:
             by_url[config.url(name)] += some
         except UsageError as error:
-            mend = "Correct the name under `databases`, or set its variable."
+            fix = "Correct the name under `databases`, or set its variable."
             yield Finding(
-                "database", "problem" if some or name == only else "warning", str(error), mend
+                "database", "problem" if some or name == only else "warning", str(error), fix
             )
     for url, some in by_url.items():
-        mend = "Check that the server runs, and the URL's host, port, name, role and password."
-        yield from guarded("database", _database(config, url, some), mend)
+        fix = "Check that the server runs, and the URL's host, port, name, role and password."
+        yield from guarded("database", _database(config, url, some), fix)

@@ -19,9 +19,9 @@ class Finding(Struct, frozen=True):
 Findings = Iterator[Finding]
 
 
-def guarded(subject: str, check: Findings, mend: str) -> Findings:
+def guarded(subject: str, check: Findings, fix: str) -> Findings:
     """A check's findings. An error that ends it is one more, and stops no other check."""
     try:
         yield from check
     except (ImporterError, OSError) as error:
-        yield Finding(subject, "problem", describe(error), mend)
+        yield Finding(subject, "problem", describe(error), fix)

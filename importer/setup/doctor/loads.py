@@ -35,8 +35,8 @@ def _source(subject: str, pipeline: Pipeline, timeout: float) -> Findings:
         if pipeline.trigger or pipeline.missing_source == "skip":
             yield Finding(subject, "ok", f"No file is waiting at {pipeline.source}.")
         else:
-            mend = "Correct `source`. If the file comes and goes, say `missing_source: skip`."
-            yield Finding(subject, "warning", str(error), mend)
+            fix = "Correct `source`. If the file comes and goes, say `missing_source: skip`."
+            yield Finding(subject, "warning", str(error), fix)
         return
     with storage.open_pinned(files[-1]) as stream:
         stream.read(1)
@@ -52,8 +52,8 @@ def _events(subject: str, sqs: str, timeout: float) -> Findings:
     except InputError as error:
         if "AccessDenied" not in str(error):
             raise
-        mend = "To have it checked, allow sqs:GetQueueAttributes. The watcher does not need that."
-        yield Finding(subject, "warning", f"Could not look at {queue.name}.", mend)
+        fix = "To have it checked, allow sqs:GetQueueAttributes. The watcher does not need that."
+        yield Finding(subject, "warning", f"Could not look at {queue.name}.", fix)
     else:
         yield Finding(subject, "ok", f"Found {queue.name}.")
 
@@ -66,8 +66,8 @@ def _hook(subject: str, hook: Hook) -> Findings:
         return
     for program in command[:1]:
         if not shutil.which(Path(hook.folder, program) if os.sep in program else program):
-            mend = f"Install it, or make it executable. A relative path starts at {hook.folder}."
-            yield Finding(subject, "problem", f"A hook cannot run {program}.", mend)
+            fix = f"Install it, or make it executable. A relative path starts at {hook.folder}."
+            yield Finding(subject, "problem", f"A hook cannot run {program}.", fix)
 
 
 def check(pipeline: Pipeline, timeout: float) -> Findings:

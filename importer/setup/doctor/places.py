@@ -17,8 +17,8 @@ def _folder(subject: str, folder: Path, setting: str) -> Findings:
     if not there.is_dir():
         yield Finding(subject, "problem", f"{there} is not a folder.", f"Move it away, {other}")
     elif not os.access(there, os.W_OK | os.X_OK):
-        mend = f"Give this user write access, {other}"
-        yield Finding(subject, "problem", f"Cannot write in {there}.", mend)
+        fix = f"Give this user write access, {other}"
+        yield Finding(subject, "problem", f"Cannot write in {there}.", fix)
     elif (free := shutil.disk_usage(there).free) < LITTLE_ROOM:
         message = f"The disk of {folder} has only {free >> 20} MB free."
         yield Finding(subject, "warning", message, f"Make room, {other}")

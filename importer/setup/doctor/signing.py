@@ -24,18 +24,18 @@ def _key(config: Config) -> Finding:
     if key.file and key.file.stat().st_mode & 0o077:
         return Finding("key", "problem", f"Others can open {key.file}.", f"chmod 600 {key.file}")
     if len(key.value) < SHORTEST:
-        mend = "Use the output of `openssl rand -hex 32`."
-        return Finding("key", "warning", f"{key.origin} is short enough to guess.", mend)
+        fix = "Use the output of `openssl rand -hex 32`."
+        return Finding("key", "warning", f"{key.origin} is short enough to guess.", fix)
     return Finding("key", "ok", f"Runs are signed with {key.origin}. {SHARE}")
 
 
 def check(config: Config, database: str | None) -> Findings:
     yield _key(config)
-    # The check of the databases reports one that is out of reach.
+    # The check of the databases reports one that is unreachable.
     with closing(Stores(config, database)) as stores, suppress(ImporterError):
         for store in stores.with_ledgers():
             with store.session() as ledger:
                 for run in runs.unfinished(ledger):
                     if error := trust.problem(ledger, run):
-                        mend = f"See `importer status {run.id}`."
-                        yield Finding("key", "warning", str(error), mend)
+                        fix = f"See `importer status {run.id}`."
+                        yield Finding("key", "warning", str(error), fix)

@@ -80,7 +80,7 @@ def _next_steps(summary: Summary) -> Iterator[str]:
     if summary.file == "-":
         return
     if summary.rejects and summary.kind == "import":
-        yield f"To mend the rejected rows: importer rejects {run} rejects.csv"
+        yield f"To fix the rejected rows: importer rejects {run} rejects.csv"
     if summary.status == "held":
         yield f"To go ahead: importer approve {run} --expect {summary.revision}"
     elif summary.status in ("partial", "cancelled") or (

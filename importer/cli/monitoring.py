@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DASHBOARD_NEEDS = ("flask", "jinja2", "markupsafe", "prometheus_client", "waitress", "werkzeug")
 
 
-def _verdict(health: "Health") -> str:
+def _health_text(health: "Health") -> str:
     if health.problems:
         reasons = (f"  {plain(problem.reason)}" for problem in health.problems)
         return "\n".join([f"Unhealthy: {counted(len(health.problems), 'problem')}.", *reasons])
@@ -46,11 +46,11 @@ def monitor(call: Call, webhook: str | None) -> int:
     client = call.client()
     health = check(client)
     if not call.emit(health):
-        click.echo(_verdict(health))
+        click.echo(_health_text(health))
     if webhook and not health.healthy:
         from importer.runner.hooks import post
 
-        body = dump({"text": _verdict(health), **asdict(health)})
+        body = dump({"text": _health_text(health), **asdict(health)})
         try:
             post(webhook, body, client.config.timeouts.io.amount)
         except ImporterError as error:
