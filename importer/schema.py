@@ -89,9 +89,9 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     computed: bool = False
     """The database derives it from other columns, so it is never written."""
     parsed: bool = False
-    """The database respells what it is given (jsonb, arrays), so only it knows canonical text."""
+    """The database normalizes what it is given (jsonb, arrays), so only it knows canonical text."""
     loose: bool = False
-    """The database may hold two different texts equal here, as under a case-blind collation."""
+    """Two different texts may be equal here, as under a case-insensitive collation."""
     restamped: bool = False
     """The database, or a trigger, sets it to the time whenever an update leaves it out."""
     sequence: str | None = None
@@ -104,7 +104,7 @@ def constant(sql: str | None) -> str | None:
     return found and (found[2] or found[1].replace("''", "'"))
 
 
-def with_stamps(
+def with_auto_updated(
     columns: Iterable[TableColumn], assigned: Container[str]
 ) -> tuple[TableColumn, ...]:
     """The columns, of which update triggers may assign some."""
@@ -136,7 +136,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     unique: tuple[tuple[str, ...], ...] = ()
     """The primary key and the unique indexes that could serve as a run's key."""
     exclusive: tuple[str, ...] = ()
-    """Columns under any other rule that sets rows against each other, such as a partial index."""
+    """Columns under any other rule that compares rows, such as a partial index."""
     self_references: tuple[str, ...] = ()
     """Columns on either end of a foreign key from this table to itself."""
     tree: tuple[Reference, ...] = ()
@@ -153,7 +153,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     unseen: str | None = None
     """Why there may be more of them than the role can see."""
     fragile: tuple[str, ...] = ()
-    """Columns whose update would blank rows that refer to them, directly or down a chain."""
+    """Columns whose update sets referring rows to NULL, directly or through cascades."""
     followers: tuple[Reference, ...] = ()
     """The foreign keys through which an update here changes rows of their tables."""
     maybe_fragile: tuple[str, ...] = ()
@@ -162,7 +162,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     checks: tuple[str, ...] = ()
     """The SQL of its check constraints."""
     unfit: str | None = None
-    """Why no run can keep its promises in this table, and how to mend that."""
+    """Why no run can keep its promises in this table, and how to fix that."""
     addressed: bool = False
     """Rows have a physical address, which finds them faster than the key does."""
     estimate: int = 0

@@ -1,28 +1,67 @@
-"""Databases. Each adapter hides its SQL and its driver, and sorts the driver's errors."""
+"""Databases. Each has a folder that hides its SQL and its driver.
 
-from importlib import import_module
+A folder such as `sqlite/` has the modules connection, dialect, catalog, rows, writer and snapshot,
+with the classes SqliteConnection, SqliteDialect and so on. Each is imported on its first use.
+"""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from importer.destinations.address import public_url
+from importer.destinations.catalog import Catalog
 from importer.destinations.database import Database
+from importer.destinations.dialect import LedgerDialect
+from importer.destinations.snapshot import Snapshot
 from importer.errors import UsageError
+from importer.schema import Table
 
-__all__ = ["Database", "adapter", "public_url"]
+if TYPE_CHECKING:  # They import polars.
+    from importer.destinations.rows import Rows
+    from importer.destinations.writer import RowWriter
 
-ADAPTERS = {
-    "sqlite": "sqlite",
-    "postgresql": "postgres",
-    "postgres": "postgres",
-    "mysql": "mysql",
-    "mariadb": "mysql",
+__all__ = ["Database", "public_url"]
+
+URL_SCHEMES = {
+    "sqlite": ("sqlite",),
+    "postgres": ("postgresql", "postgres"),
+    "mysql": ("mysql", "mariadb"),
 }
+"""Each folder, with the schemes that it serves."""
+
+
+def _implementation(url: str, module: str) -> Any:
+    scheme = url.partition("://")[0].partition("+")[0].lower()
+    for folder, schemes in URL_SCHEMES.items():
+        if scheme in schemes:
+            name = folder.title() + module.title()
+            return pkgutil.resolve_name(f"{__name__}.{folder}.{module}:{name}")
+    *others, last = (f"{schemes[0]}://" for schemes in URL_SCHEMES.values())
+    raise UsageError(
+        f"Cannot load into {public_url(url)}. A database's URL starts with"
+        f" {', '.join(others)} or {last}."
+    )
 
 
 def adapter(url: str) -> type[Database]:
-    scheme = url.partition("://")[0].partition("+")[0].lower()
-    if scheme not in ADAPTERS:
-        raise UsageError(
-            f"Cannot load into {public_url(url)}. A database's URL starts with "
-            + "sqlite://, postgresql:// or mysql://."
-        )
-    found: type[Database] = import_module(f"{__name__}.{ADAPTERS[scheme]}.connection").Connection
-    return found
+    return cast("type[Database]", _implementation(url, "connection"))
+
+
+def dialect_of(db: Database) -> LedgerDialect:
+    return cast("LedgerDialect", _implementation(db.name, "dialect")(db))
+
+
+def catalog_of(db: Database) -> Catalog:
+    return cast("Catalog", _implementation(db.name, "catalog")(db))
+
+
+def rows_of(db: Database, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows":
+    return cast("Rows", _implementation(db.name, "rows")(db, table, key, scope))
+
+
+def writer_of(rows: "Rows") -> "RowWriter":
+    return cast("RowWriter", _implementation(rows.db.name, "writer")(rows))
+
+
+def snapshot_of(db: Database) -> Snapshot:
+    return cast("Snapshot", _implementation(db.name, "snapshot")(db))

@@ -1,4 +1,4 @@
-"""Database URLs, spoken of without their secrets."""
+"""Database URLs, printed without their secrets."""
 
 import re
 import zlib

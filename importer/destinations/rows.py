@@ -1,4 +1,4 @@
-"""A table's rows, read and written in bulk as frames of canonical text.
+"""A table's rows, read in bulk as frames of canonical text.
 
 Frames name their columns as the table does. The engine's own columns start with NUL, which no
 database allows in a name.
@@ -7,16 +7,18 @@ database allows in a name.
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from importer import destinations
 from importer.destinations.capacity import Capacity
 from importer.destinations.database import Database, Params
+from importer.destinations.decoding import RawRow, decode, split
 from importer.destinations.versions import Versions
 from importer.errors import DatabaseError, ImporterError
-from importer.schema import STRAY_MARK, Reference, Table, TableColumn
+from importer.schema import Reference, Table, TableColumn
 
 ADDRESS = "\0address"
 """Where a row lies, as a number in the table's physical order. Only `addressed` tables have it."""
@@ -33,19 +35,18 @@ SHORT_BYTES = 16
 AGGREGATE_BYTES = 64 << 20
 """A longer result is streamed row by row, in batches of STREAM_BYTES."""
 STREAM_BYTES = 8 << 20
-WORTH_SORTING = 2_000
+
 SKIPPED = "a trigger or a rule of the table skipped the row"
-
 Refusal = tuple[int, str | None, str]
-RawRow = Sequence[bytes | None]
-
-
-class TooLongError(Exception):
-    """A result is too long to come in one piece."""
+"""A row that the database refused: its position, the columns at fault, and why."""
 
 
 class StaleError(ImporterError):
     """A statement reached fewer rows than it was given."""
+
+
+class TooLongError(Exception):
+    """A result is too long to come in one piece."""
 
 
 class Range(NamedTuple):
@@ -62,6 +63,18 @@ class Range(NamedTuple):
 ALL = Range("1 = 1")
 
 
+class Select(NamedTuple):
+    """`SELECT columns FROM tail`. Each column is an expression of text, under a frame's name."""
+
+    columns: Mapping[str, str]
+    tail: str
+    params: Params = ()
+    part: Range = ALL
+
+    def sql(self, entries: Iterable[str]) -> str:
+        return self.part.around(f"SELECT {', '.join(entries)} FROM {self.tail}")
+
+
 class Rows(ABC):
     """In the SQL, `t` is the table and `s` a staged frame."""
 
@@ -75,8 +88,6 @@ class Rows(ABC):
 
     address: str
     """SQL for the address of a row of `t`."""
-    key_first = False
-    """Even a new table has its key from the start."""
     verbatim = False
     """The values to write were read from this table, and keep their spelling."""
 
@@ -85,31 +96,27 @@ class Rows(ABC):
         """The frame, in one or more pieces, as a relation `s` with `column1`, `column2`, …"""
 
     @abstractmethod
-    def shown(self, column: TableColumn, sql: str) -> str:
-        """SQL for a value as text, which `tidy` then makes canonical."""
+    def to_text_sql(self, column: TableColumn, sql: str) -> str:
+        """SQL for a value as text, which `canonicalize` then makes canonical."""
 
     @abstractmethod
     def length_sql(self, column: TableColumn, sql: str) -> str:
         """SQL for roughly the bytes of a value of one of the LONG_KINDS, as text."""
 
     @abstractmethod
-    def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series: ...
+    def canonicalize(self, column: TableColumn, text: pl.Series) -> pl.Series: ...
 
     @abstractmethod
-    def joined(self, sql: str, between: str, null: str) -> str:
+    def concat_sql(self, sql: str, separator: str, null: str) -> str:
         """An aggregate that joins a text expression's values into UTF-8."""
 
     @abstractmethod
-    def pull_bounded(
-        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
-    ) -> pl.DataFrame:
-        """`pull`, or TooLongError before much more than AGGREGATE_BYTES are in memory."""
+    def select_text_bounded(self, select: Select) -> pl.DataFrame:
+        """`select_text`, or TooLongError before much more than AGGREGATE_BYTES are in memory."""
 
     @abstractmethod
-    def stream(
-        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
-    ) -> Iterator[RawRow]:
-        """What `pull` gives, a row at a time, in UTF-8. The connection is busy until the end."""
+    def stream(self, select: Select) -> Iterator[RawRow]:
+        """`select_text`, a row at a time, in UTF-8. The connection is busy until the end."""
 
     @abstractmethod
     def literal(self, column: TableColumn, value: str) -> str: ...
@@ -117,8 +124,8 @@ class Rows(ABC):
     @abstractmethod
     def ranges(self) -> list[Range]: ...
 
-    def joined_addresses(self, sql: str) -> str:
-        return self.joined(sql, ",", "")
+    def concat_addresses_sql(self, sql: str) -> str:
+        return self.concat_sql(sql, ",", "")
 
     def split_addresses(self, pieces: Sequence[bytes]) -> pl.Series:
         return pl.Series(pieces).cast(pl.String).str.split(",").explode().cast(pl.Int64)
@@ -130,25 +137,12 @@ class Rows(ABC):
     def versions(self) -> Versions | None:
         return None
 
-    def at(self, addresses: pl.Series) -> tuple[str, Params]:
+    def addresses_sql(self, addresses: pl.Series) -> tuple[str, Params]:
         """A condition for the rows at these addresses. It may take in some others."""
         first, last = addresses.sort()[[0, -1]]
         if last - first < 2 * len(addresses):
             return f"{self.address} BETWEEN {first} AND {last}", ()
         return f"{self.address} IN ({addresses.cast(pl.String).str.join(',')[0]})", ()
-
-    @abstractmethod
-    def insert(self, frame: pl.DataFrame) -> int:
-        """Insert in order, and count the rows that went in."""
-
-    @abstractmethod
-    def write_each(
-        self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
-    ) -> list[Refusal]:
-        """Write one row after the other, so that a refusal costs only its row.
-
-        A row's way is `insert`, `update`, or `either`: update, and insert if that found no row.
-        """
 
     @abstractmethod
     def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
@@ -157,35 +151,41 @@ class Rows(ABC):
         Keys whose spelling stays may be left out.
         """
 
+    def first_spellings(self, source: str, params: Params) -> pl.DataFrame:
+        """`respell`, where all the numbered keys are in one relation `s`."""
+        typed = [self.staged_sql(name, at) for at, name in enumerate(self.key)]
+        index = self.staged_sql(INDEX, len(self.key))
+        # Through coalesce, the staged values take on the columns' own collations.
+        either = [
+            f"coalesce({self.column_sql(n)}, {sql})" for n, sql in zip(self.key, typed, strict=True)
+        ]
+        spelt = ", ".join(
+            f"first_value({sql}) OVER same AS {self.db.quote(name)}"
+            for name, sql in zip(self.key, either, strict=True)
+        )
+        inner = (
+            f"SELECT {spelt}, {index} AS _importer_index FROM {source}"
+            f" LEFT JOIN {self.table.sql} t ON {self.match_sql(self.key)}"
+            f" WINDOW same AS (PARTITION BY {', '.join(either)} ORDER BY CAST({index} AS int))"
+        )
+        return self.read(self.key, f"({inner}) t", params, {INDEX: "t._importer_index"})
+
     @abstractmethod
     def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
         """Values of a type that only the database reads, as it would store them."""
 
-    @abstractmethod
-    def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
-        """For each row that the table would take, its INDEX and its key as triggers leave it.
-
-        The keys are as `shown` gives them. A row whose key exists counts as taken. Nothing stays.
-        """
-
-    def reserve_ids(self, column: TableColumn, ids: pl.Series) -> None:
-        """Move the column's sequence past these ids and the table's, and never backwards."""
-        return
-
     # What they share.
 
-    def aggregate(self, sql: str, params: Params, wanted: Iterable[str]) -> list[tuple[Any, ...]]:
-        return self.db.query(sql, params)
+    def aggregate(self, sql: str, select: Select) -> list[tuple[Any, ...]]:
+        return self.db.query(sql, select.params)
 
-    def pull(
-        self, wanted: Mapping[str, str], tail: str, params: Params = (), part: Range = ALL
-    ) -> pl.DataFrame:
-        """The text expressions' values for `FROM tail`.
+    def select_text(self, select: Select) -> pl.DataFrame:
+        """The result as a frame.
 
         The server joins each column into one text, which polars splits. That makes no Python
         object per cell, and is about twice as fast as COPY or an Arrow driver.
         """
-        between, null = "\x1f", "\x1e"
+        wanted, separator, null = select.columns, "\x1f", "\x1e"
         texts = [
             name
             for name in wanted
@@ -193,30 +193,30 @@ class Rows(ABC):
         ]
         names = [name for name in wanted if name != ADDRESS]
         for _ in range(2):
-            parts = [self.joined(wanted[name], between, null) for name in names]
+            parts = [self.concat_sql(wanted[name], separator, null) for name in names]
             parts.append(self._count_values(texts))
-            parts += [self.joined_addresses(wanted[ADDRESS])] if ADDRESS in wanted else []
-            sql = part.around(f"SELECT count(*), {', '.join(parts)} FROM {tail}")
-            if not (pieces := [row for row in self.aggregate(sql, params, wanted) if row[0]]):
+            parts += [self.concat_addresses_sql(wanted[ADDRESS])] if ADDRESS in wanted else []
+            rows = self.aggregate(select.sql(["count(*)", *parts]), select)
+            if not (pieces := [row for row in rows if row[0]]):
                 return self._frame(wanted, [])
             counts, *columns = zip(*pieces, strict=True)
-            count, mark = sum(counts), between.encode()
+            count, mark = sum(counts), separator.encode()
             whole = [mark.join(text or b"" for text in column) for column in columns[: len(names)]]
-            found = dict(zip(names, split(whole, between, null), strict=True))
+            found = dict(zip(names, split(whole, separator, null), strict=True))
             if ADDRESS in wanted:
                 found[ADDRESS] = self.split_addresses(columns.pop())
             filled = sum(found[name].count() for name in texts) == sum(columns[len(names)])
             if filled and all(len(series) == count for series in found.values()):
                 return pl.DataFrame(found)
-            # A value holds one of the marks.
-            between, null = (f"<{secrets.token_hex(8)}>" for _ in range(2))
+            # A value holds one of the separators.
+            separator, null = (f"<{secrets.token_hex(8)}>" for _ in range(2))
         raise DatabaseError(f"{self.db.name} gave fewer values than {self.table.name} has rows.")
 
     def _count_values(self, names: Sequence[str]) -> str:
         """One entry of a SELECT list. Servers limit the entries, and the aggregates too."""
         if len(names) <= 100:
-            return sum_sql([f"count({self.of(name)})" for name in names])
-        filled = [f"CASE WHEN {self.of(name)} IS NULL THEN 0 ELSE 1 END" for name in names]
+            return sum_sql([f"count({self.column_sql(name)})" for name in names])
+        filled = [f"CASE WHEN {self.column_sql(name)} IS NULL THEN 0 ELSE 1 END" for name in names]
         return f"sum({sum_sql(filled)})"
 
     def long_columns(self, names: Iterable[str]) -> list[str]:
@@ -231,23 +231,21 @@ class Rows(ABC):
             return pl.DataFrame(schema={n: pl.Int64 if n == ADDRESS else pl.String for n in names})
         return pl.DataFrame(
             [
-                (self.split_addresses(values) if name == ADDRESS else _decoded(values)).alias(name)
+                (self.split_addresses(values) if name == ADDRESS else decode(values)).alias(name)
                 for name, values in zip(names, zip(*rows, strict=True), strict=True)
             ]
         )
 
-    def pull_streamed(
-        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
-    ) -> Iterator[pl.DataFrame]:
+    def select_text_streamed(self, select: Select) -> Generator[pl.DataFrame, None, None]:
         batch: list[RawRow] = []
         size = 0
-        for row in self.stream(wanted, tail, params, part):
+        for row in self.stream(select):
             batch.append(row)
             size += sum(map(len, filter(None, row))) + SHORT_BYTES * len(row)
             if size >= STREAM_BYTES:
-                yield self._frame(wanted, batch)
+                yield self._frame(select.columns, batch)
                 batch, size = [], 0
-        yield self._frame(wanted, batch)
+        yield self._frame(select.columns, batch)
 
     def read_batches(
         self,
@@ -258,20 +256,16 @@ class Rows(ABC):
         part: Range = ALL,
     ) -> Generator[pl.DataFrame, None, None]:
         """Canonical text, in one or more frames that are bounded by bytes."""
-        wanted = {name: self.shown(self.columns[name], self.of(name)) for name in names} | {**extra}
-        frames: Iterable[pl.DataFrame]
+        select = Select({n: self.as_text(n) for n in names} | {**extra}, tail, params, part)
         try:
-            frames = [self.pull_bounded(wanted, tail, params, part)]
+            frames = (frame for frame in [self.select_text_bounded(select)])
         except TooLongError:
-            frames = self.pull_streamed(wanted, tail, params, part)
-        try:
+            frames = self.select_text_streamed(select)
+        with closing(frames):
             for frame in frames:
                 yield frame.with_columns(
-                    self.tidy(self.columns[name], frame[name]).alias(name) for name in names
+                    self.canonicalize(self.columns[name], frame[name]).alias(name) for name in names
                 )
-        finally:
-            if isinstance(frames, Generator):
-                frames.close()
 
     def read(
         self, names: Sequence[str], tail: str, params: Params, extra: Mapping[str, str]
@@ -279,7 +273,7 @@ class Rows(ABC):
         return pl.concat(self.read_batches(names, tail, params, extra))
 
     @property
-    def located(self) -> dict[str, str]:
+    def address_column(self) -> dict[str, str]:
         return {ADDRESS: self.address} if self.table.addressed else {}
 
     def in_key_order(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -288,36 +282,31 @@ class Rows(ABC):
         number = self.columns[self.key[0]].type.kind == "integer"
         return frame.sort(first.cast(pl.Int128, strict=False) if number else first)
 
-    def generates(self, frame: pl.DataFrame) -> bool:
-        return any(c.generated and c.name not in frame.columns for c in self.table.columns)
-
-    def arranged(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Rows to insert, in the key's order where there is an index and the order cannot show."""
-        table = self.table
-        indexed = self.key and (self.key_first or table.unique) and frame.height >= WORTH_SORTING
-        shows = self.generates(frame) or table.triggers or table.tangled(self.key)
-        return self.in_key_order(frame) if indexed and not shows else frame
-
-    def of(self, name: str) -> str:
+    def column_sql(self, name: str) -> str:
         return f"t.{self.db.quote(name)}"
 
-    def given(self, name: str, position: int) -> str:
+    def as_text(self, name: str) -> str:
+        return self.to_text_sql(self.columns[name], self.column_sql(name))
+
+    def staged_sql(self, name: str, position: int) -> str:
         """SQL for a staged value, of its column's type."""
         return f"s.column{position + 1}"
 
-    def equal(self, name: str, stored: str, given: str) -> str:
+    def equal_sql(self, name: str, stored: str, given: str) -> str:
         return f"{stored} = {given}"
 
-    def matching(self, names: Sequence[str]) -> str:
+    def match_sql(self, names: Sequence[str]) -> str:
         """The condition that `t` has the values that `s` has in its first columns."""
         return " AND ".join(
-            self.equal(
-                name, self.address if name == ADDRESS else self.of(name), self.given(name, position)
+            self.equal_sql(
+                name,
+                self.address if name == ADDRESS else self.column_sql(name),
+                self.staged_sql(name, position),
             )
             for position, name in enumerate(names)
         )
 
-    def inside(self, alias: str = "t") -> str:
+    def scope_sql(self, alias: str = "t") -> str:
         if not set(self.scope) <= set(self.columns):  # The run has yet to add the column.
             return "1 = 0"
         terms = (
@@ -328,22 +317,21 @@ class Rows(ABC):
 
     def scan(self, names: Sequence[str], part: Range) -> Iterator[pl.DataFrame]:
         """The rows within the scope, in one of `ranges`."""
-        tail = f"{self.table.sql} t WHERE {part.where} AND {self.inside()}"
+        tail = f"{self.table.sql} t WHERE {part.where} AND {self.scope_sql()}"
         with self.db.transaction(write=False, long=True):
-            yield from self.read_batches(names, tail, (), self.located, part)
+            yield from self.read_batches(names, tail, (), self.address_column, part)
 
     def count(self) -> int:
-        return int(
-            self.db.query(f"SELECT count(*) FROM {self.table.sql} t WHERE {self.inside()}")[0][0]
-        )
+        sql = f"SELECT count(*) FROM {self.table.sql} t WHERE {self.scope_sql()}"
+        return int(self.db.query(sql)[0][0])
 
-    def locked(self, join: str, fully: bool = False) -> str:
+    def locking_sql(self, join: str, fully: bool = False) -> str:
         """A join of `s` and `t` that locks the rows of `t`; `fully`, even against new children."""
         return join
 
     def _joins(self, keys: pl.DataFrame) -> Iterator[tuple[str, Params]]:
         for source, params in self.staged(self.in_key_order(numbered(keys.select(self.key)))):
-            yield f"{source} CROSS JOIN {self.table.sql} t WHERE {self.matching(self.key)}", params
+            yield f"{source} CROSS JOIN {self.table.sql} t WHERE {self.match_sql(self.key)}", params
 
     def fetch(
         self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False, fully: bool = False
@@ -354,19 +342,19 @@ class Rows(ABC):
     def fetch_batches(
         self, keys: pl.DataFrame, names: Sequence[str], lock: bool = False, fully: bool = False
     ) -> Iterator[pl.DataFrame]:
-        extra = {INDEX: self.given(INDEX, len(self.key)), **self.located}
+        extra = {INDEX: self.staged_sql(INDEX, len(self.key)), **self.address_column}
         if self.scope:
-            extra[INSIDE] = f"CASE WHEN {self.inside()} THEN 1 ELSE 0 END"
+            extra[INSIDE] = f"CASE WHEN {self.scope_sql()} THEN 1 ELSE 0 END"
         inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
         for join, params in self._joins(keys):
-            tail = self.locked(join, fully) if lock else join
+            tail = self.locking_sql(join, fully) if lock else join
             for frame in self.read_batches(names, tail, params, extra):
                 yield frame.with_columns(pl.col(INDEX).cast(pl.UInt32), inside.alias(INSIDE))
 
     def size_sql(self, names: Sequence[str]) -> str:
         """SQL for roughly the bytes that a row of `t` has in these columns, as text."""
         long = [self.columns[name] for name in self.long_columns(names)]
-        lengths = [f"coalesce({self.length_sql(c, self.of(c.name))}, 0)" for c in long]
+        lengths = [f"coalesce({self.length_sql(c, self.column_sql(c.name))}, 0)" for c in long]
         return sum_sql([str(SHORT_BYTES * (len(names) - len(long))), *lengths])
 
     def sizes(self, keys: pl.DataFrame, names: Sequence[str]) -> pl.Series:
@@ -375,64 +363,17 @@ class Rows(ABC):
         if keys.is_empty():
             return sizes
         present = [name for name in names if name in self.columns]
-        wanted = {INDEX: self.given(INDEX, len(self.key)), SIZE: self.size_sql(present)}
+        wanted = {INDEX: self.staged_sql(INDEX, len(self.key)), SIZE: self.size_sql(present)}
         for join, params in self._joins(keys):
-            found = self.pull(wanted, join, params).cast(pl.Int64)
+            found = self.select_text(Select(wanted, join, params)).cast(pl.Int64)
             sizes.scatter(found[INDEX], found[SIZE])
         return sizes
 
     def fetch_at(self, addresses: pl.Series, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         """The rows within the scope that lie at these addresses now, and maybe some near them."""
-        where, params = self.at(addresses)
-        tail = f"{self.table.sql} t WHERE {where} AND {self.inside()}"
-        return self.read_batches(names, tail, params, self.located)
-
-    update_verb = "UPDATE"
-
-    def locators(self) -> list[str]:
-        """The columns by which `update` finds a row that this transaction has fetched."""
-        return [ADDRESS, *self.key] if self.table.addressed else list(self.key)
-
-    def _updates(self, frame: pl.DataFrame, names: Sequence[str]) -> Iterator[tuple[str, Params]]:
-        locators = self.locators()
-        if self.table.addressed:
-            frame = frame if frame[ADDRESS].is_sorted() else frame.sort(ADDRESS)
-        values = {name: self.given(name, len(locators) + at) for at, name in enumerate(names)}
-        for source, params in self.staged(frame[[*locators, *names]]):
-            yield self.updating(source, values, self.matching(locators)), params
-
-    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
-        """Set these columns, and count the rows that were still where the frame says."""
-        return sum(self.db.execute(*statement) for statement in self._updates(frame, names))
-
-    def update_unmoved(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-        """Like `update`, but it gives back the rows that another writer has moved meanwhile."""
-        if self.update(frame, names) != frame.height:
-            raise StaleError
-        return frame.clear()
-
-    def updating(self, source: str, values: Mapping[str, str], where: str) -> str:
-        sets = ", ".join(f"{self.db.quote(name)} = {sql}" for name, sql in values.items())
-        return f"{self.update_verb} {self.table.sql} AS t SET {sets} FROM {source} WHERE {where}"
-
-    @abstractmethod
-    def deleting(self, source: str, where: str) -> str: ...
-
-    def delete(self, keys: pl.DataFrame) -> int:
-        return sum(
-            self.db.execute(self.deleting(source, self.matching(self.key)), params)
-            for source, params in self.staged(keys[list(self.key)])
-        )
-
-    def clear(self) -> int:
-        """Delete every row within the scope."""
-        return self.db.execute(self.deleting("(SELECT 1) s", self.inside()))
-
-    def reserve(self, frame: pl.DataFrame, new: pl.Expr | bool = True) -> None:
-        """Before the `new` rows go in, so that the application's next id is free come what may."""
-        for column in (c for c in self.table.columns if c.sequence and c.name in frame.columns):
-            if len(ids := frame.filter(new).select(drawn(column)).to_series().drop_nulls()):
-                self.reserve_ids(column, ids)
+        where, params = self.addresses_sql(addresses)
+        tail = f"{self.table.sql} t WHERE {where} AND {self.scope_sql()}"
+        return self.read_batches(names, tail, params, self.address_column)
 
     def cascades(self) -> Sequence[Reference]:
         """The foreign keys through which a delete here changes rows of their tables."""
@@ -444,70 +385,61 @@ class Rows(ABC):
         One that is on its way is waited for.
         """
         if frame is None:
-            join = f"(SELECT 1 AS one) s CROSS JOIN {self.table.sql} t WHERE {self.inside()}"
-            self.db.query(f"SELECT count(*) FROM {self.locked(join, fully=True)}")
+            join = f"(SELECT 1 AS one) s CROSS JOIN {self.table.sql} t WHERE {self.scope_sql()}"
+            self.db.query(f"SELECT count(*) FROM {self.locking_sql(join, fully=True)}")
         else:
             self.fetch(frame, [], lock=True, fully=True)
 
-    def free_joins(self) -> AbstractContextManager[None]:
+    def any_join_method(self) -> AbstractContextManager[None]:
         """Inside, the server may choose any kind of join, as a foreign key may have no index."""
         return nullcontext()
 
-    def _link(self, reference: Reference) -> str:
-        pairs = zip(reference.columns, reference.targets, strict=True)
-        # SQLite compares under the left side's collation, and a foreign key under the parent's.
-        return " AND ".join(f"{self.of(b)} = r.{self.db.quote(a)}" for a, b in pairs)
+    # Forwarded.
 
-    def any_referred(self, reference: Reference) -> bool:
-        """Whether any row within the scope is referred to, by a row that is not itself one."""
-        tables = f"{self.table.sql} t JOIN {reference.table} r ON {self._link(reference)}"
-        where = self.inside()
-        if reference in self.table.tree:
-            where += f" AND ({self.inside('r')}) IS NOT TRUE"
-        with self.free_joins():
-            return bool(self.db.query(f"SELECT 1 FROM {tables} WHERE {where} LIMIT 1"))
+    def insert(self, frame: pl.DataFrame) -> int:
+        return destinations.writer_of(self).insert(frame)
 
-    def _referring(
-        self, keys: pl.DataFrame, reference: Reference, names: Sequence[str]
-    ) -> pl.DataFrame:
-        listed = [f"r.{self.db.quote(name)}" for name in names]
-        listed.append(f"{self.given(INDEX, len(self.key))} AS _importer_index")
-        frames = []
-        with self.free_joins():
-            for source, params in self.staged(numbered(keys.select(self.key))):
-                found = (
-                    f"(SELECT DISTINCT {', '.join(listed)} FROM {source} CROSS JOIN"
-                    f" {self.table.sql} t JOIN {reference.table} r ON {self._link(reference)}"
-                    f" WHERE {self.matching(self.key)}) t"
-                )
-                frames.append(self.read(names, found, params, {INDEX: "t._importer_index"}))
-        return pl.concat(frames).with_columns(pl.col(INDEX).cast(pl.UInt32))
+    def write_each(
+        self,
+        frame: pl.DataFrame,
+        operations: pl.Series,
+        insert: Sequence[str],
+        update: Sequence[str],
+    ) -> list[Refusal]:
+        return destinations.writer_of(self).write_each(frame, operations, insert, update)
 
-    def referred(self, keys: pl.DataFrame, reference: Reference) -> pl.Series:
-        """The positions of those keys whose rows a row of the reference's table refers to."""
-        return self._referring(keys, reference, [])[INDEX]
+    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
+        return destinations.writer_of(self).update(frame, names)
 
-    def children(self, keys: pl.DataFrame, reference: Reference) -> pl.DataFrame:
-        """Under a foreign key to this same table: each child's key, and its parent's INDEX."""
-        return self._referring(keys, reference, self.key)
+    def update_unmoved(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        return destinations.writer_of(self).update_unmoved(frame, names)
 
-    def trial_id(self, column: TableColumn) -> str:
-        """An id that no row has, and that moves no counter."""
-        return str((1 << column.type.bits - 1) - 2)
+    def delete(self, keys: pl.DataFrame) -> int:
+        return destinations.writer_of(self).delete(keys)
+
+    def clear(self) -> int:
+        return destinations.writer_of(self).clear()
+
+    def reserve(self, frame: pl.DataFrame, new: pl.Expr | bool = True) -> None:
+        return destinations.writer_of(self).reserve(frame, new)
 
     def stored_keys(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """`keys_if_inserted`, as a frame of canonical text. It uses up none of the table's ids."""
-        ids = (c for c in self.table.columns if c.generated and c.type.kind == "integer")
-        frame = frame.with_columns(
-            pl.lit(self.trial_id(c)).alias(c.name) for c in ids if c.name not in frame
-        )
-        schema = dict.fromkeys([INDEX, *self.key], pl.String)
-        with self.db.transaction(long=True):
-            found = pl.DataFrame(self.keys_if_inserted(frame), schema=schema, orient="row")
-        return found.with_columns(
-            pl.col(INDEX).cast(pl.UInt32),
-            *(self.tidy(self.columns[name], found[name]).alias(name) for name in self.key),
-        )
+        return destinations.writer_of(self).stored_keys(frame)
+
+    def any_referred(self, reference: Reference) -> bool:
+        from importer.destinations import references
+
+        return references.any_referred(self, reference)
+
+    def referred(self, keys: pl.DataFrame, reference: Reference) -> pl.Series:
+        from importer.destinations import references
+
+        return references.referred(self, keys, reference)
+
+    def children(self, keys: pl.DataFrame, reference: Reference) -> pl.DataFrame:
+        from importer.destinations import references
+
+        return references.children(self, keys, reference)
 
 
 def sum_sql(terms: Sequence[str]) -> str:
@@ -517,42 +449,11 @@ def sum_sql(terms: Sequence[str]) -> str:
     return terms[0] if terms else "0"
 
 
-def drawn(column: TableColumn) -> pl.Expr:
-    """The number that its sequence would give for each value. In text, that is the last digits."""
-    digits = r"(\d+)$" if column.type.kind == "text" else r"^(-?\d+)(?:\.0*)?$"
-    return pl.col(column.name).str.extract(digits).cast(pl.Int64, strict=False)
-
-
 def numbered(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX))
 
 
-def _text_or_stray(value: bytes) -> str:
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        lead, mark, quoted = value.partition(f"{STRAY_MARK}'".encode())
-        if not mark or len(lead) > 1:
-            return f"{STRAY_MARK}CAST(X'{value.hex()}' AS TEXT)"
-        # It is marked already, as text in a column of another type.
-        return lead.decode() + _text_or_stray(quoted[:-1].replace(b"''", b"'"))
-
-
-def _decoded(values: RawRow) -> pl.Series:
-    try:
-        return pl.Series(values, dtype=pl.Binary).cast(pl.String)
-    except pl.exceptions.ComputeError:  # SQLite lets a text column hold any bytes.
-        return pl.Series([None if value is None else _text_or_stray(value) for value in values])
-
-
-def split(joined: Sequence[bytes], between: str, null: str) -> list[pl.Series]:
-    """Each column's values. One call splits them all, as a call costs more than a short column."""
-    try:
-        whole = pl.Series(joined).cast(pl.String)
-    except pl.exceptions.ComputeError:  # SQLite lets a text column hold any bytes.
-        values = (map(_text_or_stray, text.split(between.encode())) for text in joined)
-        whole = pl.Series(list(map(between.join, values)))
-    return [
-        values.set(values == null, None) if null.encode() in text else values
-        for text, values in zip(joined, whole.str.split(between), strict=True)
-    ]
+def drawn(column: TableColumn) -> pl.Expr:
+    """The number that its sequence would give for each value. In text, that is the last digits."""
+    digits = r"(\d+)$" if column.type.kind == "text" else r"^(-?\d+)(?:\.0*)?$"
+    return pl.col(column.name).str.extract(digits).cast(pl.Int64, strict=False)

@@ -1,6 +1,6 @@
 """Finding, with a few queries, the rows that a table's constraints are likely to refuse.
 
-It only saves time. The others go in together, and each suspect still gets its own try, so a wrong
+It only saves time. The others go in together, and each of these still gets its own try, so a wrong
 guess changes no result.
 """
 
@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import polars as pl
 
-from importer.destinations.rows import INDEX, Rows, numbered
+from importer.destinations.rows import INDEX, Rows, Select, numbered
 from importer.errors import DatabaseError
 
 
@@ -21,11 +21,13 @@ def _tests(rows: Rows, names: list[str], new: bool) -> Iterator[tuple[list[str],
             yield used, f"NOT ({check})"
     for link in (link for link in table.parents if set(link.columns) <= set(names)):
         pairs = list(zip(link.columns, link.targets, strict=True))
-        given = "".join(f"{rows.of(name)} IS NOT NULL AND " for name in link.columns)
-        same = " AND ".join(f"r.{quote(target)} = {rows.of(name)}" for name, target in pairs)
+        given = "".join(f"{rows.column_sql(name)} IS NOT NULL AND " for name in link.columns)
+        same = " AND ".join(
+            f"r.{quote(target)} = {rows.column_sql(name)}" for name, target in pairs
+        )
         yield list(link.columns), f"{given}NOT EXISTS (SELECT 1 FROM {link.table} r WHERE {same})"
     for index in _others(rows, names) if new else ():
-        same = " AND ".join(f"r.{quote(name)} = {rows.of(name)}" for name in index)
+        same = " AND ".join(f"r.{quote(name)} = {rows.column_sql(name)}" for name in index)
         yield list(index), f"EXISTS (SELECT 1 FROM {table.sql} r WHERE {same})"
 
 
@@ -34,7 +36,7 @@ def _others(rows: Rows, names: list[str]) -> list[tuple[str, ...]]:
 
 
 def suspects(rows: Rows, frame: pl.DataFrame, new: bool) -> pl.Series:
-    """The positions of the suspects, among rows to insert if `new`, else among rows to update."""
+    """Their positions, among rows to insert if `new`, else among rows to update."""
     found = [pl.Series(INDEX, [], pl.UInt32)]
     for index in _others(rows, frame.columns) if new else ():
         whole = numbered(frame.select(index)).drop_nulls()
@@ -43,14 +45,13 @@ def suspects(rows: Rows, frame: pl.DataFrame, new: bool) -> pl.Series:
         )
     for names, fails in _tests(rows, frame.columns, new):
         columns = [
-            f"{rows.given(name, at)} AS {rows.db.quote(name)}" for at, name in enumerate(names)
+            f"{rows.staged_sql(name, at)} AS {rows.db.quote(name)}" for at, name in enumerate(names)
         ]
-        listed = ", ".join([*columns, f"{rows.given(INDEX, len(names))} AS _importer_index"])
+        listed = ", ".join([*columns, f"{rows.staged_sql(INDEX, len(names))} AS _importer_index"])
         # It may read a column that the file lacks, or a table that this role cannot.
         with suppress(DatabaseError), rows.db.savepoint():
             for source, params in rows.staged(numbered(frame.select(names))):
                 tail = f"(SELECT {listed} FROM {source}) t WHERE {fails}"
-                found.append(
-                    rows.pull({INDEX: "t._importer_index"}, tail, params)[INDEX].cast(pl.UInt32)
-                )
+                select = Select({INDEX: "t._importer_index"}, tail, params)
+                found.append(rows.select_text(select)[INDEX].cast(pl.UInt32))
     return pl.concat(found).unique()

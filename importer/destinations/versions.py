@@ -1,7 +1,7 @@
-"""What a database that stamps each row with its transaction can say without sending the rows."""
+"""What a database that records each row's transaction can say without sending the rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import polars as pl
 
 class XminHorizon(NamedTuple):
     identity: str
-    """Changes with anything that could alter a row's values or address and leave its stamp."""
+    """Changes with anything that could alter a row's values or address and leave its `xmin`."""
     horizon: int
     """Every transaction before this one has ended."""
 
@@ -18,19 +18,12 @@ class XminHorizon(NamedTuple):
 class Versions(ABC):
     @abstractmethod
     def era(self) -> XminHorizon | None:
-        """None where this table's stamps prove nothing."""
-
-    @abstractmethod
-    def triggered(self) -> bool:
-        """Whether a trigger could change rows inside the transaction that writes them."""
+        """None where this table's `xmin` proves nothing."""
 
     @abstractmethod
     def moment(self) -> AbstractContextManager[None]:
         """A transaction in which every read sees the same rows."""
 
     @abstractmethod
-    def touched(self, known: int | Sequence[str]) -> Iterator[tuple[int, pl.Series]]:
-        """Part by part: how many rows are within the scope, and the addresses of those not known.
-
-        A row is known if it was written before a horizon, or by one of some transactions.
-        """
+    def touched(self, horizon: int) -> Iterator[tuple[int, pl.Series]]:
+        """Part by part: how many rows the scope has, and the addresses of those written since."""

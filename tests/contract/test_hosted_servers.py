@@ -7,7 +7,7 @@ import pytest
 
 import importer
 from importer.destinations import adapter
-from importer.destinations.mysql.catalog import type_of
+from importer.destinations.mysql.types import type_of
 from importer.settings.timing import zone
 from tests.support.servers import PASSWORD
 

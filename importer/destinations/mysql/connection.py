@@ -1,16 +1,13 @@
-"""A connection to MySQL or MariaDB, on which a warning counts as a refusal."""
+"""A connection to MySQL or MariaDB, on which a warning counts as an error."""
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
-
-from msgspec.structs import replace
+from typing import Any
 
 from importer.destinations.database import Database, Params
-from importer.destinations.mysql import catalog, driver
+from importer.destinations.mysql import driver
 from importer.errors import (
     DatabaseError,
     ImporterError,
@@ -20,17 +17,12 @@ from importer.errors import (
     TransientError,
     UnreachableError,
 )
-from importer.schema import ColumnType, Table, TableColumn
 
-if TYPE_CHECKING:
-    from importer.destinations.rows import Rows
-    from importer.destinations.snapshot import Snapshot
-
-# The server's error numbers. Faults of a row also show by their SQLSTATE.
-ROW_FAULTS = {1118, 1263, 1265, 1300, 1364, 1366, 3819, 3988}
+# The server's error numbers. Row errors also show by their SQLSTATE.
+ROW_ERRORS = {1118, 1263, 1265, 1300, 1364, 1366, 3819, 3988}
 ROW_STATES = ("22", "23", "45")
 UNREACHABLE = {0, 1040, 1053, 1152, 1290, 1927, 2003, 2006, 2013, 4031}
-SERVER_FAULTS = {1021, 1030, 1037, 1041, 1044, 1054, 1114, 1142, 1143, 1146, 1153, 1197, 1792, 1836}
+SERVER_ERRORS = {1021, 1030, 1037, 1041, 1044, 1054, 1114, 1142, 1143, 1146, 1153, 1197, 1792, 1836}
 """Resources, privileges and the table's own shape. A trigger may raise any other number."""
 LOCKED, INDEX_EXISTS, NO_SUCH_THREAD = (1205, 1213, 3572), 1061, 1094
 INTERRUPTED, STATEMENT_TIMEOUTS = 1317, (1969, 3024)
@@ -39,7 +31,6 @@ HARMLESS_WARNINGS = {1287, 1592}
 INCOMPLETE = (1260, 1301, 1931)
 """Warnings that GROUP_CONCAT was cut, a long value became NULL, or a query was stopped early."""
 WRITES = ("INSERT", "UPDATE", "DELETE", "LOAD")
-KEY_CHARACTERS = 768
 MODE = "STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 # A session inherits these from the server, where they could change a value, drop a row, hide a
 # warning or end the work early. The driver sets the character sets.
@@ -84,27 +75,14 @@ def quoted(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def _refusal(message: str) -> RefusedError:
+def _row_error(message: str) -> RefusedError:
     """Without the value and the row number, so that equal causes group together."""
     column = re.search(r"(?:[Cc]olumn|Field|FOREIGN KEY \() ?(?:`[^`]*`\.)*['`]([^'`]+)", message)
     plain = re.sub(r"(?s)(?<=entry|alue:) '.*'(?= for )| at row \d+", "", message)
     return RefusedError(plain, column[1] if column else None)
 
 
-class Connection(Database):
-    words = MappingProxyType(
-        {
-            "now": "(UNIX_TIMESTAMP(NOW(6)) + 0e0)",
-            "share": "LOCK IN SHARE MODE",
-            "lock": "FOR UPDATE",
-            "search": "INSTR",
-            "name": "VARCHAR(255)",
-            "text": "LONGTEXT",
-            "blob": "LONGBLOB",
-            "options": " ENGINE = InnoDB DEFAULT CHARSET = utf8mb4 COLLATE = utf8mb4_bin",
-        }
-    )
-
+class MysqlConnection(Database):
     lacks = ("NaN", "inf", "-inf")
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
@@ -115,7 +93,7 @@ class Connection(Database):
             raise UnreachableError(f"Cannot connect to {self.name}: {error.args[-1]}.") from None
         self.url, self.warnings = url, 0
         self.mariadb = "MariaDB" in self.driver.get_server_info()
-        # The server gives a lock up just before the socket would.
+        # The server stops waiting for a lock just before the socket would.
         self._wait = max(1, math.ceil(timeout) - 1)
         self.set_session(
             **SETTINGS,
@@ -138,7 +116,7 @@ class Connection(Database):
     def set_session(self, **settings: object) -> None:
         self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
 
-    def sort(self, error: Exception, writing: bool = False) -> ImporterError:
+    def translate_error(self, error: Exception, writing: bool = False) -> ImporterError:
         code, message = error.args if len(error.args) == 2 else (0, str(error))
         if code in UNREACHABLE and "timed out" in message:
             return TimedOutError(f"{self.name}: a statement took more than {self.timeout:g} s.")
@@ -146,16 +124,16 @@ class Connection(Database):
             return UnreachableError(
                 f"Lost the connection to {self.name}: {message or 'it is closed'}."
             )
-        if code in ROW_FAULTS or (getattr(error, "sqlstate", None) or "").startswith(ROW_STATES):
-            return _refusal(message)
+        if code in ROW_ERRORS or (getattr(error, "sqlstate", None) or "").startswith(ROW_STATES):
+            return _row_error(message)
         if code in STATEMENT_TIMEOUTS:
             return TimedOutError(f"{self.name}: {message}.")
         if code in LOCKED:
             return LockedError(f"{self.name}: {message}.")
         if code == INTERRUPTED:
             return TransientError(f"{self.name}: {message}.")
-        if self.yielding and writing and code not in SERVER_FAULTS:
-            return _refusal(message)
+        if self.yielding and writing and code not in SERVER_ERRORS:
+            return _row_error(message)
         return DatabaseError(f"{self.name}: {message}.")
 
     def _run(self, sql: str, params: Params) -> Any:
@@ -168,7 +146,7 @@ class Connection(Database):
                 (NO_SUCH_THREAD,),
             ):  # Both mean: done already.
                 writing = sql.startswith(WRITES) and "_importer_" not in sql[:200]
-                raise self.sort(error, writing) from error
+                raise self.translate_error(error, writing) from error
         self.warnings = cursor.warning_count
         return cursor
 
@@ -178,12 +156,15 @@ class Connection(Database):
     def execute(self, sql: str, params: Params = ()) -> int:
         return int(self._run(sql, params).rowcount)
 
-    def exactly(self, sql: str, spared: Sequence[str]) -> int:
+    def execute_strictly(self, sql: str, ignored: Sequence[str]) -> int:
         """Write rows. Where the server cut, rounded or skipped one, the caller must roll back."""
         self.check_deadline()
         count = self.execute(sql)
         for _, code, message in self.query("SHOW WARNINGS") if self.warnings else ():
-            if code not in HARMLESS_WARNINGS and (found := _refusal(message)).column not in spared:
+            if (
+                code not in HARMLESS_WARNINGS
+                and (found := _row_error(message)).column not in ignored
+            ):
                 raise found
         return count
 
@@ -200,16 +181,10 @@ class Connection(Database):
         self.driver.wait_at_most(None)
         self.execute(sql)
 
-    def marks(self, sql: str) -> str:
-        return sql.replace("?", "%s")
-
-    def unless_there(self, column: str) -> str:
-        return f"ON DUPLICATE KEY UPDATE {column} = {column}"
-
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
-    def _give_way(self, yielding: bool, seconds: float | None) -> None:
+    def _set_lock_wait(self, yielding: bool, seconds: float | None) -> None:
         """InnoDB ends a deadlock at once, and by failing the smaller transaction. So a chunk must
         not wait at all. MySQL waits a second at least, unless a locking read says NOWAIT.
         """
@@ -222,7 +197,7 @@ class Connection(Database):
     def begin(self, write: bool, seconds: float | None, tag: str) -> None:
         self.driver.wait_at_most(seconds and self.timeout)
         if self.yielding:
-            self._give_way(True, seconds)
+            self._set_lock_wait(True, seconds)
         self.execute("START TRANSACTION")
         if tag:  # Named locks are the one label of a session that another can read.
             names = dict.fromkeys([tag, tag.partition(":")[0]])
@@ -242,7 +217,7 @@ class Connection(Database):
                     if how.get("tag"):
                         self.execute("DO RELEASE_ALL_LOCKS()")
                     if how.get("yielding"):
-                        self._give_way(False, None)
+                        self._set_lock_wait(False, None)
 
     def lock_holders(self, table: str, since: float) -> list[str]:
         """The oldest transaction that holds rows. It takes the PROCESS privilege to see it."""
@@ -275,90 +250,12 @@ class Connection(Database):
             self.execute(f"KILL {int(thread)}")
 
     def interrupt(self) -> None:
-        with suppress(ImporterError), closing(Connection(self.url, self.timeout, False)) as other:
+        with (
+            suppress(ImporterError),
+            closing(MysqlConnection(self.url, self.timeout, False)) as other,
+        ):
             other.execute(f"KILL QUERY {int(self.driver.thread_id())}")
-
-    def snapshot(self) -> "Snapshot":
-        from importer.destinations.mysql.snapshot import MysqlSnapshot
-
-        return MysqlSnapshot(self)
 
     def close(self) -> None:
         with suppress(driver.Error):
             self.driver.close()
-
-    def ledger_prefix(self, schema: str | None) -> str:
-        return f"{self.quote(schema)}." if schema else ""
-
-    def ledger_exists(self, schema: str | None) -> bool:
-        sql = "SELECT 1 FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
-        return bool(self.query(sql, [schema or self.schema, "_importer_format"]))
-
-    def ledger_home(self, schema: str | None) -> list[str]:
-        return [f"CREATE DATABASE IF NOT EXISTS {self.quote(schema)}"] if schema else []
-
-    @contextmanager
-    def ledger_setup(self, schema: str | None) -> Iterator[None]:
-        """DDL commits here, so each statement can be run again after a crash."""
-        self.driver.wait_at_most(None)
-        self.query("SELECT GET_LOCK('_importer_format', 3600)")
-        try:
-            yield
-        finally:
-            self.execute("DO RELEASE_LOCK('_importer_format')")
-            self.driver.wait_at_most(self.timeout)
-
-    def has_schema(self, schema: str) -> bool:
-        return bool(
-            self.query("SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", [schema])
-        )
-
-    def resolve(self, name: str) -> str:
-        return ".".join(map(self.quote, catalog.locate(self, name)))
-
-    def describe(self, name: str) -> Table | None:
-        return catalog.describe(self, name)
-
-    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
-        return catalog.declare(self, name, type, key)
-
-    def create(self, table: Table, key: Sequence[str]) -> None:
-        """Rows are stored in the key's order, so here the key comes first."""
-        keyed = {name: self.declare(name, table.column(name).type, key=True) for name in key}
-        most = min(catalog.KEY_LENGTH, KEY_CHARACTERS // max(len(key), 1) - 10 * (len(key) > 3))
-        columns = (
-            replace(
-                keyed[c.name],
-                declared=keyed[c.name].declared.replace(str(catalog.KEY_LENGTH), str(most)),
-            )
-            if c.name in keyed
-            else c
-            for c in table.columns
-        )
-        parts = [self.definitions(replace(table, columns=tuple(columns)))]
-        parts += [f"PRIMARY KEY ({self.listed(key)})"] if key else []
-        sql = (
-            f"CREATE TABLE {table.sql} ({', '.join(parts)}) ENGINE = InnoDB"
-            " DEFAULT CHARSET = utf8mb4"
-        )
-        try:
-            self.execute(sql)
-        except RefusedError:
-            # Strict mode wants room for the longest row there could be: about 200 text columns.
-            # Without it, the server refuses only a row that really is too long.
-            self.set_session(innodb_strict_mode=0)
-            try:
-                self.execute(f"{sql} ROW_FORMAT = DYNAMIC")
-            finally:
-                self.set_session(innodb_strict_mode="DEFAULT")
-
-    def add_key(self, name: str, key: Sequence[str]) -> None:
-        """The table has had it from the start."""
-
-    def widen(self, table: Table, column: TableColumn) -> None:
-        self.execute(f"ALTER TABLE {table.sql} MODIFY {catalog.redefined(self, table, column)}")
-
-    def rows(self, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows":
-        from importer.destinations.mysql.rows import MysqlRows
-
-        return MysqlRows(self, table, key, scope)

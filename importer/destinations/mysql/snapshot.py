@@ -7,8 +7,10 @@ from typing import Any
 import polars as pl
 
 from importer.destinations import snapshot
-from importer.destinations.mysql import catalog, driver
-from importer.destinations.mysql.connection import Connection
+from importer.destinations.mysql import catalog, driver, types
+from importer.destinations.mysql.catalog import MysqlCatalog
+from importer.destinations.mysql.connection import MysqlConnection
+from importer.destinations.mysql.rows import MysqlRows
 from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
 from importer.errors import DatabaseError, UsageError
 from importer.schema import Table, TableColumn
@@ -55,7 +57,7 @@ def _column(field: Any) -> TableColumn:
             if (field.type_code, field.length) == (1, 1)
             else declared + " unsigned" * bool(wide)
         )
-    return TableColumn(field.name, catalog.type_of(declared, 1 << 32), declared)
+    return TableColumn(field.name, types.type_of(declared, 1 << 32), declared)
 
 
 class MysqlSnapshot(Snapshot):
@@ -64,11 +66,11 @@ class MysqlSnapshot(Snapshot):
     """Those of the table that are exported."""
     query: str | None = None
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: MysqlConnection) -> None:
         self.db = db
 
     @contextmanager
-    def _held(self) -> Iterator[None]:
+    def _transaction(self) -> Iterator[None]:
         self.db.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         depth = "max_recursive_iterations" if self.db.mariadb else "cte_max_recursion_depth"
         self.db.set_session(**QUERY_SETTINGS, **{depth: RECURSION_DEPTH})
@@ -79,9 +81,9 @@ class MysqlSnapshot(Snapshot):
     @contextmanager
     def of_table(self, name: str) -> Iterator[Columns]:
         try:
-            table = self.db.describe(name)
+            table = MysqlCatalog(self.db).describe(name)
         except UsageError:  # It is a view.
-            table = Table(name, self.db.resolve(name), ())
+            table = Table(name, MysqlCatalog(self.db).resolve(name), ())
         if table is None:
             raise snapshot.no_table(name, self.db.name)
         self.table = table
@@ -94,18 +96,18 @@ class MysqlSnapshot(Snapshot):
         keyed = any(all(not table.column(n).nullable for n in index) for index in table.unique)
         # In hexadecimal a large value could pass max_allowed_packet, so it travels as it is.
         if not keyed or any(c.declared in ("mediumblob", "longblob") for c in self.columns):
-            rows = self.db.rows(table, (), {})
+            rows = MysqlRows(self.db, table, (), {})
             texts = ", ".join(
-                rows.of(c.name) if c.type.kind == "binary" else rows.shown(c, rows.of(c.name))
+                rows.column_sql(c.name) if c.type.kind == "binary" else rows.as_text(c.name)
                 for c in self.columns
             )
             self.query = f"SELECT {texts} FROM {table.sql} t"
-        with self._held():
+        with self._transaction():
             yield [(column.name, column.type) for column in self.columns]
 
     @contextmanager
     def of_query(self, sql: str) -> Iterator[Columns]:
-        with self._held():
+        with self._transaction():
             with snapshot.preparing_query():  # Only a SELECT with no INTO can stand here.
                 self.db.query(f"EXPLAIN SELECT EXISTS ({sql}\n)")
                 try:
@@ -117,7 +119,7 @@ class MysqlSnapshot(Snapshot):
             yield [(column.name, column.type) for column in self.columns]
 
     def parts(self) -> Parts:
-        rows = self.db.rows(self.table, (), {})
+        rows = MysqlRows(self.db, self.table, (), {})
         if self.query is None:
             ranges = rows.ranges()
             for number, where in enumerate(ranges, 1):
@@ -130,12 +132,12 @@ class MysqlSnapshot(Snapshot):
             for some in self.db.driver.stream(self.query, PART_BYTES):
                 cells = zip(self.columns, zip(*some, strict=True), strict=True)
                 texts = (
-                    rows.tidy(c, _text(c, values)).alias(str(n))
+                    rows.canonicalize(c, _text(c, values)).alias(str(n))
                     for n, (c, values) in enumerate(cells)
                 )
                 yield Part(pl.DataFrame(list(texts)), 0)
         except driver.Error as error:
-            raise self.db.sort(error) from error
+            raise self.db.translate_error(error) from error
         self.db.check_complete()
 
 

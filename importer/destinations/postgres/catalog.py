@@ -1,10 +1,14 @@
 """What PostgreSQL's catalogue says about a table."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
-from importer.destinations.chains import Link, blanking
+from importer.destinations.catalog import Catalog, not_a_table
 from importer.destinations.database import Database
+from importer.destinations.foreign_keys import Link, set_null_columns
+from importer.destinations.postgres.connection import PostgresConnection
+from importer.destinations.postgres.types import DECLARED, NAME_BYTES, type_of
 from importer.errors import UsageError
 from importer.schema import (
     EVENTS,
@@ -14,10 +18,9 @@ from importer.schema import (
     Table,
     TableColumn,
     constant,
-    with_stamps,
+    with_auto_updated,
 )
 
-NAME_BYTES = 63
 LAST_WHERE = r"(?is)\bwhere\b(?:[^;()]|\([^;()]*\))*(?=;)"
 ON_INSERT, ON_UPDATE = 4, 16
 """Bits of a trigger's type."""
@@ -131,83 +134,33 @@ WHERE contype = 'f' AND confupdtype IN ('c', 'n', 'd')
   AND confrelid IN (SELECT to_regclass($1) UNION SELECT relid FROM pg_partition_tree($1::regclass))
 """
 
-DECLARED: dict[Kind, str] = {
-    "boolean": "boolean",
-    "integer": "bigint",
-    "decimal": "numeric",
-    "float": "double precision",
-    "date": "date",
-    "time": "time",
-    "timestamp": "timestamp",
-    "timestamptz": "timestamptz",
-    "uuid": "uuid",
-    "binary": "bytea",
-    "text": "text",
-    "json": "json",
-    "other": "text",
-}
-PLAIN = {
-    "bool": ColumnType("boolean"),
-    "int2": ColumnType("integer", bits=16),
-    "int4": ColumnType("integer", bits=32),
-    "int8": ColumnType("integer"),
-    "oid": ColumnType("integer", bits=32, unsigned=True),
-    "float4": ColumnType("float", bits=32),
-    "float8": ColumnType("float"),
-    "date": ColumnType("date"),
-    "uuid": ColumnType("uuid"),
-    "bytea": ColumnType("binary"),
-    "text": ColumnType("text"),
-    "citext": ColumnType("text"),
-    "name": ColumnType("text", size=NAME_BYTES),
-    "char": ColumnType("text", size=1),
-    "json": ColumnType("json"),
-    "jsonb": ColumnType("json"),
-}
+# `pg_partition_tree` would lock each partition.
+LINEAGE = """
+SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid IN (SELECT relid FROM pg_partition_ancestors(to_regclass($1)))
+  OR c.oid IN (WITH RECURSIVE below(oid) AS (
+    SELECT to_regclass($1)::oid UNION SELECT inhrelid FROM pg_inherits, below WHERE inhparent = oid
+  ) TABLE below)
+"""
 
-
-def declare(name: str, type: ColumnType) -> TableColumn:
-    kind: Kind = "decimal" if type.kind == "integer" and type.unsigned else type.kind
-    scale = 6 if kind in ("time", "timestamp", "timestamptz") else None
-    return TableColumn(name, ColumnType(kind, scale=scale), DECLARED[kind])
-
-
-def resolve(db: Database, name: str) -> str:
-    schema, _, table = name.rpartition(".")
-    if len(table.encode()) > NAME_BYTES:
-        raise UsageError(f"PostgreSQL's table names hold at most {NAME_BYTES} bytes: {table!r}.")
-    found: str | None = db.query(RESOLVE, [schema, table])[0][0]
-    if found is None:
-        raise UsageError(f"No schema is on the search path of {db.name}. Use --table SCHEMA.NAME.")
-    return found
-
-
-def _type(column: dict[str, Any]) -> ColumnType:
-    name, typmod = column["type"], column["typmod"]
-    if column["labels"] is not None:
-        return ColumnType("text", choices=tuple(column["labels"]))
-    if name in ("varchar", "bpchar"):
-        return ColumnType("text", length=typmod - 4 if typmod >= 0 else None)
-    if name in ("time", "timestamp", "timestamptz"):
-        return ColumnType(name, scale=typmod if typmod >= 0 else 6)
-    if name == "numeric":
-        if typmod < 0:
-            return ColumnType("decimal")
-        digits, scale = (typmod - 4) >> 16, ((typmod - 4 & 0x7FF) ^ 0x400) - 0x400
-        if 0 <= scale <= digits:
-            return ColumnType("decimal", whole_digits=digits - scale, scale=scale)
-    return PLAIN.get(name, ColumnType("other"))
-
-
-def types(db: Database, found: list[tuple[int, int]]) -> list[ColumnType]:
-    """The types that these pairs of oid and typmod stand for."""
-    sql = "SELECT oid::int8, typname::text FROM pg_type WHERE oid = ANY ($1::text::oid[])"
-    names = dict(db.query(sql, ["{" + ",".join(str(oid) for oid, _ in found) + "}"]))
-    return [_type({"type": names[oid], "typmod": mod, "labels": None}) for oid, mod in found]
+# Logical replication carries no DDL: a subscriber stops at a table or column that it lacks.
+PUBLICATIONS = """
+SELECT pubname::text FROM pg_publication p WHERE puballtables OR EXISTS (
+  SELECT FROM unnest($1::text[]) name
+  WHERE to_regclass(name) IN (SELECT prrelid FROM pg_publication_rel WHERE prpubid = p.oid) {})
+ORDER BY 1
+"""
+IN_SCHEMA = """
+  OR coalesce((parse_ident(name))[cardinality(parse_ident(name)) - 1], current_schema()) IN (
+    SELECT nspname FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid
+    WHERE pnpubid = p.oid)
+"""
 
 
 def _column(column: dict[str, Any]) -> TableColumn:
-    type = _type(column)
+    type = type_of(column["type"], column["typmod"])
+    if column["labels"] is not None:
+        type = ColumnType("text", choices=tuple(column["labels"]))
     return TableColumn(
         column["name"],
         type,
@@ -247,67 +200,120 @@ def _reference(link: dict[str, Any], sql: str) -> Reference:
     return Reference(table, tuple(link["columns"]), tuple(link["targets"]), link["deletes"])
 
 
-def _blanking(db: Database, sql: str) -> tuple[str, ...]:
-    return blanking(
+def _set_null_columns(db: Database, sql: str) -> tuple[str, ...]:
+    return set_null_columns(
         sql, lambda table: [(row[0], Link(*row[1:])) for row in db.query(UPDATE_LINKS, [table])]
     )
 
 
-def describe(db: Database, name: str) -> Table | None:
-    sql = resolve(db, name)
-    found = db.query(DESCRIBE, [sql])
-    if not found:
-        return None
-    facts = found[0][0]
-    if facts["kind"] not in ("r", "p"):
-        what = "a foreign table" if facts["kind"] == "f" else "a view"
-        raise UsageError(f"{name} is {what}. Name the table that holds its rows with --table.")
-    indexes, references = facts["indexes"] or [], facts["references"] or []
-    # COPY ignores rules and refuses row security, so such tables are written as if by triggers.
-    events = -1 if facts["guarded"] or facts["rules"] else facts["triggers"] or 0
-    columns = tuple(map(_column, facts["columns"] or []))
-    incoming = [link for link in references if link["in"]]
-    hidden = [link["table"] for link in incoming if link["cascades"] and link["hidden"]]
-    # Citus keeps a distributed table's rows on other servers, and gives its size as 0.
-    sizeless = not facts["estimate"] and facts["readable"]
-    elsewhere = db.query(f"SELECT count(*) FROM {sql}")[0][0] if sizeless else 0
+class PostgresCatalog(Catalog):
+    db: PostgresConnection
 
-    def assigned(event: int) -> tuple[str, ...]:
-        fired = [one for one in facts["functions"] or () if one["events"] & event]
-        return tuple(c.name for c in columns if any(_assigns(one, c.name) for one in fired))
+    def resolve(self, name: str) -> str:
+        schema, _, table = name.rpartition(".")
+        if len(table.encode()) > NAME_BYTES:
+            raise UsageError(
+                f"PostgreSQL's table names hold at most {NAME_BYTES} bytes: {table!r}."
+            )
+        found: str | None = self.db.query(RESOLVE, [schema, table])[0][0]
+        if found is None:
+            raise UsageError(
+                f"No schema is on the search path of {self.db.name}. Use --table SCHEMA.NAME."
+            )
+        return found
 
-    return Table(
-        name,
-        sql,
-        with_stamps(columns, assigned(ON_UPDATE)),
-        unique=tuple(tuple(index["columns"]) for index in indexes if index["plain"]),
-        exclusive=tuple(
-            c for index in indexes if not index["plain"] for c in index["columns"] or []
-        ),
-        self_references=tuple(
-            c
-            for link in references
-            if link["in"] and link["out"]
-            for c in link["columns"] + link["targets"]
-        ),
-        triggers=tuple(
-            event for event, bit in zip(EVENTS, (ON_INSERT, ON_UPDATE), strict=True) if events & bit
-        ),
-        tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
-        rewritten=assigned(ON_INSERT),
-        reassigned=assigned(ON_UPDATE),
-        referrers=tuple(_reference(link, sql) for link in incoming),
-        cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
-        unseen=f"rows of {hidden[0]} that row security hides from this role" if hidden else None,
-        fragile=_blanking(db, sql) if any(link["follows"] for link in incoming) else (),
-        followers=tuple(_reference(link, sql) for link in incoming if link["follows"]),
-        parents=tuple(
-            Reference(link["parent"], tuple(link["columns"]), tuple(link["targets"]))
-            for link in references
-            if link["out"]
-        ),
-        checks=tuple(facts["checks"] or ()),
-        unfit=INHERITED if facts["heirs"] else None,
-        addressed=not facts["parent"] and facts["kind"] == "r" and not elsewhere,
-        estimate=facts["estimate"] or elsewhere,
-    )
+    def lineage(self, table: str) -> list[str]:
+        return [name for (name,) in self.db.query(LINEAGE, [table])]
+
+    def publications(self, table: str) -> list[str]:
+        sql = PUBLICATIONS.format(IN_SCHEMA if self.db.version >= 150000 else "")
+        return [name for (name,) in self.db.query(sql, [[table, *self.lineage(table)]])]
+
+    def describe(self, name: str) -> Table | None:
+        db = self.db
+        sql = self.resolve(name)
+        found = db.query(DESCRIBE, [sql])
+        if not found:
+            return None
+        facts = found[0][0]
+        if facts["kind"] not in ("r", "p"):
+            raise not_a_table(name, "a foreign table" if facts["kind"] == "f" else "a view")
+        indexes, references = facts["indexes"] or [], facts["references"] or []
+        # COPY ignores rules and refuses row security, so such tables are written as if by triggers.
+        events = -1 if facts["guarded"] or facts["rules"] else facts["triggers"] or 0
+        columns = tuple(map(_column, facts["columns"] or []))
+        incoming = [link for link in references if link["in"]]
+        hidden = [link["table"] for link in incoming if link["cascades"] and link["hidden"]]
+        # Citus keeps a distributed table's rows on other servers, and gives its size as 0.
+        sizeless = not facts["estimate"] and facts["readable"]
+        elsewhere = db.query(f"SELECT count(*) FROM {sql}")[0][0] if sizeless else 0
+
+        def assigned(event: int) -> tuple[str, ...]:
+            fired = [one for one in facts["functions"] or () if one["events"] & event]
+            return tuple(c.name for c in columns if any(_assigns(one, c.name) for one in fired))
+
+        return Table(
+            name,
+            sql,
+            with_auto_updated(columns, assigned(ON_UPDATE)),
+            unique=tuple(tuple(index["columns"]) for index in indexes if index["plain"]),
+            exclusive=tuple(
+                c for index in indexes if not index["plain"] for c in index["columns"] or []
+            ),
+            self_references=tuple(
+                c
+                for link in references
+                if link["in"] and link["out"]
+                for c in link["columns"] + link["targets"]
+            ),
+            triggers=tuple(
+                event
+                for event, bit in zip(EVENTS, (ON_INSERT, ON_UPDATE), strict=True)
+                if events & bit
+            ),
+            tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
+            rewritten=assigned(ON_INSERT),
+            reassigned=assigned(ON_UPDATE),
+            referrers=tuple(_reference(link, sql) for link in incoming),
+            cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
+            unseen=f"rows of {hidden[0]} that row security hides from this role"
+            if hidden
+            else None,
+            fragile=_set_null_columns(db, sql) if any(link["follows"] for link in incoming) else (),
+            followers=tuple(_reference(link, sql) for link in incoming if link["follows"]),
+            parents=tuple(
+                Reference(link["parent"], tuple(link["columns"]), tuple(link["targets"]))
+                for link in references
+                if link["out"]
+            ),
+            checks=tuple(facts["checks"] or ()),
+            unfit=INHERITED if facts["heirs"] else None,
+            addressed=not facts["parent"] and facts["kind"] == "r" and not elsewhere,
+            estimate=facts["estimate"] or elsewhere,
+        )
+
+    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
+        kind: Kind = "decimal" if type.kind == "integer" and type.unsigned else type.kind
+        scale = 6 if kind in ("time", "timestamp", "timestamptz") else None
+        return TableColumn(
+            name, ColumnType(kind, scale=scale), DECLARED.get(kind, kind), nullable=not key
+        )
+
+    def create(self, table: Table, key: Sequence[str]) -> None:
+        # With room for a second version of each row on its page, updates leave the indexes alone:
+        # a night that changes every row is three times as fast to write.
+        room = " WITH (fillfactor = 50)" if key else ""
+        self.db.execute(f"CREATE TABLE {table.sql} ({self.definitions(table)}){room}")
+        # Once published, a table with no key would refuse updates and deletes.
+        self.db.execute(f"ALTER TABLE {table.sql} REPLICA IDENTITY FULL")
+
+    def add_key(self, name: str, key: Sequence[str]) -> None:
+        self.db.execute("SET LOCAL maintenance_work_mem = '256MB'")
+        self.db.execute(
+            f"ALTER TABLE {self.resolve(name)} ADD PRIMARY KEY ({self.db.listed(key)}),"
+            " REPLICA IDENTITY DEFAULT"
+        )
+
+    def widen(self, table: Table, column: TableColumn) -> None:
+        name = self.db.quote(column.name)
+        self.db.execute(f"ALTER TABLE {table.sql} ALTER {name} TYPE {column.declared}")

@@ -3,21 +3,17 @@
 import math
 import re
 import select
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from itertools import count
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psycopg
-from msgspec.structs import replace
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import Conninfo, TransactionStatus
 
 from importer.destinations.address import check_parameters
-from importer.destinations.database import Database, Grantee, Params
-from importer.destinations.postgres import catalog, grants, locks, partitions, publications
+from importer.destinations.database import Database, Params
 from importer.errors import (
     DatabaseError,
     ImporterError,
@@ -28,20 +24,15 @@ from importer.errors import (
     UnreachableError,
     UsageError,
 )
-from importer.schema import ColumnType, Table, TableColumn
-
-if TYPE_CHECKING:
-    from importer.destinations.rows import Rows
-    from importer.destinations.snapshot import Snapshot
 
 # Prefixes of SQLSTATE codes.
-ROW_FAULTS = ("22", "23", "44", "54000")
+ROW_ERRORS = ("22", "23", "44", "54000")
 LOCKED = ("40P01", "55P03")
 TRANSIENT = ("40", "53200")
-SERVER_FAULTS = ("08", "25", "40", "53", "55P03", "57", "58", "XX")
+SERVER_ERRORS = ("08", "25", "40", "53", "55P03", "57", "58", "XX")
 UNREACHABLE = ("08", "57P", "53300", "25P03", "25006")
 
-YIELD_AFTER = 50
+SHORT_LOCK_TIMEOUT = 50
 """Milliseconds. The server ends a deadlock by failing whoever has waited for `deadlock_timeout`, a
 second by default. So a transaction that never waits long is never part of one."""
 
@@ -62,19 +53,43 @@ SETTINGS = {
     "max_parallel_workers_per_gather": 0,
 }
 
+# The sessions that a run waits for. Their statements may hold secrets, and are left out.
+SESSION = """concat('process ', a.pid, ' (', concat_ws(', ', 'user ' || a.usename,
+  nullif(a.application_name, ''), a.state), ')')"""
+
+# Whoever locks a row also holds a lock on its table. A foreign key may lead to another's.
+HOLDERS = f"""
+SELECT {SESSION} FROM pg_stat_activity a
+WHERE a.pid <> pg_backend_pid() AND NOT starts_with(a.application_name, 'importer')
+  AND coalesce(a.xact_start <= clock_timestamp() - $2 * interval '1 second', true)
+  AND a.datname = current_database() AND a.pid IN (
+    SELECT pid FROM pg_locks WHERE granted AND mode <> 'AccessShareLock' AND relation IN (
+      SELECT to_regclass($1) UNION SELECT unnest(ARRAY[conrelid, confrelid]) FROM pg_constraint
+      WHERE contype = 'f' AND to_regclass($1) IN (conrelid, confrelid)))
+ORDER BY a.xact_start LIMIT 3
+"""
+
+TABLE_HOLDERS = f"""
+SELECT DISTINCT {SESSION} FROM pg_stat_activity w, pg_stat_activity a
+WHERE w.wait_event = 'relation' AND starts_with(w.application_name, 'importer')
+  AND a.pid = ANY (pg_blocking_pids(w.pid)) AND w.pid IN (
+    SELECT pid FROM pg_locks WHERE NOT granted AND relation = to_regclass($1))
+LIMIT 3
+"""
+
 
 def quoted(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def is_row_fault(code: str, message: str, context: str) -> bool:
+def is_row_error(code: str, message: str, context: str) -> bool:
     """Whether an error is about the row being written. Whatever a trigger raises is."""
     if re.match(r"PL/pgSQL.*\(.*\b(RAISE|ASSERT)$", context.partition("\n")[0]):
         return True
     in_function = re.search(r"(?m)^(PL/.*\(|SQL function )", context)
-    if in_function and not code.startswith(SERVER_FAULTS):
+    if in_function and not code.startswith(SERVER_ERRORS):
         return True
-    return code.startswith(ROW_FAULTS) or "violates row-level security" in message
+    return code.startswith(ROW_ERRORS) or "violates row-level security" in message
 
 
 def without_value(message: str) -> str:
@@ -82,26 +97,13 @@ def without_value(message: str) -> str:
     return re.sub(r'(?s): ".*"$', "", message)
 
 
-class Connection(Database):
-    words = MappingProxyType(
-        {
-            "now": "CAST(extract(epoch FROM clock_timestamp()) AS float8)",
-            "share": "FOR SHARE",
-            "lock": "FOR UPDATE",
-            "search": "pg_catalog.position",
-            "writer": "xmin::text",
-            "name": "text",
-            "text": "text",
-            "blob": "bytea",
-            "options": "",
-        }
-    )
+class PostgresConnection(Database):
     stamps_rows = True
     key_size = 2600
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         super().__init__(url, timeout, create)
-        self.again = partial(Connection, url, timeout, create)
+        self.open_another = partial(PostgresConnection, url, timeout, create)
         self.read_only = False
         given: dict[str, Any] = {"malformed": "@"}
         with suppress(psycopg.Error):  # Its message could quote the password.
@@ -124,7 +126,7 @@ class Connection(Database):
             "client_encoding": "UTF8",
         }
         self.driver = self._connect()
-        self._version = self.driver.info.server_version
+        self.version = self.driver.info.server_version
         self.unicode = self.driver.info.parameter_status("server_encoding") in ("UTF8", "SQL_ASCII")
         self._has: dict[str, bool] = {}
 
@@ -142,7 +144,7 @@ class Connection(Database):
             raise UnreachableError(f"Cannot connect to {self.name}: {cause}.") from None
 
     def _reconnect_if_dropped(self) -> None:
-        """Between transactions a server speaks only to hang up, as under idle_session_timeout."""
+        """Between transactions a server writes only to hang up, as under idle_session_timeout."""
         if self.driver.pgconn.transaction_status != TransactionStatus.IDLE:
             return
         socket = select.poll()
@@ -152,22 +154,24 @@ class Connection(Database):
                 self.driver = self._connect(dropped)
 
     @contextmanager
-    def sorted_errors(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
         self._reconnect_if_dropped()
         try:
             yield
         except psycopg.Error as error:
-            raise self._sort(error) from error
+            raise self.translate_error(error) from error
 
-    def _sort(self, error: psycopg.Error) -> ImporterError:
+    def translate_error(self, error: psycopg.Error) -> ImporterError:
         code = error.sqlstate or ""
         message = error.diag.message_primary or str(error).partition("\n")[0]
-        return self.error(code, message, error.diag.context or "", error.diag.column_name)
+        return self.error_from(code, message, error.diag.context or "", error.diag.column_name)
 
-    def error(self, code: str, message: str, context: str, column: str | None) -> ImporterError:
+    def error_from(
+        self, code: str, message: str, context: str, column: str | None
+    ) -> ImporterError:
         if self.read_only and code == "25006":  # Otherwise it means a failover to a standby.
             return DatabaseError(f"{self.name}: {message}.")
-        if not self.driver.closed and is_row_fault(code, message, context):
+        if not self.driver.closed and is_row_error(code, message, context):
             return RefusedError(without_value(message), column)
         if self.driver.closed or code.startswith(UNREACHABLE):
             return UnreachableError(f"Lost the connection to {self.name}: {message}.")
@@ -180,25 +184,21 @@ class Connection(Database):
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
         self.check_deadline()
-        with self.sorted_errors():
+        with self.translating_errors():
             cursor = self.driver.execute(sql.encode(), params or None, binary=True)
             return cursor.fetchall() if cursor.rownumber is not None else []
 
     def execute(self, sql: str, params: Params = ()) -> int:
-        with self.sorted_errors():
+        with self.translating_errors():
             return self.driver.execute(sql.encode(), params or None).rowcount
-
-    def marks(self, sql: str) -> str:
-        numbers = count(1)
-        return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
     def _set_local(self, seconds: float | None, **extra: object) -> str:
         limit = math.ceil(self.timeout * 1000)
         settings = {
             "statement_timeout": math.ceil((seconds or 0) * 1000),
-            "lock_timeout": YIELD_AFTER if self.yielding else limit,
+            "lock_timeout": SHORT_LOCK_TIMEOUT if self.yielding else limit,
             "idle_in_transaction_session_timeout": 5 * limit if seconds else 0,
-            **({"transaction_timeout": 0} if self._version >= 170000 else {}),
+            **({"transaction_timeout": 0} if self.version >= 170000 else {}),
             **SETTINGS,
             **extra,
         }
@@ -219,7 +219,7 @@ class Connection(Database):
         )
 
     @contextmanager
-    def frozen(self) -> Iterator[None]:
+    def repeatable_read(self) -> Iterator[None]:
         """A transaction that sees one moment for as long as it takes, and cannot write."""
         self.read_only = True
         settings = self._set_local(None, cursor_tuple_fraction=1)
@@ -232,10 +232,10 @@ class Connection(Database):
                 self.execute("ROLLBACK")
 
     def lock_holders(self, table: str, since: float) -> list[str]:
-        return locks.holders(self, table, since)
+        return [name for (name,) in self.query(HOLDERS, [table, since])]
 
     def table_lock_holders(self, table: str) -> list[str] | None:
-        return locks.table_holders(self, table)
+        return [name for (name,) in self.query(TABLE_HOLDERS, [table])] or None
 
     def lacking(self, characters: Collection[str]) -> set[str]:
         for character in set(characters) - self._has.keys():
@@ -257,89 +257,3 @@ class Connection(Database):
 
     def close(self) -> None:
         self.driver.close()
-
-    def ledger_prefix(self, schema: str | None) -> str:
-        return f"{self.quote(schema)}." if schema else ""
-
-    def ledger_exists(self, schema: str | None) -> bool:
-        name = f"{self.ledger_prefix(schema)}_importer_format"
-        return bool(self.query("SELECT to_regclass($1) IS NOT NULL", [name])[0][0])
-
-    def has_schema(self, schema: str) -> bool:
-        return bool(self.query("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema]))
-
-    def ledger_home(self, schema: str | None) -> list[str]:
-        return [f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}"] if schema else []
-
-    def revoke_all(self, kind: str, names: Sequence[str]) -> list[str]:
-        return [grants.revoke_all(kind, list(map(quoted, names)))] if names else []
-
-    def grantees(self, tables: Sequence[str]) -> list[Grantee]:
-        return grants.grantees(self, tables)
-
-    def publications(self, table: str) -> list[str]:
-        return publications.covering(self, table, self._version)
-
-    def ledger_statement(self, sql: str) -> str:
-        # The blobs are compressed already, and the server would spend its time trying again.
-        blobs = [f"ALTER {name} SET STORAGE EXTERNAL" for name in re.findall(r"(\w+) bytea", sql)]
-        table = re.match(r"CREATE TABLE IF NOT EXISTS (.*) \(\n", sql)
-        return f"{sql};\nALTER TABLE {table[1]} {', '.join(blobs)}" if table and blobs else sql
-
-    @contextmanager
-    def ledger_setup(self, schema: str | None) -> Iterator[None]:
-        with self.transaction(long=True):
-            self.query("SELECT pg_advisory_xact_lock(hashtext('_importer_format'))::text")
-            # Only a new lock on a relation makes this backend see what the one before it created.
-            self.query("SELECT count(*) FROM pg_namespace")
-            yield
-
-    def resolve(self, name: str) -> str:
-        return catalog.resolve(self, name)
-
-    def lineage(self, table: str) -> list[str]:
-        return partitions.lineage(self, table)
-
-    def describe(self, name: str) -> Table | None:
-        return catalog.describe(self, name)
-
-    def result(self, sql: str) -> list[tuple[str, ColumnType]]:
-        """The names and types of a query's columns. The binary protocol takes one statement."""
-        with self.sorted_errors():
-            found = self.driver.execute(sql.encode(), binary=True).pgresult
-        assert found
-        numbers = range(found.nfields)
-        types = catalog.types(self, [(found.ftype(n), found.fmod(n)) for n in numbers])
-        return [((found.fname(n) or b"").decode(), types[n]) for n in numbers]
-
-    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
-        return replace(catalog.declare(name, type), nullable=not key)
-
-    def create(self, table: Table, key: Sequence[str]) -> None:
-        # With room for a second version of each row on its page, updates leave the indexes alone:
-        # a night that changes every row is three times as fast to write.
-        room = " WITH (fillfactor = 50)" if key else ""
-        self.execute(f"CREATE TABLE {table.sql} ({self.definitions(table)}){room}")
-        # Once published, a table with no key would refuse updates and deletes.
-        self.execute(f"ALTER TABLE {table.sql} REPLICA IDENTITY FULL")
-
-    def add_key(self, name: str, key: Sequence[str]) -> None:
-        self.execute("SET LOCAL maintenance_work_mem = '256MB'")
-        self.execute(
-            f"ALTER TABLE {self.resolve(name)} ADD PRIMARY KEY ({self.listed(key)}),"
-            " REPLICA IDENTITY DEFAULT"
-        )
-
-    def widen(self, table: Table, column: TableColumn) -> None:
-        name = self.quote(column.name)
-        self.execute(f"ALTER TABLE {table.sql} ALTER {name} TYPE {column.declared}")
-
-    def rows(self, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows":
-        from importer.destinations.postgres.rows import PostgresRows
-
-        return PostgresRows(self, table, key, scope)
-
-    def snapshot(self) -> "Snapshot":
-        from importer.destinations.postgres.snapshot import PostgresSnapshot
-
-        return PostgresSnapshot(self)

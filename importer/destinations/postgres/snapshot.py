@@ -10,13 +10,18 @@ from itertools import chain
 import polars as pl
 
 from importer.destinations import snapshot
-from importer.destinations.postgres.connection import Connection, quoted
-from importer.destinations.rows import ALL, Range, split
+from importer.destinations.decoding import split
+from importer.destinations.postgres.catalog import PostgresCatalog
+from importer.destinations.postgres.connection import PostgresConnection, quoted
+from importer.destinations.postgres.rows import PostgresRows
+from importer.destinations.postgres.types import type_of
+from importer.destinations.rows import ALL, Range
 from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
 from importer.errors import UnreachableError
 from importer.schema import Table, TableColumn
 
 FETCH_ROWS = 50_000
+TYPE_NAMES = "SELECT oid::int8, typname::text FROM pg_type WHERE oid = ANY ($1::int8[]::oid[])"
 RELATION = """
 SELECT relkind::text, amname = 'heap' AND NOT relhassubclass, row_security_active(c.oid)
 FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam WHERE c.oid = to_regclass($1)
@@ -26,44 +31,53 @@ FROM pg_class c LEFT JOIN pg_am a ON a.oid = relam WHERE c.oid = to_regclass($1)
 class PostgresSnapshot(Snapshot):
     table: Table
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: PostgresConnection) -> None:
         self.db = db
         self.readers = [db]
         self.ranges: list[Range] = []
 
     @contextmanager
     def of_table(self, name: str) -> Iterator[Columns]:
-        db, sql = self.db, self.db.resolve(name)
+        db, sql = self.db, PostgresCatalog(self.db).resolve(name)
         found = db.query(RELATION, [sql])
         if not found:
             raise snapshot.no_table(name, db.name)
         ((kind, plain, row_security),) = found
         if row_security:
             self.notes = (f"{name} has row security: these are the rows that this role may see.",)
-        with db.frozen(), ExitStack() as stack:
+        with db.repeatable_read(), ExitStack() as stack:
             if kind in "rp":  # A snapshot from before a TRUNCATE would see no rows after it.
                 db.execute(f"LOCK TABLE {sql} IN ACCESS SHARE MODE")
             columns = self._describe(sql)
             if plain:
-                self.ranges = db.rows(Table(name, sql, ()), (), {}).ranges()
+                self.ranges = PostgresRows(db, Table(name, sql, ()), (), {}).ranges()
             if len(self.ranges) > 1:
                 ((moment,),) = db.query("SELECT pg_export_snapshot()")
                 with suppress(UnreachableError):  # The role may have only one connection.
-                    other = stack.enter_context(closing(db.again()))
-                    stack.enter_context(other.frozen())
+                    other = stack.enter_context(closing(db.open_another()))
+                    stack.enter_context(other.repeatable_read())
                     other.execute(f"SET TRANSACTION SNAPSHOT {quoted(moment)}")
                     self.readers.append(other)
             yield columns
 
     @contextmanager
     def of_query(self, sql: str) -> Iterator[Columns]:
-        with self.db.frozen():
+        with self.db.repeatable_read():
             with snapshot.preparing_query():
                 columns = self._describe(f"({sql}\n)")
             yield columns
 
     def _describe(self, source: str) -> Columns:
-        columns = self.db.result(f"SELECT * FROM {source} t LIMIT 0")
+        with self.db.translating_errors():  # The binary protocol takes only one statement.
+            sql = f"SELECT * FROM {source} t LIMIT 0"
+            found = self.db.driver.execute(sql.encode(), binary=True).pgresult
+        assert found
+        oids = [found.ftype(n) for n in range(found.nfields)]
+        names = dict(self.db.query(TYPE_NAMES, [oids]))
+        columns = [
+            ((found.fname(n) or b"").decode(), type_of(names[oid], found.fmod(n)))
+            for n, oid in enumerate(oids)
+        ]
         # A query may repeat a name, so the columns go by their positions.
         numbered = tuple(TableColumn(f"c{n}", type) for n, (_, type) in enumerate(columns))
         self.table = Table(source, source, numbered)
@@ -79,7 +93,7 @@ class PostgresSnapshot(Snapshot):
 
     def _scanned(self, ranges: list[Range]) -> Parts:
         """Each reader fetches the first batch of its next range while the others' are written."""
-        readers = [db.rows(self.table, (), {}) for db in self.readers]
+        readers = [PostgresRows(db, self.table, (), {}) for db in self.readers]
         started: deque[tuple[Generator[pl.DataFrame, None, None], Future[pl.DataFrame]]] = deque()
 
         def start(number: int) -> None:
@@ -107,22 +121,24 @@ class PostgresSnapshot(Snapshot):
                 batches.close()
 
     def _fetched(self) -> Parts:
-        """Through a cursor, with each row as one text. It cannot go back, so its marks are long."""
+        """Through a cursor, each row as one text. It cannot go back, so separators are long."""
         db, columns = self.db, self.table.columns
-        rows, cursor = db.rows(self.table, (), {}), f"export_{secrets.token_hex(4)}"
-        between, null = (f"\x1f{secrets.token_urlsafe(7)}" for _ in range(2))
-        cells = ", ".join(rows.shown(column, rows.of(column.name)) for column in columns)
-        row = f"textsend(array_to_string(ARRAY[{cells}], {quoted(between)}, {quoted(null)}))"
+        rows, cursor = PostgresRows(db, self.table, (), {}), f"export_{secrets.token_hex(4)}"
+        separator, null = (f"\x1f{secrets.token_urlsafe(7)}" for _ in range(2))
+        cells = ", ".join(rows.as_text(column.name) for column in columns)
+        row = f"textsend(array_to_string(ARRAY[{cells}], {quoted(separator)}, {quoted(null)}))"
         db.query(f"DECLARE {cursor} NO SCROLL CURSOR FOR SELECT {row} FROM {self._source}")
         count = 1
         while found := db.query(f"FETCH {count} FROM {cursor}"):
-            text = between.encode().join(chain.from_iterable(found))
+            text = separator.encode().join(chain.from_iterable(found))
             count = max(1, min(count * 8, FETCH_ROWS, count * PART_BYTES // (len(text) + 1)))
-            values = split([text], between, null)[0]
+            values = split([text], separator, null)[0]
             yield Part(
                 pl.DataFrame(
                     [
-                        rows.tidy(column, values.gather_every(len(columns), at)).alias(column.name)
+                        rows.canonicalize(column, values.gather_every(len(columns), at)).alias(
+                            column.name
+                        )
                         for at, column in enumerate(columns)
                     ]
                 ),

@@ -1,4 +1,4 @@
-"""Rows' addresses between their two forms: six big-endian bytes there, one integer here."""
+"""Row addresses, and ranges of them. Each is six big-endian bytes there, one integer here."""
 
 import struct
 
@@ -6,9 +6,22 @@ import polars as pl
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
+from importer.destinations.database import Database
 from importer.destinations.integers import from_bytes, to_bytes
+from importer.destinations.rows import ALL, Range
+from importer.schema import Table
 
 TID, TID_ARRAY = 27, 1010
+PIECES = 10
+"""To a part. The server then reuses its buffers, which takes a third off its time."""
+
+# The pages of the largest partition, and the bytes of them all, out-of-line values included.
+SIZE = """
+WITH RECURSIVE family(oid) AS (
+  SELECT $1::regclass::oid UNION SELECT inhrelid FROM pg_inherits, family WHERE inhparent = oid)
+SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int,
+  sum(pg_relation_size(oid) + 4 * (pg_table_size(oid) - pg_relation_size(oid)))::bigint FROM family
+"""
 
 
 class Tids:
@@ -29,7 +42,7 @@ class TidsDumper(Dumper):
         return obj.data
 
 
-def joined(sql: str) -> str:
+def concat(sql: str) -> str:
     return f"string_agg(tidsend({sql}), '')"
 
 
@@ -38,3 +51,18 @@ def split(data: bytes) -> pl.Series:
     for byte in range(6):
         numbers[5 - byte :: 8] = data[byte::6]
     return from_bytes(bytes(numbers))
+
+
+def page_ranges(db: Database, table: Table, part_bytes: int) -> list[Range]:
+    ((pages, size),) = db.query(SIZE, [table.sql])
+    if not pages:  # The rows may be on other servers, as under Citus.
+        return [ALL]
+    step = max(1, pages * part_bytes // size // PIECES)
+    edges = [f'"({page},0)"' for page in (*range(0, pages, step), 2**32 - 1)]
+    parts = []
+    for at in range(0, len(edges) - 1, PIECES):
+        some = edges[at : at + PIECES + 1]
+        lows, highs = (f"'{{{','.join(side)}}}'::tid[]" for side in (some[:-1], some[1:]))
+        each = f"unnest({lows}, {highs}) edge(low, high)"
+        parts.append(Range("t.ctid >= edge.low AND t.ctid < edge.high", each))
+    return parts

@@ -1,30 +1,36 @@
-"""What SQLite's schema says about a table, and what its loose type names mean."""
+"""What SQLite's schema says about a table, and what its free-form type names mean."""
 
 import re
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from importer.destinations.chains import Link, blanking
+from importer.destinations.catalog import Catalog, not_a_table
 from importer.destinations.database import Database
+from importer.destinations.foreign_keys import (
+    PASSIVE_ACTIONS,
+    ForeignKey,
+    Link,
+    set_null_columns,
+    with_foreign_keys,
+)
+from importer.destinations.sqlite.connection import CACHE
 from importer.errors import DatabaseError, UsageError
 from importer.schema import (
     EVENTS,
     ColumnType,
     Kind,
-    Reference,
     Table,
     TableColumn,
     constant,
-    with_stamps,
+    with_auto_updated,
 )
 
 FLOAT_DIGITS = 15
-HARMLESS = ("NO ACTION", "RESTRICT")
 TIMES = ("time", "timestamp", "timestamptz")
 ROLLS_BACK = (
     "a trigger that it fires has RAISE(ROLLBACK), so one bad row would take the others with it."
@@ -68,15 +74,6 @@ AFFINITIES: tuple[tuple[str, Kind], ...] = (
 )
 
 
-class ForeignKey(NamedTuple):
-    child: str
-    parent: str
-    columns: tuple[str, ...]
-    targets: tuple[str, ...]
-    on_delete: str
-    on_update: str
-
-
 def type_of(declared: str) -> ColumnType:
     name, _, limits = declared.upper().partition("(")
     name, numbers = name.strip(), [int(number) for number in re.findall(r"\d+", limits)]
@@ -92,7 +89,7 @@ def type_of(declared: str) -> ColumnType:
 
 
 def _as_stored(declared: str) -> ColumnType:
-    """Moments and UUIDs are spelt in many ways, and a column of no type holds anything."""
+    """Times and UUIDs are spelt in many ways, and a column of no type holds anything."""
     type = type_of(declared)
     return replace(type, respelt=type.kind in (*TIMES, "uuid") or not declared)
 
@@ -100,12 +97,6 @@ def _as_stored(declared: str) -> ColumnType:
 def _takes_text_for_numbers(declared: str) -> bool:
     """Whether it may be given any text, and has the affinity that turns `1.10` into 1.1."""
     return type_of(declared).kind in ("json", "other") and "TEXT" not in declared.upper()
-
-
-def declare(name: str, type: ColumnType) -> TableColumn:
-    wide = type.significant is None if type.kind == "decimal" else type.unsigned
-    declared = WIDE_DECIMAL if wide else DECLARED[type.kind]
-    return TableColumn(name, _as_stored(declared), declared)
 
 
 def foreign_keys(db: Database, name: str) -> list[ForeignKey]:
@@ -127,7 +118,7 @@ def foreign_keys(db: Database, name: str) -> list[ForeignKey]:
 
 def _update_links(db: Database, name: str) -> Iterator[tuple[str, Link]]:
     for link in foreign_keys(db, name):
-        if link.parent.lower() == name and link.on_update not in HARMLESS:
+        if link.parent.lower() == name and link.on_update not in PASSIVE_ACTIONS:
             for column, target in zip(link.columns, link.targets, strict=True):
                 yield link.child.lower(), Link(target, column, link.on_update != "CASCADE")
 
@@ -193,111 +184,131 @@ def _checks(definition: str) -> Iterator[str]:
                 break
 
 
-def describe(db: Database, given: str) -> Table | None:
-    name, sql = given.removeprefix("main."), db.resolve(given)
-    objects = db.query(
-        "SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND type <> 'index'",
-        [name],
-    )
-    if any(kind == "view" for kind, _ in objects):
-        raise UsageError(f"{given} is a view. Name the table that holds its rows with --table.")
-    if not objects:
-        return None
-    found = db.query(
-        'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?)', [name]
-    )
-    names = [row[0] for row in found]
-    unique, exclusive = _indexes(db, name, names)
-    primary = [row[0] for row in found if row[4]]
-    indexed = db.query("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [name])
-    rowid = primary[0] if primary and not indexed else None
-    collation = collations(db, name)
-    definition = next(text for kind, text in objects if kind == "table")
-    addressed = not re.search(r"(?i)WITHOUT\s+ROWID[\w\s,]*$", definition) and "_rowid_" not in map(
-        str.lower, names
-    )
-    links = foreign_keys(db, name)
-    incoming = [link for link in links if db.resolve(link.parent) == sql]
-    triggers = [text for kind, text in objects if kind == "trigger"]
+class SqliteCatalog(Catalog):
+    def resolve(self, name: str) -> str:
+        # Names ignore the case of ASCII letters only.
+        return self.db.quote(name.removeprefix("main.").encode().lower().decode())
 
-    def reference(link: ForeignKey) -> Reference:
-        own = db.resolve(link.child) == sql
-        child = sql if own else db.quote(link.child)
-        return Reference(child, link.columns, link.targets, link.on_delete == "CASCADE")
+    def describe(self, given: str) -> Table | None:
+        db = self.db
+        name, sql = given.removeprefix("main."), self.resolve(given)
+        objects = db.query(
+            "SELECT type, sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE"
+            " AND type <> 'index'",
+            [name],
+        )
+        if any(kind == "view" for kind, _ in objects):
+            raise not_a_table(given)
+        if not objects:
+            return None
+        found = db.query(
+            'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?)',
+            [name],
+        )
+        names = [row[0] for row in found]
+        unique, exclusive = _indexes(db, name, names)
+        primary = [row[0] for row in found if row[4]]
+        indexed = db.query("SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'", [name])
+        rowid = primary[0] if primary and not indexed else None
+        collation = collations(db, name)
+        definition = next(text for kind, text in objects if kind == "table")
+        addressed = not re.search(
+            r"(?i)WITHOUT\s+ROWID[\w\s,]*$", definition
+        ) and "_rowid_" not in map(str.lower, names)
+        triggers = [text for kind, text in objects if kind == "trigger"]
 
-    size = (
-        "coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {0}) + 1, 0)"
-        if addressed
-        else "count(*)"
-    )
-    return Table(
-        given,
-        sql,
-        with_stamps(
-            (
-                TableColumn(
-                    column,
-                    _as_stored(declared),
-                    declared,
-                    nullable=not required and not pk,
-                    has_default=default is not None,
-                    constant=constant(default),
-                    generated=column == rowid or "randomblob" in (default or "").lower(),
-                    computed=hidden > 0,
-                    parsed=_takes_text_for_numbers(declared),
-                    loose=collation.get(column, "BINARY") != "BINARY",
-                )
-                for column, declared, required, default, pk, hidden in found
+        def table_sql(other: str) -> str:
+            return sql if self.resolve(other) == sql else db.quote(other)
+
+        keys = [
+            key._replace(child=table_sql(key.child), parent=table_sql(key.parent))
+            for key in foreign_keys(db, name)
+        ]
+        size = (
+            "coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {0}) + 1, 0)"
+            if addressed
+            else "count(*)"
+        )
+        table = Table(
+            given,
+            sql,
+            with_auto_updated(
+                (
+                    TableColumn(
+                        column,
+                        _as_stored(declared),
+                        declared,
+                        nullable=not required and not pk,
+                        has_default=default is not None,
+                        constant=constant(default),
+                        generated=column == rowid or "randomblob" in (default or "").lower(),
+                        computed=hidden > 0,
+                        parsed=_takes_text_for_numbers(declared),
+                        loose=collation.get(column, "BINARY") != "BINARY",
+                    )
+                    for column, declared, required, default, pk, hidden in found
+                ),
+                _rewritten(name, names, triggers),
             ),
-            _rewritten(name, names, triggers),
-        ),
-        unique=(*([(rowid,)] if rowid else []), *unique),
-        exclusive=tuple(sorted(exclusive)),
-        self_references=tuple(
-            column
-            for link in incoming
-            if db.resolve(link.child) == sql
-            for column in link.columns + link.targets
-        ),
-        tree=tuple(reference(link) for link in incoming if db.resolve(link.child) == sql),
-        triggers=tuple(
-            event
-            for event in EVENTS
-            if any(re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text) for text in triggers)
-        ),
-        rewritten=_rewritten(name, names, triggers),
-        reassigned=_rewritten(name, names, triggers),
-        referrers=tuple(map(reference, incoming)),
-        cascades=tuple(reference(link) for link in incoming if link.on_delete not in HARMLESS),
-        fragile=blanking(name.lower(), partial(_update_links, db)) if incoming else (),
-        followers=tuple(reference(link) for link in incoming if link.on_update not in HARMLESS),
-        parents=tuple(
-            Reference(db.quote(link.parent), link.columns, link.targets)
-            for link in links
-            if db.resolve(link.child) == sql and None not in link.targets
-        ),
-        checks=tuple(_checks(definition)),
-        unfit=ROLLS_BACK if _rolls_back(db, sql, [row[0] for row in found if not row[5]]) else None,
-        addressed=addressed,
-        estimate=db.query(f"SELECT {size.format(sql)} FROM {sql}")[0][0],
-    )
+            unique=(*([(rowid,)] if rowid else []), *unique),
+            exclusive=tuple(sorted(exclusive)),
+            triggers=tuple(
+                event
+                for event in EVENTS
+                if any(
+                    re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text) for text in triggers
+                )
+            ),
+            rewritten=_rewritten(name, names, triggers),
+            reassigned=_rewritten(name, names, triggers),
+            fragile=set_null_columns(name.lower(), partial(_update_links, db)) if keys else (),
+            checks=tuple(_checks(definition)),
+            unfit=ROLLS_BACK
+            if _rolls_back(db, sql, [row[0] for row in found if not row[5]])
+            else None,
+            addressed=addressed,
+            estimate=db.query(f"SELECT {size.format(sql)} FROM {sql}")[0][0],
+        )
+        return with_foreign_keys(table, keys)
 
+    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
+        wide = type.significant is None if type.kind == "decimal" else type.unsigned
+        declared = WIDE_DECIMAL if wide else DECLARED[type.kind]
+        return TableColumn(name, _as_stored(declared), declared, nullable=not key)
 
-def redeclare(db: Database, table: Table, column: TableColumn) -> None:
-    """Change a column's type in place, as SQLite's manual does for edits that move no data."""
-    where = "WHERE type = 'table' AND name = ? COLLATE NOCASE"
-    name, old = table.name.removeprefix("main."), table.column(column.name)
-    ((definition,),) = db.query(f"SELECT sql FROM sqlite_master {where}", [name])
-    pattern = rf"(?i)([(,]\s*[\"`\[]?{re.escape(old.name)}[\"`\]]?\s+){re.escape(old.declared)}"
-    changed, found = re.subn(pattern, lambda match: match[1] + column.declared, definition)
-    if found != 1 or old.generated:
-        raise UsageError(f"Cannot widen {table.name}.{old.name}. Change it to {column.declared}.")
-    ((version,),) = db.query("PRAGMA schema_version")
-    db.execute("PRAGMA writable_schema = ON")
-    try:
-        db.execute(f"UPDATE sqlite_master SET sql = ? {where}", [changed, name])
-        db.execute(f"PRAGMA schema_version = {version + 1}")
-    finally:
-        db.execute("PRAGMA writable_schema = RESET")
-    # Storing each value again gives it the new type's storage class.
-    db.execute(f"UPDATE {table.sql} SET {db.quote(old.name)} = {db.quote(old.name)}")
+    def create(self, table: Table, key: Sequence[str]) -> None:
+        name = self.db.quote(table.name.removeprefix("main."))
+        self.db.execute(f"CREATE TABLE {name} ({self.definitions(table)})")
+
+    def add_key(self, name: str, key: Sequence[str]) -> None:
+        index = f"{name}_key"
+        if self.db.query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", [index]):
+            index += secrets.token_hex(3)
+        table = self.resolve(name)
+        self.db.execute("PRAGMA cache_size = -2000")  # Small batches let several threads sort.
+        self.db.execute(
+            f"CREATE UNIQUE INDEX {self.db.quote(index)} ON {table} ({self.db.listed(key)})"
+        )
+        self.db.execute(f"PRAGMA cache_size = {CACHE}")
+
+    def widen(self, table: Table, column: TableColumn) -> None:
+        """Change a column's type in place, as SQLite's manual does for edits that move no data."""
+        db = self.db
+        where = "WHERE type = 'table' AND name = ? COLLATE NOCASE"
+        name, old = table.name.removeprefix("main."), table.column(column.name)
+        ((definition,),) = db.query(f"SELECT sql FROM sqlite_master {where}", [name])
+        pattern = rf"(?i)([(,]\s*[\"`\[]?{re.escape(old.name)}[\"`\]]?\s+){re.escape(old.declared)}"
+        changed, found = re.subn(pattern, lambda match: match[1] + column.declared, definition)
+        if found != 1 or old.generated:
+            raise UsageError(
+                f"Cannot widen {table.name}.{old.name}. Change it to {column.declared}."
+            )
+        ((version,),) = db.query("PRAGMA schema_version")
+        db.execute("PRAGMA writable_schema = ON")
+        try:
+            db.execute(f"UPDATE sqlite_master SET sql = ? {where}", [changed, name])
+            db.execute(f"PRAGMA schema_version = {version + 1}")
+        finally:
+            db.execute("PRAGMA writable_schema = RESET")
+        # Storing each value again gives it the new type's storage class.
+        db.execute(f"UPDATE {table.sql} SET {db.quote(old.name)} = {db.quote(old.name)}")

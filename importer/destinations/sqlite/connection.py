@@ -3,20 +3,15 @@
 import logging
 import os
 import re
-import secrets
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, TypeVar
-
-from msgspec.structs import replace
+from typing import Any, TypeVar
 
 from importer.destinations.address import check_parameters
 from importer.destinations.database import Database, Params
-from importer.destinations.sqlite import catalog
 from importer.errors import (
     DatabaseError,
     ImporterError,
@@ -27,15 +22,10 @@ from importer.errors import (
     UnreachableError,
     UsageError,
 )
-from importer.schema import ColumnType, Table, TableColumn
-
-if TYPE_CHECKING:
-    from importer.destinations.rows import Rows
-    from importer.destinations.snapshot import Snapshot
 
 log = logging.getLogger("importer")
 T = TypeVar("T")
-ROW_FAULTS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
+ROW_ERRORS = (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_TOOBIG)
 LOCKED = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 BAD_STATEMENT = "no such|has no column|syntax error|too many|too large|mismatch|cannot"
 LOCKS = Path("/proc/locks")
@@ -44,25 +34,13 @@ CACHE = -24_000
 POLL = 0.001
 """Seconds between tries for the write lock. SQLite's own wait sleeps for up to 0.1 s, and would
 miss the short gap that another run leaves between two chunks."""
-NOTICEABLE = 0.3
-"""Seconds of waiting after which it is said, and after which a chunk gives its lock up again."""
+LONG_WAIT = 0.3
+"""Seconds after which a wait is logged, and after which a chunk releases its lock again."""
 STEPS = 5_000_000
 """Of SQLite's virtual machine, between looks at the clock."""
 
 
-class Connection(Database):
-    words = MappingProxyType(
-        {
-            "now": "((julianday('now') - 2440587.5) * 86400)",
-            "share": "",
-            "lock": "",
-            "search": "instr",
-            "name": "TEXT",
-            "text": "TEXT",
-            "blob": "BLOB",
-            "options": "",
-        }
-    )
+class SqliteConnection(Database):
     single_writer = True
     lacks = ("NaN",)
 
@@ -87,11 +65,11 @@ class Connection(Database):
         for pragma in ("foreign_keys = ON", f"cache_size = {CACHE}", f"threads = {os.cpu_count()}"):
             self.execute(f"PRAGMA {pragma}")
 
-    def sort(self, error: sqlite3.Error) -> ImporterError:
+    def translate_error(self, error: sqlite3.Error) -> ImporterError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         # A trigger's functions fail with the same general code as a name that is unknown.
         in_trigger = self.yielding and code == sqlite3.SQLITE_ERROR
-        if code in ROW_FAULTS or (in_trigger and not re.search(BAD_STATEMENT, str(error))):
+        if code in ROW_ERRORS or (in_trigger and not re.search(BAD_STATEMENT, str(error))):
             return RefusedError(str(error))
         if code == sqlite3.SQLITE_INTERRUPT:
             return (TimedOutError if self.overdue() else TransientError)(f"{self.name}: {error}.")
@@ -99,19 +77,19 @@ class Connection(Database):
 
     def _run(self, sql: str, params: Params, finish: Callable[[sqlite3.Cursor], T]) -> T:
         """A statement that finds the file locked has done nothing, and can be tried again."""
-        started, said = time.monotonic(), False
+        started, logged = time.monotonic(), False
         # While a commit waits for a reader, it shuts out all others.
-        patience = NOTICEABLE if self.yielding and sql == "COMMIT" else self.timeout
+        max_wait = LONG_WAIT if self.yielding and sql == "COMMIT" else self.timeout
         while True:
             try:
                 return finish(self.driver.execute(sql, params))
             except sqlite3.Error as error:
-                waited, fault = time.monotonic() - started, self.sort(error)
-                if not isinstance(fault, LockedError) or waited > patience:
-                    raise fault from error
-            if waited > NOTICEABLE and not said and (holders := self.lock_holders("", waited)):
+                waited, translated = time.monotonic() - started, self.translate_error(error)
+                if not isinstance(translated, LockedError) or waited > max_wait:
+                    raise translated from error
+            if waited > LONG_WAIT and not logged and (holders := self.lock_holders("", waited)):
                 log.warning("Waiting for a lock on %s, held by %s.", self.name, holders[0])
-                said = True
+                logged = True
             time.sleep(POLL)
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
@@ -125,12 +103,9 @@ class Connection(Database):
         try:
             self.driver.executescript(sql)
         except sqlite3.Error as error:
-            raise self.sort(error) from error
+            raise self.translate_error(error) from error
         finally:
             self.execute("PRAGMA busy_timeout = 0")
-
-    def marks(self, sql: str) -> str:
-        return sql
 
     def begin(self, write: bool, seconds: float | None, tag: str) -> None:
         if write:
@@ -157,41 +132,6 @@ class Connection(Database):
     def close(self) -> None:
         self.driver.close()
 
-    def ledger_prefix(self, schema: str | None) -> str:
-        return ""
-
-    def ledger_exists(self, schema: str | None) -> bool:
-        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = '_importer_format'"))
-
-    def ledger_setup(self, schema: str | None) -> AbstractContextManager[None]:
-        return self.transaction()
-
-    def resolve(self, name: str) -> str:
-        # Names are blind to the case of ASCII letters only.
-        return self.quote(name.removeprefix("main.").encode().lower().decode())
-
-    def describe(self, name: str) -> Table | None:
-        return catalog.describe(self, name)
-
-    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
-        return replace(catalog.declare(name, type), nullable=not key)
-
-    def create(self, table: Table, key: Sequence[str]) -> None:
-        name = self.quote(table.name.removeprefix("main."))
-        self.execute(f"CREATE TABLE {name} ({self.definitions(table)})")
-
-    def add_key(self, name: str, key: Sequence[str]) -> None:
-        index = f"{name}_key"
-        if self.query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE", [index]):
-            index += secrets.token_hex(3)
-        table = self.resolve(name)
-        self.execute("PRAGMA cache_size = -2000")  # Small batches let several threads sort.
-        self.execute(f"CREATE UNIQUE INDEX {self.quote(index)} ON {table} ({self.listed(key)})")
-        self.execute(f"PRAGMA cache_size = {CACHE}")
-
-    def widen(self, table: Table, column: TableColumn) -> None:
-        catalog.redeclare(self, table, column)
-
     @contextmanager
     def temporary(self, kind: str, definitions: Sequence[str]) -> Iterator[None]:
         """Tables or triggers, named _importer_0 and so on, that only this connection sees."""
@@ -202,16 +142,6 @@ class Connection(Database):
         finally:
             for number in range(len(definitions)):
                 self.execute(f"DROP {kind} IF EXISTS temp._importer_{number}")
-
-    def rows(self, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows":
-        from importer.destinations.sqlite.rows import SqliteRows
-
-        return SqliteRows(self, table, key, scope)
-
-    def snapshot(self) -> "Snapshot":
-        from importer.destinations.sqlite.snapshot import SqliteSnapshot
-
-        return SqliteSnapshot(self)
 
     @classmethod
     def files(cls, url: str) -> list[str]:

@@ -1,13 +1,12 @@
-"""Bulk reads and writes in SQLite, as statements of many rows each.
+"""Bulk reads in SQLite, as statements of many rows each.
 
 The standard library's driver is the only one used. A second copy of SQLite in the process, such
 as an Arrow driver brings, would drop the file locks of the application that calls importer.
 """
 
-import re
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
@@ -15,40 +14,37 @@ import polars as pl
 
 from importer.columns import canonical
 from importer.destinations.database import Params
+from importer.destinations.decoding import RawRow
 from importer.destinations.rows import (
-    ADDRESS,
     ALL,
-    INDEX,
-    SKIPPED,
     Range,
-    RawRow,
-    Refusal,
     Rows,
+    Select,
     TooLongError,
     numbered,
 )
-from importer.destinations.sqlite import catalog, strays
+from importer.destinations.sqlite import catalog, mistyped
 from importer.destinations.sqlite.catalog import TIMES
-from importer.destinations.sqlite.connection import Connection
+from importer.destinations.sqlite.connection import SqliteConnection
 from importer.errors import ImporterError, RefusedError
 from importer.schema import NUMBER_MARK, STRAY_MARK, ColumnType, TableColumn
 
-MARKS = 32_000
+MAX_PARAMETERS = 32_000
 """Parameters in one statement. SQLite allows 32,766."""
 PART_CELLS = 280_000
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
 def _stored(type: ColumnType, text: pl.Series, verbatim: bool = False) -> pl.Series:
     """The values in the storage class that their column keeps, or that they are marked with."""
-    marked = strays.marked(type, text)
+    marked = mistyped.marked(type, text)
     if marked.any():
         plain = _stored(type, text.set(marked, None), verbatim)
         mixed = zip(marked, text, plain, strict=True)
-        return pl.Series([strays.value(t) if m else p for m, t, p in mixed], dtype=pl.Object)
+        return pl.Series([mistyped.value(t) if m else p for m, t, p in mixed], dtype=pl.Object)
     if type.kind == "boolean":
         text = text.replace({"true": "1", "false": "0"})
     if type.kind in ("boolean", "integer"):
@@ -71,12 +67,11 @@ def _stored(type: ColumnType, text: pl.Series, verbatim: bool = False) -> pl.Ser
 
 
 class SqliteRows(Rows):
-    db: Connection
+    db: SqliteConnection
     address = "t._rowid_"
-    update_verb = "UPDATE OR ABORT"  # A table's own ON CONFLICT REPLACE would delete other rows.
 
-    def _native(self, frame: pl.DataFrame, sought: Sequence[str] = ()) -> pl.DataFrame:
-        """`equal` expects the values that are `sought` in one spelling."""
+    def native(self, frame: pl.DataFrame, sought: Sequence[str] = ()) -> pl.DataFrame:
+        """`equal_sql` expects the values that are `sought` in one spelling."""
         return pl.DataFrame(
             [
                 _stored(
@@ -90,14 +85,14 @@ class SqliteRows(Rows):
             ]
         )
 
-    def _values(
+    def values_sql(
         self, frame: pl.DataFrame, sought: Sequence[str] = ()
     ) -> Iterator[tuple[str, Params]]:
-        width, frame = frame.width, self._native(frame, sought)
+        width, frame = frame.width, self.native(frame, sought)
         row = f"({','.join('?' * width)})"
-        restored = [strays.restored(s, f"column{n}") for n, s in enumerate(frame, 1)]
+        restored = [mistyped.restored(s, f"column{n}") for n, s in enumerate(frame, 1)]
         listed = ", ".join(f"{sql} AS column{n}" for n, sql in enumerate(restored, 1))
-        for piece in frame.iter_slices(max(1, MARKS // width)):
+        for piece in frame.iter_slices(max(1, MAX_PARAMETERS // width)):
             cells: list[Any] = [None] * (width * piece.height)
             for position, series in enumerate(piece):
                 cells[position::width] = series.to_list()
@@ -105,20 +100,20 @@ class SqliteRows(Rows):
             yield f"SELECT {listed} FROM ({sql})" if pl.Object in frame.dtypes else sql, cells
 
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
-        return ((f"({values}) s", cells) for values, cells in self._values(frame, self.key))
+        return ((f"({values}) s", cells) for values, cells in self.values_sql(frame, self.key))
 
     @cached_property
     def _collations(self) -> dict[str, str]:
         return catalog.collations(self.db, self.table.name)
 
-    def _collated(self, name: str, sql: str) -> str:
-        loose = name in self.key and self.columns[name].loose
-        return f"{sql} COLLATE {self.db.quote(self._collations[name])}" if loose else sql
+    def collated(self, name: str, sql: str) -> str:
+        inexact = name in self.key and self.columns[name].loose
+        return f"{sql} COLLATE {self.db.quote(self._collations[name])}" if inexact else sql
 
-    def given(self, name: str, position: int) -> str:
-        return self._collated(name, super().given(name, position))
+    def staged_sql(self, name: str, position: int) -> str:
+        return self.collated(name, super().staged_sql(name, position))
 
-    def equal(self, name: str, stored: str, given: str) -> str:
+    def equal_sql(self, name: str, stored: str, given: str) -> str:
         """A key is found in each usual spelling, and still through its index."""
         column = self.columns.get(name)
         if not column or not column.type.respelt or column.loose:
@@ -144,16 +139,17 @@ class SqliteRows(Rows):
             ]
         return f"{stored} IN ({given}, {', '.join(forms)})"
 
-    def locators(self) -> list[str]:
-        return [ADDRESS] if self.table.addressed else list(self.key)
-
-    def shown(self, column: TableColumn, sql: str) -> str:
+    def to_text_sql(self, column: TableColumn, sql: str) -> str:
         """Any column can hold any value. Only a blob is not below the empty blob."""
-        type, stray = column.type, strays.shown(sql) if self.marks_strays else sql
+        type, mistyped_sql = column.type, mistyped.to_text_sql(sql) if self.tags_mistyped else sql
         if type.kind == "boolean":
-            return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE {stray} END"
+            return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE {mistyped_sql} END"
         if type.kind == "binary":
-            other = stray if self.marks_strays else f"iif({sql} IS NULL, NULL, lower(hex({sql})))"
+            other = (
+                mistyped_sql
+                if self.tags_mistyped
+                else f"iif({sql} IS NULL, NULL, lower(hex({sql})))"
+            )
             return f"iif({sql} >= x'', lower(hex({sql})), {other})"
         if type.kind == "float" or type.significant:
             # Plain text would keep only 15 digits. Cents, the usual case, print fastest as such.
@@ -161,25 +157,25 @@ class SqliteRows(Rows):
             return (
                 f"CASE WHEN {cents} / 100.0 = {sql} AND {sql} < 1e12 THEN {cents}"
                 f" WHEN typeof({sql}) = 'real' THEN '=' || printf('%!.20e', {sql})"
-                f" WHEN typeof({sql}) = 'integer' THEN '=' || {sql} ELSE '=' || {stray} END"
+                f" WHEN typeof({sql}) = 'integer' THEN '=' || {sql} ELSE '=' || {mistyped_sql} END"
             )
-        if not self.marks_strays:
+        if not self.tags_mistyped:
             return sql
         if type.kind == "integer":
-            return f"CASE WHEN {sql} = {sql} | 0 THEN {sql} ELSE {stray} END"
+            return f"CASE WHEN {sql} = {sql} | 0 THEN {sql} ELSE {mistyped_sql} END"
         if type.kind == "text" and type.respelt:
             number = f"'{NUMBER_MARK}' || quote({sql})"
             return (
                 f"CASE WHEN {sql} < '' THEN {number} WHEN {sql} >= x'' OR unicode({sql}) ="
-                f" {ord(NUMBER_MARK)} THEN {stray} ELSE {sql} END"
+                f" {ord(NUMBER_MARK)} THEN {mistyped_sql} ELSE {sql} END"
             )
         if type.kind == "text":
-            return f"CASE WHEN {sql} >= x'' THEN {stray} ELSE {sql} END"
+            return f"CASE WHEN {sql} >= x'' THEN {mistyped_sql} ELSE {sql} END"
         prints = f"{sql} >= '' OR CAST(CAST({sql} AS TEXT) AS NUMERIC) = {sql}"
-        return f"CASE WHEN {sql} < x'' AND ({prints}) THEN {sql} ELSE {stray} END"
+        return f"CASE WHEN {sql} < x'' AND ({prints}) THEN {sql} ELSE {mistyped_sql} END"
 
     @property
-    def marks_strays(self) -> bool:
+    def tags_mistyped(self) -> bool:
         """Rows that are read by a key may have to be put back. An export's need not."""
         return bool(self.key)
 
@@ -187,7 +183,7 @@ class SqliteRows(Rows):
         binary = column.type.kind == "binary"
         return f"2 * length({sql})" if binary else f"length(CAST({sql} AS BLOB))"
 
-    def tidy(self, column: TableColumn, text: pl.Series) -> pl.Series:
+    def canonicalize(self, column: TableColumn, text: pl.Series) -> pl.Series:
         kind = column.type.kind
         if kind == "float" or column.type.significant:
             cents = text.cast(pl.Int64, strict=False)
@@ -206,15 +202,15 @@ class SqliteRows(Rows):
             return canonical(text, column.type).fill_null(text)
         return text
 
-    def joined(self, sql: str, between: str, null: str) -> str:
-        return f"CAST(group_concat(ifnull({sql}, {_quoted(null)}), {_quoted(between)}) AS BLOB)"
+    def concat_sql(self, sql: str, separator: str, null: str) -> str:
+        return f"CAST(group_concat(ifnull({sql}, {quoted(null)}), {quoted(separator)}) AS BLOB)"
 
-    def pull_bounded(
-        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
-    ) -> pl.DataFrame:
-        usual = self.db.driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, self.column_bytes(wanted))
+    def select_text_bounded(self, select: Select) -> pl.DataFrame:
+        usual = self.db.driver.setlimit(
+            sqlite3.SQLITE_LIMIT_LENGTH, self.column_bytes(select.columns)
+        )
         try:
-            return self.pull(wanted, tail, params)
+            return self.select_text(select)
         except ImporterError as error:
             if isinstance(error.__cause__, sqlite3.DataError):  # SQLITE_TOOBIG
                 raise TooLongError from None
@@ -222,15 +218,13 @@ class SqliteRows(Rows):
         finally:
             self.db.driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
 
-    def stream(
-        self, wanted: Mapping[str, str], tail: str, params: Params, part: Range
-    ) -> Iterator[RawRow]:
-        cells = ", ".join(f"CAST({sql} AS BLOB)" for sql in wanted.values())
+    def stream(self, select: Select) -> Iterator[RawRow]:
+        cells = (f"CAST({sql} AS BLOB)" for sql in select.columns.values())
         try:
-            with closing(self.db.driver.execute(f"SELECT {cells} FROM {tail}", params)) as cursor:
+            with closing(self.db.driver.execute(select.sql(cells), select.params)) as cursor:
                 yield from cursor
         except sqlite3.Error as error:
-            raise self.db.sort(error) from error
+            raise self.db.translate_error(error) from error
 
     def literal(self, column: TableColumn, value: str) -> str:
         ((sql,),) = self.db.query(
@@ -254,144 +248,12 @@ class SqliteRows(Rows):
             parts.append(Range(f"t._rowid_ BETWEEN {first} AND {start - 1}"))
         return parts
 
-    def _checked(self) -> AbstractContextManager[None]:
-        """Makes foreign keys speak at once and name their columns, even the deferred ones."""
-        triggers = []
-        quote, table = self.db.quote, self.table.sql
-        for link in catalog.foreign_keys(self.db, self.table.name):
-            pairs = [(quote(a), quote(b)) for a, b in zip(link.columns, link.targets, strict=True)]
-            if self.db.resolve(link.child) == table:
-                parent = " AND ".join(f"p.{b} = NEW.{a}" for a, b in pairs)
-                orphan = "".join(f"NEW.{a} IS NOT NULL AND " for a, _ in pairs)
-                orphan += f"NOT EXISTS (SELECT 1 FROM {quote(link.parent)} p WHERE {parent})"
-                why = _quoted(f"FOREIGN KEY constraint failed: {', '.join(link.columns)}")
-                triggers += [
-                    f"AFTER {event} ON {table} WHEN {orphan} BEGIN SELECT RAISE(ABORT, {why}); END"
-                    for event in ("INSERT", f"UPDATE OF {self.db.listed(link.columns)}")
-                ]
-            if self.db.resolve(link.parent) == table and link.on_delete == "NO ACTION":
-                child = " AND ".join(f"c.{a} = OLD.{b}" for a, b in pairs)
-                why = _quoted(f"a row of {link.child} refers to it")
-                triggers.append(
-                    f"AFTER DELETE ON {table} WHEN EXISTS (SELECT 1 FROM {quote(link.child)} c"
-                    f" WHERE {child}) BEGIN SELECT RAISE(ABORT, {why}); END"
-                )
-        return self.db.temporary("TRIGGER", triggers)
-
-    def _inserting(self, names: Sequence[str]) -> str:
-        return f"INSERT OR ABORT INTO {self.table.sql} ({self.db.listed(names)})"
-
-    def insert(self, frame: pl.DataFrame) -> int:
-        head, frame = self._inserting(frame.columns), self.arranged(frame)
-        with self._checked():
-            return sum(
-                self.db.execute(f"{head} {sql}", cells) for sql, cells in self._values(frame)
-            )
-
-    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
-        with self._checked():
-            return super().update(frame, names)
-
-    def delete(self, keys: pl.DataFrame) -> int:
-        with self._checked():
-            return super().delete(keys)
-
-    def deleting(self, source: str, where: str) -> str:
-        found = (
-            ["_rowid_"]
-            if self.table.addressed
-            else [self.db.quote(n) for n in self.table.unique[0]]
-        )
-        return (
-            f"DELETE FROM {self.table.sql} WHERE ({', '.join(found)}) IN (SELECT"
-            f" {', '.join(f't.{name}' for name in found)} FROM {source}"
-            f" CROSS JOIN {self.table.sql} t WHERE {where})"
-        )
-
-    def write_each(
-        self, frame: pl.DataFrame, ways: pl.Series, insert: Sequence[str], update: Sequence[str]
-    ) -> list[Refusal]:
-        names = list(dict.fromkeys([*self.key, *insert, *update]))
-        frame = self._native(frame[names])
-        mark = {s.name: strays.restored(s, f"?{position}") for position, s in enumerate(frame, 1)}
-        sets = ", ".join(f"{self.db.quote(name)} = {mark[name]}" for name in update or self.key)
-        where = " AND ".join(
-            self.equal(n, self.db.quote(n), self._collated(n, mark[n])) for n in self.key
-        )
-        # Each statement must mention the last parameter, or it would take fewer of them.
-        last = f"(1 OR ?{len(names)})"
-        adding = (
-            f"{self._inserting(insert)} SELECT {', '.join(mark[n] for n in insert)} WHERE {last}"
-        )
-        changing = f"{self.update_verb} {self.table.sql} SET {sets} WHERE {where} AND {last}"
-        statements = {"insert": [adding], "update": [changing], "either": [changing, adding]}
-        faults: list[Refusal] = []
-        run = self.db.driver.execute
-        # RAISE(FAIL) refuses a row, but keeps what its statement has written so far.
-        fails = self.table.triggers and self.db.query(
-            "SELECT 1 FROM sqlite_master WHERE type = 'trigger' AND sql LIKE '%raise%fail%'"
-        )
-        with self._checked():
-            rows = frame.iter_rows()
-            for index, (way, row) in enumerate(zip(ways.to_list(), rows, strict=True)):
-                if fails:
-                    self.db.execute("SAVEPOINT one")
-                try:
-                    if not any(run(sql, row).rowcount for sql in statements[way]):
-                        faults.append((index, None, SKIPPED))
-                except sqlite3.Error as error:
-                    fault = self.db.sort(error)
-                    if not isinstance(fault, RefusedError) or not self.db.driver.in_transaction:
-                        raise self.db.lost(fault) from error
-                    faults.append((index, self._blamed(str(fault)), str(fault)))
-                    if fails:
-                        self.db.execute("ROLLBACK TO one")
-                if fails:
-                    self.db.execute("RELEASE one")
-        return faults
-
-    def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
-        """OR REPLACE also holds for the triggers' statements, so no stored row is in the way."""
-        if not self.table.addressed:
-            return []
-        adding = (
-            f"INSERT OR REPLACE INTO {self.table.sql} ({self.db.listed(frame.columns)})"
-            f" VALUES ({', '.join('?' * frame.width)})"
-        )
-        shown = (f"CAST({self.shown(self.columns[n], self.of(n))} AS TEXT)" for n in self.key)
-        asking = (
-            f"SELECT {', '.join(shown)} FROM {self.table.sql} t WHERE _rowid_ = last_insert_rowid()"
-        )
-        found = []
-        self.db.execute("PRAGMA defer_foreign_keys = ON")
-        for index, row in enumerate(self._native(frame).iter_rows()):
-            with suppress(RefusedError), self.db.savepoint(keep=False):
-                if self.db.execute(adding, row):
-                    found += [(str(index), *key) for key in self.db.query(asking)]
-        self.db.execute("PRAGMA defer_foreign_keys = OFF")
-        return found
-
-    def _blamed(self, message: str) -> str | None:
-        words = set(re.findall(r"\w+", message.partition(": ")[2]))
-        return ",".join(name for name in self.columns if name in words) or None
-
     def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
-        typed = [self.given(name, at) for at, name in enumerate(self.key)]
-        index = self.given(INDEX, len(self.key))
-        spelt = ", ".join(
-            f"coalesce({self.of(name)}, first_value({sql}) OVER same) AS {self.db.quote(name)}"
-            for name, sql in zip(self.key, typed, strict=True)
-        )
-        inner = (
-            f"SELECT {spelt}, {index} AS _importer_index FROM temp._importer_0 s"
-            f" LEFT JOIN {self.table.sql} t ON {self.matching(self.key)}"
-            f" WINDOW same AS (PARTITION BY {', '.join(typed)} ORDER BY {index})"
-        )
         columns = ", ".join(f"column{n + 1}" for n in range(len(self.key) + 1))
         with self.db.temporary("TABLE", [f"({columns})"]):
-            for values, cells in self._values(numbered(keys)):
+            for values, cells in self.values_sql(numbered(keys)):
                 self.db.execute(f"INSERT INTO temp._importer_0 {values}", cells)
-            return self.read(self.key, f"({inner}) t", (), {INDEX: "t._importer_index"})
+            return self.first_spellings("temp._importer_0 s", ())
 
     def parse(self, column: TableColumn, values: pl.Series) -> pl.Series:
         """Under JSON or an unknown type, SQLite turns whatever looks like a number into one.
@@ -404,5 +266,5 @@ class SqliteRows(Rows):
             values.str.replace(r"^[-0.]+", "").str.count_matches(r"\d") <= catalog.FLOAT_DIGITS
         )
         if (numeric & ~whole & ~short).any():
-            raise RefusedError(f"SQLite would respell this number in a {column.declared} column")
+            raise RefusedError(f"SQLite would reformat this number in a {column.declared} column")
         return values

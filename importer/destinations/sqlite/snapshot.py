@@ -10,11 +10,13 @@ from contextlib import AbstractContextManager, contextmanager
 from importer.destinations import snapshot
 from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
 from importer.destinations.sqlite import catalog
-from importer.destinations.sqlite.connection import Connection
+from importer.destinations.sqlite.catalog import SqliteCatalog
+from importer.destinations.sqlite.connection import SqliteConnection
+from importer.destinations.sqlite.rows import SqliteRows
 from importer.schema import ColumnType, Kind, Table, TableColumn
 
 COPY = "temp._importer_copy"
-HELD: dict[str, Kind] = {
+KIND_OF_VALUES: dict[str, Kind] = {
     "integer": "integer",
     "real": "float",
     "integer real": "float",
@@ -26,13 +28,13 @@ class SqliteSnapshot(Snapshot):
     table: Table
     strictly_typed = False
 
-    def __init__(self, db: Connection) -> None:
+    def __init__(self, db: SqliteConnection) -> None:
         self.db = db
 
     def of_table(self, name: str) -> AbstractContextManager[Columns]:
         if not self.db.query("SELECT 1 FROM pragma_table_info(?)", [name.removeprefix("main.")]):
             raise snapshot.no_table(name, self.db.name)
-        return self.of_query(f"SELECT * FROM {self.db.resolve(name)}")
+        return self.of_query(f"SELECT * FROM {SqliteCatalog(self.db).resolve(name)}")
 
     @contextmanager
     def of_query(self, sql: str) -> Iterator[Columns]:
@@ -55,13 +57,13 @@ class SqliteSnapshot(Snapshot):
         held = self.db.query(f"SELECT DISTINCT typeof({name}) FROM {COPY} WHERE {name} NOT NULL")
         if not held:
             return catalog.type_of(declared)
-        return ColumnType(HELD.get(" ".join(sorted(row[0] for row in held)), "text"))
+        return ColumnType(KIND_OF_VALUES.get(" ".join(sorted(row[0] for row in held)), "text"))
 
     def parts(self) -> Parts:
         ((pages,),), ((page,),) = (
             self.db.query(f"PRAGMA temp.page_{what}") for what in ("count", "size")
         )
-        rows, count = self.db.rows(self.table, (), {}), self.table.estimate
+        rows, count = SqliteRows(self.db, self.table, (), {}), self.table.estimate
         step = max(1, count * PART_BYTES // (pages * page))
         for start in range(0, count, step):
             tail = f"{COPY} t WHERE _rowid_ > ? AND _rowid_ <= ?"

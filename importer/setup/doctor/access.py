@@ -1,6 +1,6 @@
 """Who else can get at the ledger, which holds copies of the tables' rows."""
 
-from importer.destinations.database import Grantee
+from importer.destinations.dialect import Grantee
 from importer.ledger import Ledger, migrations, privileges
 from importer.setup.doctor.findings import Finding, Findings
 

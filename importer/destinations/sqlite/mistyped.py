@@ -1,6 +1,6 @@
 """Values of another storage class than their column's, such as a blob among text.
 
-They travel as a mark and their SQL literal, so that undo can put back the very same value.
+They travel as a prefix and their SQL literal, so that undo can put back the very same value.
 """
 
 from contextlib import suppress
@@ -13,7 +13,7 @@ RAW_TEXT = b"\0text that is not UTF-8\0"
 """The driver cannot send such text, so it goes as a blob that starts with this."""
 
 
-def shown(sql: str) -> str:
+def to_text_sql(sql: str) -> str:
     return f"char({ord(STRAY_MARK)}) || nullif(quote({sql}), 'NULL')"
 
 

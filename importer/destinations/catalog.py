@@ -1,0 +1,62 @@
+"""Tables: what a name stands for, what a table looks like, and the DDL that changes it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from importer.destinations.database import Database
+from importer.errors import UsageError
+from importer.schema import ColumnType, Table, TableColumn
+
+
+class Catalog(ABC):
+    def __init__(self, db: Database) -> None:
+        self.db = db
+
+    @abstractmethod
+    def resolve(self, name: str) -> str:
+        """The `Table.sql` that a user's name for a table stands for, whether or not it exists."""
+
+    def lineage(self, table: str) -> list[str]:
+        """A resolved name, with those of the table's ancestors and partitions."""
+        return [table]
+
+    def publications(self, table: str) -> list[str]:
+        """Those that replicate the table's rows without its DDL, or would once it is created."""
+        return []
+
+    @abstractmethod
+    def describe(self, name: str) -> Table | None: ...
+
+    @abstractmethod
+    def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
+        """The column that a new table gets for this type."""
+
+    @abstractmethod
+    def create(self, table: Table, key: Sequence[str]) -> None:
+        """Create the table. Where it is faster so, the key waits for `add_key`."""
+
+    @abstractmethod
+    def add_key(self, name: str, key: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def widen(self, table: Table, column: TableColumn) -> None: ...
+
+    def definitions(self, table: Table) -> str:
+        return ", ".join(
+            f"{self.db.quote(c.name)} {c.declared}{'' if c.nullable else ' NOT NULL'}"
+            for c in table.columns
+        )
+
+    def unique_index(self, table: Table, key: Sequence[str]) -> str:
+        """The statement that would give an existing table this key."""
+        name = self.db.quote("_".join([table.name.rpartition(".")[2], *key, "key"]))
+        return f"CREATE UNIQUE INDEX {name} ON {table.sql} ({self.db.listed(key)})"
+
+    def add_column(self, table: Table, column: TableColumn) -> None:
+        self.db.execute(
+            f"ALTER TABLE {table.sql} ADD {self.db.quote(column.name)} {column.declared}"
+        )
+
+
+def not_a_table(name: str, what: str = "a view") -> UsageError:
+    return UsageError(f"{name} is {what}. Name the table that holds its rows with --table.")
