@@ -40,5 +40,5 @@ def check_parameters(url: str, known: Collection[str]) -> None:
 def identity(url: str) -> str:
     """The public URL, told apart from one with other parameters, such as a host or a schema."""
     parameters = sorted(re.findall(r"(?i)[?&](?!\w*password=)(\w+=[^&]*)", url.rpartition("@")[2]))
-    mark = f"#{zlib.crc32('&'.join(parameters).encode()):08x}" if parameters else ""
-    return public_url(url) + mark
+    checksum = f"#{zlib.crc32('&'.join(parameters).encode()):08x}" if parameters else ""
+    return public_url(url) + checksum

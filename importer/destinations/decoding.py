@@ -13,10 +13,10 @@ def _decode_or_tag(value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:
-        lead, mark, quoted = value.partition(f"{STRAY_MARK}'".encode())
-        if not mark or len(lead) > 1:
+        lead, prefix, quoted = value.partition(f"{STRAY_MARK}'".encode())
+        if not prefix or len(lead) > 1:
             return f"{STRAY_MARK}CAST(X'{value.hex()}' AS TEXT)"
-        # It is marked already, as text in a column of another type.
+        # It is tagged already, as text in a column of another type.
         return lead.decode() + _decode_or_tag(quoted[:-1].replace(b"''", b"'"))
 
 

@@ -21,7 +21,7 @@ from importer.errors import DatabaseError, ImporterError
 from importer.schema import Reference, Table, TableColumn
 
 ADDRESS = "\0address"
-"""Where a row lies, as a number in the table's physical order. Only `addressed` tables have it."""
+"""Where a row lies, as a number in physical order. Only tables with `addressed` have it."""
 NOWHERE = pl.lit(None, pl.Int64).alias(ADDRESS)
 INDEX = "\0index"
 """The position, in the frame that was given, of the row that a result belongs to."""
@@ -200,8 +200,8 @@ class Rows(ABC):
             if not (pieces := [row for row in rows if row[0]]):
                 return self._frame(wanted, [])
             counts, *columns = zip(*pieces, strict=True)
-            count, mark = sum(counts), separator.encode()
-            whole = [mark.join(text or b"" for text in column) for column in columns[: len(names)]]
+            count, joint = sum(counts), separator.encode()
+            whole = [joint.join(text or b"" for text in column) for column in columns[: len(names)]]
             found = dict(zip(names, split(whole, separator, null), strict=True))
             if ADDRESS in wanted:
                 found[ADDRESS] = self.split_addresses(columns.pop())

@@ -1,4 +1,4 @@
-"""A table or a query as it stood at one moment, read in parts of a few megabytes."""
+"""A table or a query as it stood at one moment, read in pages of a few megabytes."""
 
 import re
 from abc import ABC, abstractmethod

@@ -81,7 +81,7 @@ SELECT json_build_object(
         WHERE above.attname = pg_attribute.attname), (SELECT min(q.oid)::regclass::text
         FROM pg_depend JOIN pg_class q ON q.oid = refobjid AND refclassid = q.tableoid
         WHERE q.relkind = 'S' AND classid = 'pg_type'::regclass AND objid = atttypid)),
-      'loose', EXISTS (SELECT FROM pg_collation
+      'nondeterministic', EXISTS (SELECT FROM pg_collation
         WHERE oid = attcollation AND NOT collisdeterministic),
       'labels', (SELECT json_agg(enumlabel) FROM pg_enum WHERE enumtypid = type)) ORDER BY attnum)
     FROM (SELECT DISTINCT ON (attnum) * FROM typed ORDER BY attnum, depth DESC) bare
@@ -171,7 +171,7 @@ def _column(column: dict[str, Any]) -> TableColumn:
         generated=column["generated"],
         computed=column["computed"],
         parsed=type.kind == "other" or column["type"] in ("jsonb", "bpchar", "float4"),
-        loose=column["loose"] or column["type"] == "citext" or type.kind == "other",
+        loose=column["nondeterministic"] or column["type"] == "citext" or type.kind == "other",
         sequence=column["sequence"] if type.kind in ("integer", "decimal", "text") else None,
     )
 

@@ -52,11 +52,11 @@ class PostgresSnapshot(Snapshot):
             if plain:
                 self.ranges = PostgresRows(db, Table(name, sql, ()), (), {}).ranges()
             if len(self.ranges) > 1:
-                ((moment,),) = db.query("SELECT pg_export_snapshot()")
+                ((snapshot_id,),) = db.query("SELECT pg_export_snapshot()")
                 with suppress(UnreachableError):  # The role may have only one connection.
                     other = stack.enter_context(closing(db.open_another()))
                     stack.enter_context(other.repeatable_read())
-                    other.execute(f"SET TRANSACTION SNAPSHOT {quoted(moment)}")
+                    other.execute(f"SET TRANSACTION SNAPSHOT {quoted(snapshot_id)}")
                     self.readers.append(other)
             yield columns
 

@@ -17,7 +17,7 @@ def to_text_sql(sql: str) -> str:
     return f"char({ord(STRAY_MARK)}) || nullif(quote({sql}), 'NULL')"
 
 
-def marked(type: ColumnType, text: pl.Series) -> pl.Series:
+def tagged(type: ColumnType, text: pl.Series) -> pl.Series:
     found = text.str.starts_with(STRAY_MARK)
     if type.kind == "text" and type.respelt:
         found |= text.str.starts_with(NUMBER_MARK)

@@ -39,11 +39,11 @@ def quoted(text: str) -> str:
 
 
 def _stored(type: ColumnType, text: pl.Series, verbatim: bool = False) -> pl.Series:
-    """The values in the storage class that their column keeps, or that they are marked with."""
-    marked = mistyped.marked(type, text)
-    if marked.any():
-        plain = _stored(type, text.set(marked, None), verbatim)
-        mixed = zip(marked, text, plain, strict=True)
+    """The values in the storage class that their column keeps, or that they are tagged with."""
+    tagged = mistyped.tagged(type, text)
+    if tagged.any():
+        plain = _stored(type, text.set(tagged, None), verbatim)
+        mixed = zip(tagged, text, plain, strict=True)
         return pl.Series([mistyped.value(t) if m else p for m, t, p in mixed], dtype=pl.Object)
     if type.kind == "boolean":
         text = text.replace({"true": "1", "false": "0"})

@@ -91,16 +91,18 @@ class SqliteWriter(RowWriter):
     ) -> list[Refusal]:
         names = list(dict.fromkeys([*self.key, *insert, *update]))
         frame = self.rows.native(frame[names])
-        mark = {s.name: mistyped.restored(s, f"?{position}") for position, s in enumerate(frame, 1)}
-        sets = ", ".join(f"{self.db.quote(name)} = {mark[name]}" for name in update or self.key)
+        value = {
+            s.name: mistyped.restored(s, f"?{position}") for position, s in enumerate(frame, 1)
+        }
+        sets = ", ".join(f"{self.db.quote(name)} = {value[name]}" for name in update or self.key)
         where = " AND ".join(
-            self.rows.equal_sql(n, self.db.quote(n), self.rows.collated(n, mark[n]))
+            self.rows.equal_sql(n, self.db.quote(n), self.rows.collated(n, value[n]))
             for n in self.key
         )
         # Each statement must mention the last parameter, or it would take fewer of them.
         last = f"(1 OR ?{len(names)})"
         adding = (
-            f"{self._insert_sql(insert)} SELECT {', '.join(mark[n] for n in insert)} WHERE {last}"
+            f"{self._insert_sql(insert)} SELECT {', '.join(value[n] for n in insert)} WHERE {last}"
         )
         changing = f"{self.update_verb} {self.table.sql} SET {sets} WHERE {where} AND {last}"
         statements = {"insert": [adding], "update": [changing], "either": [changing, adding]}
