@@ -35,13 +35,14 @@ from importer.settings.values import load
 
 log = logging.getLogger("importer")
 PARK_SECONDS = 3.0
+PARKED_SECONDS = 86400
 
 
 class Snooze(Exception):
     """Put the message back for a while. It uses up no attempt."""
 
-    def __init__(self, seconds: float, parked: str | None = None) -> None:
-        self.seconds, self.parked = seconds, parked
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
 
 
 class Tasks:
@@ -112,8 +113,6 @@ class Tasks:
                     self._is_down(store)
                 raise Snooze(PARK_SECONDS) from error
         except Snooze as later:
-            if later.parked:
-                message = message | {"parked": later.parked}
             # Past the visibility timeout, a message that waits would be delivered again.
             longest = self.sender.config.timeouts.retry_after.amount / 2
             raise task.retry(args=[message], countdown=min(later.seconds, longest)) from None
@@ -132,12 +131,17 @@ class Tasks:
 
     def _attempt(self, store: Store, job: Job, once: Callable[[], float | None]) -> None:
         """A retry goes back to the queue. So does a job that the database was not there for."""
+        # Whichever copy of the message comes next must find the claim, and get its attempt back.
+        key = f"parked:{job.run.id}:{job.number}"
+        job.parked = self.broker.get(key) or job.parked
         try:
             delay = once()
         except TransientError as error:
             if not self._is_down(store):
                 log.warning("%s", error, extra={"run": job.run.id})
-            raise Snooze(PARK_SECONDS, job.parked) from None
+            if job.parked:
+                self.broker.put(key, job.parked, seconds=PARKED_SECONDS)
+            raise Snooze(PARK_SECONDS) from None
         finally:
             if job.error:
                 names = {"run": job.run.id, "chunk": job.number, "attempt": job.attempt}
