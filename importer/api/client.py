@@ -26,7 +26,7 @@ from importer.settings.values import Duration
 
 
 class Client:
-    """`database` is a URL, or a name from the config. `on_progress` hears of a run's progress.
+    """`database` is a URL, or a name from the config. `watcher` hears of a run's progress.
 
     A `run` argument is an id, the start of one, or "last". A method that waits for a run raises
     if the run fails, and the error has its `summary`.
@@ -36,12 +36,12 @@ class Client:
         self,
         database: str | None = None,
         config: Config | str | os.PathLike[str] | None = None,
-        on_progress: OnProgress | None = None,
+        watcher: OnProgress | None = None,
     ) -> None:
         self.config = config if isinstance(config, Config) else load_config(config)
         self.connections = Connections(self.config, database)
         self.stores = self.connections.stores
-        self.on_progress = on_progress
+        self.on_progress = watcher
 
     def __enter__(self) -> Self:
         return self

@@ -21,8 +21,8 @@ from importer.settings.values import Duration
 
 def _handle(connections: Connections, store: Store, run: Run, how: Options) -> RunHandle:
     """A run goes on where it began, unless told otherwise."""
-    queued = use_queue(connections, how, like=run)
-    return RunHandle(store, run.id, None if queued else holders.new(), how.detach, local=not queued)
+    holder = None if use_queue(connections, how, like=run) else holders.new()
+    return RunHandle(store, run.id, holder, how.detach)
 
 
 def _restart(
@@ -38,7 +38,7 @@ def _restart(
         advice = f" `importer approve {run.id}` lets it go ahead." * (run.status == "held")
         raise UsageError(f"Run {run.id} is {run.status}, and cannot be resumed.{advice}")
     if run.status == "succeeded" or (run.active and holders.alive(run)):
-        handle.holder, handle.joined = None, True
+        handle.joined, handle.local, handle.holder = True, bool(handle.holder), None
         return
     if not force and (run.status == "overtaken" or runs.later(ledger, run)):
         raise ImporterError(

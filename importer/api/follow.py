@@ -106,16 +106,11 @@ def wait_for(
 
     def watch(summary: Summary) -> None:
         nonlocal warned
-        if (
-            not warned
-            and summary.status == "queued"
-            and connections.sender.broker.get(f"stranger:{summary.run}")
-        ):
+        waiting = not warned and summary.status == "queued"
+        if waiting and connections.sender.broker.get(f"stranger:{summary.run}"):
             warned = True
-            log.warning(
-                "A worker does not have %s in its settings, and left the run to others.",
-                store.name,
-            )
+            message = "A worker does not have %s in its settings, and left the run to others."
+            log.warning(message, store.name)
         if on_progress:
             on_progress(summary)
 
@@ -142,6 +137,7 @@ def outcome(connections: Connections, handle: RunHandle, on_progress: OnProgress
 
 
 def observe(store: Store, run: Run, on_progress: OnProgress | None) -> Summary:
+    """Unlike `wait_for`, it never takes the run over, and Ctrl-C does not cancel it."""
     while True:
         with store.session() as ledger:
             run = runs.get(ledger, run.id)

@@ -7,8 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
@@ -30,8 +29,7 @@ INHERITED -= {
 WORKBOOK_PARTS = 30
 
 
-@dataclass
-class Origin:
+class Origin(NamedTuple):
     """The run that wrote a rejects file."""
 
     store: Store

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -64,9 +64,7 @@ def opened(source: Source) -> Iterator[Source]:
     if isinstance(source, Stream) or not is_stream(path):
         yield source
         return
-    reader: AbstractContextManager[BinaryIO]
-    reader = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
-    with reader as stream:
+    with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as stream:
         yield Stream(path, stream.read(HEAD_BYTES), stream)
 
 

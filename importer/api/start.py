@@ -48,6 +48,7 @@ def start_pipeline(
 
 
 def start(connections: Connections, source: Source, values: Mapping[str, Any]) -> RunHandle:
+    """A source that names a pipeline starts that, and a rejects file brings its run's options."""
     config, stores = connections.config, connections.stores
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     validation.check_values({"source": name}, "run")

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict
-
 from importer.errors import UsageError, nearest
 from importer.settings import validation
 from importer.settings.config import Config, anchored, expand, read_yaml, without_nulls
@@ -16,7 +14,7 @@ from importer.settings.options import Options
 from importer.settings.timing import Trigger, check_schedule, zone
 from importer.settings.values import Duration, checked
 
-EVENTS = ("then", "catch", "finally", "failed")
+EVENTS = tuple(Options().hooks)
 SUFFIXES = (".yaml", ".yml")
 
 
@@ -66,8 +64,7 @@ class Pipeline(Options, frozen=True, kw_only=True):
 
     @property
     def options(self) -> Options:
-        values = asdict(self)
-        return Options(**{name: values[name] for name in Options.__struct_fields__})
+        return Options(**{name: getattr(self, name) for name in Options.__struct_fields__})
 
 
 def files(config: Config) -> dict[str, Path]:
