@@ -4,51 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from msgspec import Struct
-
 from importer.ledger import chunks, marks, runs, specs
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
 from importer.ledger.store import Ledger
+from importer.ledger.stored import ByteRange as ByteRange
+from importer.ledger.stored import Position as Position
+from importer.ledger.stored import StoredCoordinates
 from importer.settings.values import dump, load
 from importer.storage import is_remote
 
 KIND = "appended"
-
-
-class ByteRange(Struct):
-    """Bytes of a file or, if it is compressed or not CSV, of the copy that is read."""
-
-    start: int
-    stop: int
-    checksum: int
-
-
-class _Span(ByteRange):
-    part: int
-    rows: int
-
-
-class _Coordinates(Struct):
-    spans: list[_Span]
-
-
-class Position(Struct, omit_defaults=True):
-    """What one pipeline, or the runs by hand, have appended of one file."""
-
-    pipeline: str | None
-    size: int
-    run: str | None
-    """The run whose chunks are not among the `ranges` yet."""
-    part: int
-    sample: str = ""
-    """Where a copy is read, a digest of both ends of the file itself."""
-    grown: bool = False
-    ranges: list[ByteRange] = []
-    gaps: bool = False
-    """A run stopped with rows missing between the ranges."""
-    last_row: tuple[str, int, int] | None = None
-    """The run, chunk and row of the last record, while that may have been cut short."""
 
 
 def _name(run: Run, uri: str) -> str:
@@ -61,7 +27,7 @@ def get(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Positio
     stored = marks.get_many(ledger, KIND, [_name(run, uri) for uri in uris])
     found = {uri: load(stored.get(_name(run, uri), "[]"), list[Position]) for uri in uris}
     if not stored:
-        found |= _unmarked(ledger, run, uris)
+        found |= _from_last_run(ledger, run, uris)
     _add_done_chunks(ledger, (one for positions in found.values() for one in positions))
     return found
 
@@ -78,8 +44,8 @@ def keep(ledger: Ledger, run: Run, spec: Spec) -> None:
     put(ledger, run, {uri: positions for uri, positions in found.items() if positions})
 
 
-def _unmarked(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Position]]:
-    """The first release left no marks, but the chunks of its last run say the same."""
+def _from_last_run(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Position]]:
+    """The first release stored no positions, but the chunks of its last run say the same."""
     where = "WHERE target = ? AND scope = ? AND source = ? AND mode = 'append' AND planned = 1"
     wanted = set(uris)
     return {
@@ -101,7 +67,7 @@ def _add_done_chunks(ledger: Ledger, positions: Iterable[Position]) -> None:
         missing = set()
         for chunk in chunks.of_run(ledger, run_id, "load"):
             rows = 0
-            for span in load(chunk.coordinates, _Coordinates).spans:
+            for span in load(chunk.coordinates, StoredCoordinates).spans:
                 rows += span.rows
                 one = parts.get(span.part)
                 if not one or (one.ranges and span.start < one.ranges[-1].stop):

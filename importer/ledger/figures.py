@@ -40,14 +40,14 @@ def failed_jobs(ledger: Ledger, since: float = 0) -> int:
 
 
 def failures(ledger: Ledger, since: float) -> int:
-    """The jobs that failed and are still listed, and the runs that failed with no job to blame."""
-    blameless = ledger.value(
+    """The jobs that failed and are still listed, and the runs that failed outside any job."""
+    without_job = ledger.value(
         "SELECT count(*) FROM {runs} r WHERE status = 'failed' AND ended_at >= ? AND NOT EXISTS"
         " (SELECT 1 FROM {chunks} c WHERE c.run_id = r.id AND c.kind <> 'hook'"
         " AND c.state IN ('failed', 'forgotten'))",
         since,
     )
-    return failed_jobs(ledger, since) + int(blameless)
+    return failed_jobs(ledger, since) + int(without_job)
 
 
 def _newest(ledger: Ledger, pipeline: str, condition: str, *params: object) -> Run | None:

@@ -1,6 +1,6 @@
-"""Which process is working on a run, and whether it still lives.
+"""Leases: which process holds a run, and whether it still lives.
 
-This only saves work. Safety comes from the owner's epoch, which every write checks.
+This only saves work. Safety comes from the owner's fencing token, which every write checks.
 """
 
 import os

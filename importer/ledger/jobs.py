@@ -12,6 +12,7 @@ from importer.ledger.store import Ledger, moment
 from importer.model import Attempt, FailedJob
 from importer.settings.config import Queues
 
+DIED = "WorkerLostError"
 STEP = -1
 """The row that a queued run's plan and finish jobs share. Hooks are numbered down from it."""
 
@@ -72,7 +73,7 @@ def exceptions(ledger: Ledger, run_id: str, number: int, attempts: int) -> int:
         f" ORDER BY ended_at DESC LIMIT {int(attempts)}",
         *(run_id, number),
     )
-    return sum(kind != "WorkerLostError" for (kind,) in kinds)
+    return sum(kind != DIED for (kind,) in kinds)
 
 
 def last_error(ledger: Ledger, run_id: str) -> str:

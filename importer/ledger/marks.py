@@ -1,13 +1,14 @@
-"""Small facts that outlive runs, each under a kind and a name."""
+"""A key-value store for what outlives runs. An entry's key is a kind and a name."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
 from importer.ledger.signing import split
 from importer.ledger.store import Ledger
-from importer.settings.values import dump, load
+from importer.ledger.stored import StoredSeen, decode, encode
 from importer.storage import Pinned
 
 NAME_LENGTH = 180
@@ -26,18 +27,18 @@ class Seen(Struct):
     run: str
 
 
-def _short(name: str) -> str:
+def _shortened(name: str) -> str:
     return name if len(name) <= NAME_LENGTH else hashlib.sha256(name.encode()).hexdigest()
 
 
 def get(ledger: Ledger, kind: str, name: str, lock: bool = False) -> str | None:
-    """With `lock`, a missing mark is made empty, and stays locked until the transaction ends."""
+    """With `lock`, a missing entry is made empty, and stays locked until the transaction ends."""
     if lock:
         ledger.insert_missing(
-            "INSERT INTO {marks} VALUES (?, ?, '', {now})", "kind", kind, _short(name)
+            "INSERT INTO {marks} VALUES (?, ?, '', {now})", "kind", kind, _shortened(name)
         )
     sql = f"SELECT value FROM {{marks}} WHERE kind = ? AND name = ? {'{lock}' if lock else ''}"
-    stored: str | None = ledger.value(sql, kind, _short(name)) or None
+    stored: str | None = ledger.value(sql, kind, _shortened(name)) or None
     if stored and kind in SIGNED:
         return split(stored)[1] if ledger.signer.verify(stored, [kind, name]) == "valid" else None
     return stored
@@ -48,46 +49,47 @@ def put(ledger: Ledger, kind: str, name: str, value: str) -> None:
     with ledger.transaction():
         get(ledger, kind, name, lock=True)
         sql = "UPDATE {marks} SET value = ?, set_at = {now} WHERE kind = ? AND name = ?"
-        ledger.execute(sql, value, kind, _short(name))
+        ledger.execute(sql, value, kind, _shortened(name))
+
+
+def _named(count: int) -> str:
+    return f"FROM {{marks}} WHERE kind = ? AND name IN ({', '.join('?' * count)})"
 
 
 def get_many(ledger: Ledger, kind: str, names: Sequence[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for at in range(0, len(names), BATCH):
-        some = {_short(name): name for name in names[at : at + BATCH]}
-        where = f"WHERE kind = ? AND name IN ({', '.join('?' * len(some))})"
-        rows = ledger.query(f"SELECT name, value FROM {{marks}} {where}", kind, *some)
+        some = {_shortened(name): name for name in names[at : at + BATCH]}
+        rows = ledger.query(f"SELECT name, value {_named(len(some))}", kind, *some)
         found |= {some[name]: value for name, value in rows}
     return found
 
 
 def put_many(ledger: Ledger, kind: str, values: Mapping[str, str]) -> None:
-    """For marks that only one process at a time writes."""
-    rows = [(kind, _short(name), value) for name, value in values.items()]
+    """For entries that only one process at a time writes."""
+    rows = [(kind, _shortened(name), value) for name, value in values.items()]
     with ledger.transaction():
         for at in range(0, len(rows), BATCH):
             some = rows[at : at + BATCH]
-            where = f"WHERE kind = ? AND name IN ({', '.join('?' * len(some))})"
-            ledger.execute(f"DELETE FROM {{marks}} {where}", kind, *(row[1] for row in some))
+            ledger.execute(f"DELETE {_named(len(some))}", kind, *(row[1] for row in some))
             tuples = ", ".join(["(?, ?, ?, {now})"] * len(some))
-            cells = (cell for row in some for cell in row)
-            ledger.execute(f"INSERT INTO {{marks}} VALUES {tuples}", *cells)
+            ledger.execute(f"INSERT INTO {{marks}} VALUES {tuples}", *chain(*some))
 
 
 def ages(ledger: Ledger, kind: str) -> dict[str, float]:
-    """The seconds since each mark of a kind was set."""
+    """The seconds since each entry of a kind was set."""
     return dict(ledger.query("SELECT name, {now} - set_at FROM {marks} WHERE kind = ?", kind))
 
 
-def _place(pipeline: str, uri: str | None) -> tuple[str, str]:
+def _seen_key(pipeline: str, uri: str | None) -> tuple[str, str]:
     return ("seen", f"{pipeline} {uri}") if uri else ("snapshot", pipeline)
 
 
 def seen(ledger: Ledger, pipeline: str, uri: str | None, lock: bool = False) -> Seen | None:
     """The pipeline's last file of this name or, with no name, its last snapshot."""
-    stored = get(ledger, *_place(pipeline, uri), lock)
-    return load(stored, Seen) if stored else None
+    stored = get(ledger, *_seen_key(pipeline, uri), lock)
+    return decode(stored, StoredSeen, Seen) if stored else None
 
 
 def put_seen(ledger: Ledger, pipeline: str, uri: str | None, last: Seen) -> None:
-    put(ledger, *_place(pipeline, uri), dump(last))
+    put(ledger, *_seen_key(pipeline, uri), encode(last, StoredSeen))

@@ -14,10 +14,9 @@ from typing import Any
 from importer import signals
 from importer.errors import DisplacedError
 from importer.ledger import holders, runs, targets, transitions
+from importer.ledger.jobs import DIED
 from importer.ledger.runs import IS_ACTIVE, TURNS_A_SECOND, Run
 from importer.ledger.store import Ledger
-
-DIED = "WorkerLostError"
 
 
 def next_turn(ledger: Ledger, target: str) -> int:
@@ -38,9 +37,9 @@ def owner(ledger: Ledger, target: str, lock: bool = False) -> str | None:
     return found
 
 
-def ahead(ledger: Ledger, run: Run) -> list[Run]:
+def runs_ahead(ledger: Ledger, run: Run) -> list[Run]:
     """The active runs that have the table, or an earlier turn at it. A dry run has no turn."""
-    others = runs.rivals(ledger, run, IS_ACTIVE) if run.turn else []
+    others = runs.competing(ledger, run, IS_ACTIVE) if run.turn else []
     return [one for one in others if run.follows(one) or owner(ledger, one.target) == one.id]
 
 
@@ -50,7 +49,7 @@ def _blocks(other: Run, run: Run) -> bool:
 
 
 def must_wait(ledger: Ledger, run: Run) -> bool:
-    return any(_blocks(other, run) for other in ahead(ledger, run))
+    return any(_blocks(other, run) for other in runs_ahead(ledger, run))
 
 
 def claim(ledger: Ledger, run: Run, holder: str) -> bool:
@@ -62,7 +61,7 @@ def claim(ledger: Ledger, run: Run, holder: str) -> bool:
         ledger.db.evict(previous)
     with ledger.transaction():
         owning = {target: owner(ledger, target, lock=True) for target in related}
-        others = ahead(ledger, run)
+        others = runs_ahead(ledger, run)
         if any(_blocks(other, run) for other in others):
             return False
         current = runs.get(ledger, run.id, lock=True)
@@ -95,7 +94,7 @@ def _overtaken_by(run: Run) -> str:
 def overtake(ledger: Ledger, run: Run) -> None:
     """End the earlier runs that wait for a person, now that this one has a plan."""
     waiting = "status IN ('held', 'partial') OR status = 'failed' AND error_kind = ?"
-    earlier = [other for other in runs.rivals(ledger, run, waiting, DIED) if run.follows(other)]
+    earlier = [other for other in runs.competing(ledger, run, waiting, DIED) if run.follows(other)]
     for other in runs.overlapping(ledger, run, earlier):
         transitions.overtake(ledger, other, _overtaken_by(run))
 

@@ -24,7 +24,7 @@ class _RollBackError(Exception):
     pass
 
 
-def _refusal(db: Database, sql: str, write: bool = True) -> str | None:
+def _probe(db: Database, sql: str, write: bool = True) -> str | None:
     try:
         with suppress(_RollBackError), db.transaction(write=write):
             db.execute(sql)
@@ -42,7 +42,7 @@ def lacking(db: Database, table: str, columns: Sequence[str], wanted: Sequence[s
         privilege
         for privilege in wanted
         if all(
-            _refusal(db, sql, write=privilege != "SELECT")
+            _probe(db, sql, write=privilege != "SELECT")
             for sql in {PROBES[privilege].format(table=table, column=db.quote(c)) for c in columns}
         )
     ]
@@ -53,7 +53,7 @@ def may_create(db: Database, table: str) -> bool:
 
     Only a role that may create it gets as far as the complaint about its repeated column.
     """
-    return TWICE in (_refusal(db, f"CREATE TABLE {table} ({TWICE} INT, {TWICE} INT)") or "")
+    return TWICE in (_probe(db, f"CREATE TABLE {table} ({TWICE} INT, {TWICE} INT)") or "")
 
 
 def lacking_in_ledger(ledger: Ledger) -> dict[str, list[str]]:

@@ -18,7 +18,7 @@ def _unfinished(ledger: Ledger, run: Run) -> bool:
 
 
 def _forget_content(ledger: Ledger, run: Run) -> None:
-    """With the run gone, only its trigger's mark can tell that the table lacks these bytes."""
+    """With the run gone, only its trigger's `Seen` can tell that the table lacks these bytes."""
     if (
         run.pipeline
         and run.status in marks.UNLOADED
@@ -44,7 +44,7 @@ def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
             if not unfinished and _unfinished(ledger, old):
                 continue
             if old.mode == "append" and not _lock_if_idle(ledger, old.target):
-                continue  # The run that has the table uses the marks that this one would leave.
+                continue  # The run that has the table uses the positions that this one would leave.
             if old.active:
                 if holders.alive(old):
                     continue

@@ -8,26 +8,13 @@ from msgspec import Struct, field
 from importer.errors import UsageError
 from importer.ledger import scopes, targets
 from importer.ledger.store import Ledger
-from importer.model import ACTIVE, Preview, RejectGroup, Status
+from importer.ledger.stored import Report as Report
+from importer.model import ACTIVE, Status
 from importer.settings.values import load
 
 IS_ACTIVE = f"status IN {ACTIVE}"
 TURNS_A_SECOND = 1_000_000
 """A turn is at least the time at which it was given, in these units."""
-
-
-class Report(Struct):
-    """What a run has found out, for its summary."""
-
-    key: list[str] = []
-    read: int = 0
-    notes: list[str] = []
-    rejects: list[RejectGroup] = []
-    preview: Preview | None = None
-    approved: dict[str, int] = {}
-    """For each guard, the breach that someone has accepted."""
-    breach_rows: dict[str, list[int]] = {}
-    """For each guard that last held the run, a sample of its rows' hashes."""
 
 
 class Run(Struct, kw_only=True):
@@ -153,7 +140,7 @@ def recent(ledger: Ledger, limit: int, **equal: str | None) -> list[Run]:
     return select(ledger, f"WHERE {where} {order} LIMIT {int(limit)}", *given.values())
 
 
-def rivals(ledger: Ledger, run: Run, condition: str, *params: object) -> list[Run]:
+def competing(ledger: Ledger, run: Run, condition: str, *params: object) -> list[Run]:
     """The other runs that meet a condition, of any table that shares rows with this run's."""
     names = targets.related(ledger, run.target)
     where = f"WHERE target IN ({', '.join('?' * len(names))}) AND id <> ? AND turn > 0"
@@ -161,17 +148,17 @@ def rivals(ledger: Ledger, run: Run, condition: str, *params: object) -> list[Ru
 
 
 def overlapping(ledger: Ledger, run: Run, others: Sequence[Run]) -> list[Run]:
-    """Those of its rivals that may touch the run's rows, so that their order matters."""
+    """Those of the competing runs that may touch the run's rows, so that their order matters."""
     others = [other for other in others if not run.mode == other.mode == "append"]
     apart = scopes.disjoint(ledger.db, run.table_name, run.scope, [one.scope for one in others])
     return [other for other in others if other.scope not in apart]
 
 
 def after(ledger: Ledger, run: Run, or_active: bool = False) -> list[Run]:
-    """Its rivals with a later turn that may have written."""
+    """The competing runs with a later turn that may have written."""
     wrote = f"planned = 1 OR {IS_ACTIVE}" if or_active else "planned = 1"
     since = f"({wrote}) AND (turn > ? OR target <> ?)"
-    return [one for one in rivals(ledger, run, since, run.turn, run.target) if one.follows(run)]
+    return [one for one in competing(ledger, run, since, run.turn, run.target) if one.follows(run)]
 
 
 def later(ledger: Ledger, run: Run) -> list[Run]:

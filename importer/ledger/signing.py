@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from importer.destinations import Database
 
-Verdict = Literal["valid", "unsigned", "invalid"]
+SignatureStatus = Literal["valid", "unsigned", "invalid"]
 SIGNATURE = re.compile(r'\{"signature":"([0-9a-f]{64})",')
 ENCRYPTED = "#encrypted:"
 
@@ -39,7 +39,7 @@ class Signer:
         self._key: secret.Key | None = None
         self._ledger: list[str] = []
 
-    def _place(self) -> list[str]:
+    def _identity(self) -> list[str]:
         """What tells this ledger from another. Not its URL, which differs between machines."""
         if not self._ledger:
             if files := self.db.files(self.db.name):
@@ -55,14 +55,14 @@ class Signer:
         return hmac.digest(self._key.value.encode(errors="surrogateescape"), purpose, "sha256")
 
     def _signature(self, text: str, context: Sequence[object]) -> str:
-        message = json.dumps([self._place(), context], default=repr).encode() + text.encode()
+        message = json.dumps([self._identity(), context], default=repr).encode() + text.encode()
         return hmac.digest(self._derived(b"sign"), message, "sha256").hex()
 
     def sign(self, text: str, context: Sequence[object]) -> str:
         """`text` is a JSON object with members. The result is valid only in this context."""
         return f'{{"signature":"{self._signature(text, context)}",{text[1:]}'
 
-    def verify(self, stored: object, context: Sequence[object]) -> Verdict:
+    def verify(self, stored: object, context: Sequence[object]) -> SignatureStatus:
         if not isinstance(stored, str):  # In SQLite, any column can hold any type.
             return "invalid"
         signature, text = split(stored)

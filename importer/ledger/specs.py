@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import DecodeError, Struct
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from importer.errors import ImporterError, UsageError
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
+from importer.ledger.stored import VERSION, StoredSpec, Versioned, decode, encode
 from importer.settings.config import Retries, Timeouts
 from importer.settings.export import Export
 from importer.settings.hooks import Hook
@@ -22,7 +24,7 @@ SIGNED = ("id", "kind", "target", "table_name", "scope", "mode", "pipeline", "fi
 
 
 class UntrustedError(ImporterError):
-    """What the ledger holds of a run may not be what importer stored."""
+    """What the ledger holds of a run may not be what importer stored, or is too new to read."""
 
     unsigned = False
 
@@ -41,13 +43,13 @@ class Spec(Struct, frozen=True, kw_only=True):
 
 def signed_spec(ledger: Ledger, run: Run, spec: Spec) -> str:
     signed = [getattr(run, name) for name in SIGNED]
-    return _signed(ledger, "spec", _without_secrets(ledger, spec), signed)
+    return _signed(ledger, "spec", encode(_without_secrets(ledger, spec), StoredSpec), signed)
 
 
 def signed_plan(ledger: Ledger, run_id: str, plan: object) -> str:
     signed, stored = _stored(ledger, run_id, "spec")
     _check(ledger, "spec", stored, signed)
-    return _signed(ledger, "plan", plan, signed)
+    return _signed(ledger, "plan", dump(plan), signed)
 
 
 def encrypted(ledger: Ledger, hook: Hook) -> Hook:
@@ -69,8 +71,8 @@ def _without_secrets(ledger: Ledger, spec: Spec) -> Spec:
     return replace(spec, options=replace(spec.options, **hooks), export=export)
 
 
-def _signed(ledger: Ledger, column: str, value: object, signed: Sequence[object]) -> str:
-    return ledger.signer.sign(ledger.storable(dump(value)), [column, *map(ledger.storable, signed)])
+def _signed(ledger: Ledger, column: str, text: str, signed: Sequence[object]) -> str:
+    return ledger.signer.sign(ledger.storable(text), [column, *map(ledger.storable, signed)])
 
 
 def _stored(ledger: Ledger, run_id: str, column: str) -> tuple[list[object], Any]:
@@ -80,9 +82,9 @@ def _stored(ledger: Ledger, run_id: str, column: str) -> tuple[list[object], Any
     raise UsageError(f"There is no run {run_id} in {ledger.db.name}.")
 
 
-def _check(ledger: Ledger, column: str, stored: object, signed: Sequence[object]) -> None:
-    verdict, run_id = ledger.signer.verify(stored, [column, *signed]), signed[0]
-    if verdict == "unsigned" and column == "spec":
+def _check(ledger: Ledger, column: str, stored: Any, signed: Sequence[object]) -> None:
+    status, run_id = ledger.signer.verify(stored, [column, *signed]), signed[0]
+    if status == "unsigned" and column == "spec":
         error = UntrustedError(
             f"Run {run_id} has no signature: importer 0.1.0 stored it, or someone has edited the"
             " ledger. It goes on only when a person checks what it does, and then uses"
@@ -90,12 +92,18 @@ def _check(ledger: Ledger, column: str, stored: object, signed: Sequence[object]
         )
         error.unsigned = True
         raise error
-    if verdict != "valid":
+    if status != "valid":
         raise UntrustedError(
             f"The signature of run {run_id} does not match: it was recorded with another key, or"
             " someone has edited the ledger. Give every machine and user the same IMPORTER_SECRET."
             " To go on without it, check what the run does, and resume or approve it with --trust."
         )
+    _check_version(stored, run_id)
+
+
+def _check_version(stored: str, run_id: object) -> None:
+    if load(stored, Versioned).version > VERSION:
+        raise UntrustedError(f"A newer importer recorded run {run_id}. Upgrade importer.")
 
 
 def _verified(ledger: Ledger, run_id: str, column: str) -> Any:
@@ -112,7 +120,7 @@ def verify(ledger: Ledger, run_id: str, plan: bool) -> None:
 
 def spec(ledger: Ledger, run_id: str) -> Spec:
     """The settings to act on. Raises UntrustedError unless their signature is valid."""
-    found = load(_verified(ledger, run_id, "spec"), Spec)
+    found = decode(_verified(ledger, run_id, "spec"), StoredSpec, Spec)
     return replace(found, files=tuple(file.with_timeout(ledger.db.timeout) for file in found.files))
 
 
@@ -131,19 +139,21 @@ def spool(ledger: Ledger, run_id: str) -> str | None:
         return f"{ledger.signer.config.spool}/{run_id}" if own else None
 
 
-def readable_spec(ledger: Ledger, run_id: str) -> Spec | None:
-    """As `unverified_spec`, but None where they are damaged."""
-    try:
-        return load(_stored(ledger, run_id, "spec")[1], Spec)
-    except (DecodeError, TypeError, UsageError):
-        return None
-
-
 def unverified_spec(ledger: Ledger, run_id: str) -> Spec:
     """For showing a run, and for rules about rows. Never use a hook, a path or a query from it."""
-    if found := readable_spec(ledger, run_id):
-        return found
-    raise UntrustedError(f"The settings of run {run_id} are damaged. Start a new run.")
+    try:
+        _check_version(stored := _stored(ledger, run_id, "spec")[1], run_id)
+        return decode(stored, StoredSpec, Spec)
+    except (DecodeError, TypeError, UsageError):
+        raise UntrustedError(
+            f"The settings of run {run_id} are damaged. Start a new run."
+        ) from None
+
+
+def readable_spec(ledger: Ledger, run_id: str) -> Spec | None:
+    with suppress(UntrustedError):
+        return unverified_spec(ledger, run_id)
+    return None
 
 
 def unverified_plan(ledger: Ledger, run_id: str) -> str | None:

@@ -16,7 +16,7 @@ from importer.ledger import migrations
 from importer.ledger.signing import Signer
 from importer.settings.config import Config
 
-CROWDED = "(?i)too many (?:connections|clients)|connection slots|max_user_connections"
+TOO_MANY_CONNECTIONS = "(?i)too many (?:connections|clients)|connection slots|max_user_connections"
 
 
 def moment(seconds: float) -> str:
@@ -138,7 +138,7 @@ class Store:
         try:
             return Ledger(self.connect(), self.config)
         except UnreachableError as error:
-            if self._ready and re.search(CROWDED, str(error)):
+            if self._ready and re.search(TOO_MANY_CONNECTIONS, str(error)):
                 with self._lock:
                     if self._lock.wait_for(lambda: self._idle, self.config.timeouts.io.amount):
                         return self._idle.pop()

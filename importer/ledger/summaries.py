@@ -8,13 +8,13 @@ from importer.ledger.store import Ledger, moment
 from importer.model import Summary
 
 
-def _standing(ledger: Ledger, run: Run) -> list[str]:
+def _why_stalled(ledger: Ledger, run: Run) -> list[str]:
     """Why a run is not moving."""
     if untrusted := trust.notes(ledger, run):
         return untrusted
     if run.active and not run.queued and not holders.held(run):
         return [f"Its process has died. Finish it with `importer resume {run.id}`."]
-    if run.status == "queued" and (others := owners.ahead(ledger, run)):
+    if run.status == "queued" and (others := owners.runs_ahead(ledger, run)):
         return [f"Waiting for run {others[-1].id}, which has an earlier turn at the table."]
     return []
 
@@ -34,6 +34,7 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
         if run.kind == "undo":  # A removed row counts as deleted, which is no part of `read`.
             rows.read -= rows.deleted
         rows.unloaded = rows.read - rows.settled
+        done = parts.done / parts.total if parts.total else int(not run.active)
         summaries.append(
             Summary(
                 run=run.id,
@@ -42,7 +43,7 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
                 key=run.report.key,
                 rows=rows,
                 chunks=parts,
-                notes=run.report.notes + _standing(ledger, run),
+                notes=run.report.notes + _why_stalled(ledger, run),
                 seconds=round((run.ended_at or run.now) - run.created_at, 3),
                 kind=run.kind,
                 mode=run.mode,
@@ -50,14 +51,7 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
                 database=ledger.db.name,
                 pipeline=run.pipeline,
                 created=moment(run.created_at),
-                progress=round(
-                    max(run.progress, parts.done / (parts.total or 1))
-                    if run.active
-                    else parts.done / parts.total
-                    if parts.total
-                    else 1,
-                    4,
-                ),
+                progress=round(max(run.progress, done) if run.active else done, 4),
                 scanned=run.report.read or run.scanned,
                 error=run.error,
                 rejects=run.report.rejects,

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from importer import signals
 from importer.errors import describe
 from importer.ledger import holders, runs, specs
-from importer.ledger.runs import COLUMNS, IS_ACTIVE, Report, Run
+from importer.ledger.runs import COLUMNS, IS_ACTIVE, Run
 from importer.ledger.specs import SIGNED, Spec
 from importer.ledger.store import Ledger
+from importer.ledger.stored import Report
 from importer.model import Status
 from importer.settings.values import dump
 
@@ -56,18 +57,9 @@ def reopen(ledger: Ledger, run: Run, holder: str | None, keep_halt: bool = False
     With no `holder`, it goes to the workers.
     """
     halt, error = (run.halt, run.error) if keep_halt and run.halt else (None, None)
-    values = {"turn": run.turn, "report": run.report, "error_kind": None, "ended_at": None}
-    _update(
-        ledger,
-        run.id,
-        status="queued",
-        queued=int(holder is None),
-        owed=0,
-        halt=halt,
-        error=error,
-        now=(),
-        **values,
-    )
+    values = {"turn": run.turn, "report": run.report, "halt": halt, "error": error}
+    values |= {"queued": int(holder is None), "owed": 0, "error_kind": None, "ended_at": None}
+    _update(ledger, run.id, now=(), status="queued", **values)
     holders.appoint(ledger, run.id, holder, ledger.db.timeout)
 
 

@@ -12,7 +12,7 @@ from importer.ledger.specs import Spec, UntrustedError
 from importer.ledger.store import Ledger
 from importer.settings.hooks import Archive, Hook
 
-SHOWN_FILES = 10
+LISTED_FILES = 10
 
 
 def problem(ledger: Ledger, run: Run) -> UntrustedError | None:
@@ -54,7 +54,7 @@ def _stop(ledger: Ledger, run: Run, error: UntrustedError) -> None:
     owners.release(ledger, run)
 
 
-def _shown(hook: Hook) -> str:
+def _describe(hook: Hook) -> str:
     if hook.command:
         return f"command {shlex.join(hook.command)}, in {hook.folder}"
     if hook.sql:
@@ -66,8 +66,8 @@ def effects(spec: Spec) -> Iterator[str]:
     """All that a run would do outside its table, for the person who is to vouch for it."""
     options = spec.options
     if spec.files:
-        more = len(spec.files) - SHOWN_FILES
-        names = ", ".join(file.uri for file in spec.files[:SHOWN_FILES])
+        more = len(spec.files) - LISTED_FILES
+        names = ", ".join(file.uri for file in spec.files[:LISTED_FILES])
         yield f"It reads {names}{f' and {more:,} more' * (more > 0)}."
     if export := spec.export:
         database = export.database or "the default database"
@@ -79,7 +79,7 @@ def effects(spec: Spec) -> Iterator[str]:
     elif options.cleanup == "delete":
         yield "It deletes its source."
     for event, hooks in options.hooks.items():
-        yield from (f"Its {event} hook is: {_shown(hook)}" for hook in hooks)
+        yield from (f"Its {event} hook is: {_describe(hook)}" for hook in hooks)
     yield f"It removes its spool, {spec.spool}."
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import importer
-from importer.ledger import migrations
+from importer.ledger import migrations, specs, stored
 
 
 def test_a_new_migration_runs_once_and_keeps_the_runs(db, file, monkeypatch):
@@ -27,3 +27,17 @@ def test_looking_creates_nothing(db, tmp_path):
         assert client.runs() == []
     assert not list(tmp_path.iterdir())
     assert not db.tables()
+
+
+def test_a_run_of_a_newer_version_is_listed_but_not_acted_on(db, file, monkeypatch):
+    importer.run(file("sku", "a", "b", "c"))
+    with monkeypatch.context() as newer:
+        newer.setattr(stored, "VERSION", stored.VERSION + 1)
+        newer.setattr(specs, "VERSION", stored.VERSION)
+        held = importer.run(file("sku", "a"), mode="sync", max_deleted="1")
+    with importer.Client() as client:
+        assert "Upgrade importer" in client.status(held.run).notes[-1]
+        with pytest.raises(importer.ImporterError, match="Upgrade importer"):
+            client.approve(held.run, trust=True)
+        assert [run.status for run in client.runs()] == ["held", "succeeded"]
+    assert db.count("items") == 3
