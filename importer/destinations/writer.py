@@ -57,7 +57,8 @@ class RowWriter(ABC):
     def reserve(self, frame: pl.DataFrame, new: pl.Expr | bool = True) -> None:
         """Before the `new` rows go in, so that the application's next id is free come what may."""
         for column in (c for c in self.table.columns if c.sequence and c.name in frame.columns):
-            if len(ids := frame.filter(new).select(drawn(column)).to_series().drop_nulls()):
+            ids = frame.filter(new).select(drawn(column)).to_series().drop_nulls()
+            if len(ids):
                 self.reserve_ids(column, ids)
 
     def generates_ids(self, frame: pl.DataFrame) -> bool:

@@ -141,10 +141,8 @@ class MysqlConnection(Database):
         try:
             cursor.execute(sql, params or None)
         except driver.Error as error:
-            if error.args[:1] not in (
-                (INDEX_EXISTS,),
-                (NO_SUCH_THREAD,),
-            ):  # Both mean: done already.
+            done_already = error.args[:1] in ((INDEX_EXISTS,), (NO_SUCH_THREAD,))
+            if not done_already:
                 writing = sql.startswith(WRITES) and "_importer_" not in sql[:200]
                 raise self.translate_error(error, writing) from error
         self.warnings = cursor.warning_count

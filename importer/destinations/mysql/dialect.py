@@ -28,11 +28,8 @@ class MysqlDialect(LedgerDialect):
         return bool(self.db.query(sql, [schema or self.db.schema, "_importer_format"]))
 
     def has_schema(self, schema: str) -> bool:
-        return bool(
-            self.db.query(
-                "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", [schema]
-            )
-        )
+        sql = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
+        return bool(self.db.query(sql, [schema]))
 
     def create_schema(self, schema: str | None) -> list[str]:
         return [f"CREATE DATABASE IF NOT EXISTS {self.db.quote(schema)}"] if schema else []
