@@ -14,12 +14,13 @@ from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 from importer.model import ChunkCounts, RowCounts
 
-COUNTS = ("inserted", "updated", "unchanged", "superseded", "rejected", "deleted", "kept")
+COUNTS = tuple(name for name in RowCounts.__struct_fields__ if name not in ("read", "unloaded"))
+"""Each is a column of the table."""
 State = Literal["pending", "done", "failed", "forgotten"]
 """A forgotten job has failed, and is no longer listed as such."""
 Kind = Literal["load", "repair", "delete", "retry", "undo", "step", "hook"]
 """A repair puts right the rows of a done chunk that someone changed while the run stood still.
-A retry records what a second try at a done chunk's leftover achieved."""
+A retry records what a second try at a done chunk's refused rows achieved."""
 IS_CHUNK = "kind NOT IN ('step', 'hook')"
 """The table also has a row for each of a run's other jobs."""
 
@@ -173,7 +174,7 @@ def close_extras(ledger: Ledger, run_id: str) -> None:
     )
 
 
-def with_leftovers(ledger: Ledger, run_id: str) -> list[Chunk]:
+def retryable(ledger: Ledger, run_id: str) -> list[Chunk]:
     return _select(ledger, run_id, "state = 'done' AND work IS NOT NULL", work=True)
 
 
@@ -188,7 +189,7 @@ def reduce(ledger: Ledger, run_id: str, number: int, count: str, rows: int) -> N
     ledger.execute(sql, rows, run_id, number)
 
 
-def drop_leftovers(ledger: Ledger, run_id: str) -> None:
+def drop_retryable(ledger: Ledger, run_id: str) -> None:
     sql = "UPDATE {chunks} SET work = NULL WHERE run_id = ? AND state = 'done' AND work IS NOT NULL"
     ledger.execute(sql, run_id)
 

@@ -11,6 +11,7 @@ from importer.destinations.rows import Rows
 from importer.ledger import Ledger, specs
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
+from importer.load.modes import MODES, Mode
 from importer.load.spec import Coordinates, Plan
 from importer.runner.slicing import Pace
 from importer.settings.values import load
@@ -18,8 +19,6 @@ from importer.settings.values import load
 
 @dataclass
 class RunContext:
-    """What the chunks of one run share."""
-
     run: Run
     spec: Spec
     plan: Plan
@@ -35,8 +34,12 @@ class RunContext:
         return cls(run, spec, msgspec.structs.replace(plan, layout=layout))
 
     @property
+    def mode(self) -> Mode:
+        return MODES[self.spec.options.mode]
+
+    @property
     def clears(self) -> bool:
-        """With no key, all rows within the scope give way to the file's."""
+        """With no key, all rows within the scope are replaced by the file's."""
         return self.plan.deletes and not self.plan.key
 
     def rows(self, ledger: Ledger) -> Rows:

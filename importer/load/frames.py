@@ -1,32 +1,59 @@
-"""The engine's own columns, and how frames are kept in the ledger."""
+"""The metadata columns that travel with each row, and how frames are kept in the ledger."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import polars as pl
 
 from importer.columns import comparable
-from importer.destinations.rows import NOWHERE
+from importer.destinations.rows import ADDRESS
+from importer.model import RowCounts
 from importer.schema import Table
 
 AT = "\0at"
 """A row's place in the source: its chunk's number times 2**32, plus its index in that chunk."""
 EXISTS = "\0exists"
 """Whether the planner found the row's key in the table. Null marks a row that is bad in itself."""
+STORED = "\0stored"
+"""The row hash of the table's row with the same key, when the plan was made."""
 EARLIER = "\0earlier"
 """The AT of the rows that this one supersedes, in line order."""
 GROUP, RANK, MORE = "\0group", "\0rank", "\0more"
 """For a repeated key in an ordered run: the AT of its first row, how many of its rows come before
 this one, and whether any come after."""
+FINAL = "\0final"
+"""The row's rejection has nothing to do with the deletes, so it gets no retry."""
 LINE, PART = "\0line", "\0part"
 LACKS = "\0lacks"
 """The columns that a short row had no cell for."""
-ACTION = "\0action"
-COLUMN, REASON = "\0column", "\0reason"
+ACTION, COLUMN, REASON = "\0action", "\0column", "\0reason"
+SEVERAL = "\0several"
+"""The row's key stands more than once in the frame."""
+
+WORK = {
+    AT: pl.Int64(),
+    EXISTS: pl.Boolean(),
+    ADDRESS: pl.Int64(),
+    STORED: pl.UInt64(),
+    EARLIER: pl.List(pl.Int64),
+    GROUP: pl.Int64(),
+    RANK: pl.UInt32(),
+    MORE: pl.Boolean(),
+    FINAL: pl.Boolean(),
+}
+"""What the plan knows of a row. Every work list has all of these, and so has a row that is read."""
+ORIGIN = {LINE: pl.Int64(), PART: pl.UInt32(), LACKS: pl.List(pl.String)}
+"""What reading adds. Classifying then adds ACTION, COLUMN, REASON, SEVERAL, INSIDE and `old`."""
+ERRORS = pl.Schema({AT: pl.Int64, COLUMN: pl.String, REASON: pl.String})
+"""A list of rejected rows."""
 
 CHUNK = 1 << 32
 LONG_ROW = 16 << 20
-Action = pl.Enum(["insert", "update", "delete", "unchanged", "superseded", "rejected"])
+WRITES = {"insert": "inserted", "update": "updated", "delete": "deleted"}
+"""The count of each action that writes. Any other action is named as its count."""
+Action = pl.Enum([*WRITES, *RowCounts.__struct_fields__])
+WRITTEN = pl.col(ACTION).is_in(list(WRITES))
+REJECTED = pl.col(ACTION) == "rejected"
 
 
 def old(name: str) -> str:
@@ -55,17 +82,36 @@ def differing(table: Table, frame: pl.DataFrame, names: Sequence[str]) -> dict[s
     return {name: count for name, count in zip(names, counts.row(0), strict=True) if count}
 
 
+def any_differs(table: Table, names: Sequence[str]) -> pl.Expr:
+    return pl.any_horizontal(pl.lit(False), *(differs(table, name) for name in names))
+
+
 def action(name: str) -> pl.Expr:
     return pl.lit(name, Action)
+
+
+def counted(*actions: tuple[str, int]) -> RowCounts:
+    """The counts for so many rows of each action."""
+    return sum((RowCounts(**{WRITES.get(name, name): n}) for name, n in actions), RowCounts())
 
 
 def places(number: int, rows: int) -> pl.Series:
     return pl.int_range(number * CHUNK, number * CHUNK + rows, eager=True).alias(AT)
 
 
-def all_new(number: int, rows: int) -> pl.DataFrame:
-    """The work of a chunk none of whose keys the table has."""
-    return pl.select(places(number, rows), pl.lit(False).alias(EXISTS), NOWHERE)
+def has_repeats(frame: pl.DataFrame) -> bool:
+    return frame[GROUP].count() > 0
+
+
+def conform(frame: pl.DataFrame, schema: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """The frame, with nulls for the declared columns that it lacks."""
+    return frame.with_columns(pl.lit(None, t).alias(n) for n, t in schema.items() if n not in frame)
+
+
+def as_work(frame: pl.DataFrame) -> pl.DataFrame:
+    """A work list in its declared shape. A stored one has only the columns that its run needs."""
+    work = conform(frame, WORK).select(list(WORK))
+    return work.with_columns(pl.col(RANK).fill_null(0), pl.col(MORE, FINAL).fill_null(False))
 
 
 def pack(frame: pl.DataFrame) -> bytes:

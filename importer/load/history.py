@@ -11,7 +11,7 @@ from importer.columns import canonical, comparable
 from importer.errors import UsageError
 from importer.ledger import Ledger, records, runs, specs
 from importer.ledger.store import moment
-from importer.load.frames import PART, old
+from importer.load.frames import ORIGIN, PART, conform, old
 from importer.load.spec import Plan
 from importer.load.write import changelog
 from importer.model import Change
@@ -29,13 +29,13 @@ def _key(plan: Plan, given: Sequence[str]) -> pl.DataFrame:
         canonical(pl.Series(name, [value]), plan.table.column(name).type)
         for name, value in zip(plan.key, given, strict=True)
     )
-    if misfits := [name for name in plan.key if found[name].has_nulls()]:
-        raise UsageError(f"That is not a value of {misfits[0]}.")
+    if invalid := [name for name in plan.key if found[name].has_nulls()]:
+        raise UsageError(f"That is not a value of {invalid[0]}.")
     return found
 
 
 def _rows(data: bytes, wanted: Sequence[pl.Expr]) -> list[dict[str, Any]]:
-    return pl.scan_parquet(BytesIO(data)).filter(wanted).collect().to_dicts()
+    return conform(pl.scan_parquet(BytesIO(data)).filter(wanted).collect(), ORIGIN).to_dicts()
 
 
 def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | None:
@@ -59,10 +59,8 @@ def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | 
                 change = changelog.change(
                     plan, action, row, [n for n in names if n not in plan.key]
                 )
-                file = (
-                    specs.unverified_spec(ledger, run.id).files[row[PART]].uri
-                    if PART in row
-                    else run.source
-                )
+                file = run.source
+                if row[PART] is not None:
+                    file = specs.unverified_spec(ledger, run.id).files[row[PART]].uri
                 found.append(replace(change, run=run.id, file=file, at=moment(run.started_at or 0)))
     return found

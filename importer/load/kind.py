@@ -9,7 +9,7 @@ from importer.ledger import Ledger, chunks, owners, runs, specs, transitions
 from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
 from importer.load.plan.planner import plan_import
-from importer.load.write import atomic, leftovers, rejects
+from importer.load.write import atomic, rejects, retry
 from importer.load.write.chunk import LoadChunk
 from importer.load.write.delete import DeleteChunk
 from importer.model import RowCounts, Status
@@ -110,16 +110,16 @@ class Load(ChunkedKind):
             rows, parts = chunks.totals(ledger, [run.id])[run.id]
             if parts.failed or rows.rejected == run.report.read:
                 return
-            if line := leftovers.clash_with_own_key(ledger, context):
+            if line := retry.clash_with_own_key(ledger, context):
                 why = f"a trigger turns the key on line {line} into one that exists"
                 transitions.add_notes(ledger, run.id, f"Nothing was deleted: {why}.")
                 return
             if context.plan.retries_refused:
-                leftovers.sift(ledger, context)
+                retry.mark_final(ledger, context)
         self._apply(lease, ledger, numbers)
         if context.plan.retries_refused and not chunks.pending(ledger, run.id, deletes=True):
             signals.emit("finish.retrying")
-            leftovers.retry(ledger, context)
+            retry.run(ledger, context)
             if breach := self._too_many_rejects(ledger):
                 raise breach
 
@@ -149,7 +149,7 @@ class Load(ChunkedKind):
             return status, None
         if status == "partial" and chunks.pending(ledger, run.id, deletes=True):
             report.notes.append(NOT_DELETED)
-        if status == "succeeded" and run.halt and leftovers.are_due(ledger, run.id):
+        if status == "succeeded" and run.halt and retry.is_due(ledger, run.id):
             return run.halt, run.error
         if status == "succeeded" and 0 < report.read == chunks.counts(ledger, run.id).rejected:
             return "failed", "Every row was rejected."

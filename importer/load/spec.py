@@ -1,4 +1,4 @@
-"""How a source meets its table: the key, the columns that are written, and the stamps."""
+"""The plan of a load: all that its chunks need to know."""
 
 from collections.abc import Sequence
 
@@ -19,6 +19,10 @@ class Coordinates(Struct, frozen=True):
     """Columns whose cells the planner found to need no conversion."""
     faults: int = 0
     """A digest of the rows that it found bad, which a look-up could make differ later."""
+
+    @property
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
 
 
 class Derived(Struct, frozen=True, omit_defaults=True):
@@ -70,7 +74,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def given(self) -> list[str]:
         """Those of them that come from the file."""
-        return _given(self.columns, self.derived, self.unloaded)
+        return given_columns(self.columns, self.derived, self.unloaded)
+
+    @property
+    def updated(self) -> list[str]:
+        """The columns that an update may write."""
+        return [*self.compared, *filter(None, [self.touch])]
 
     @property
     def live_mark(self) -> str | None:
@@ -87,20 +96,20 @@ class Plan(Struct, frozen=True, kw_only=True):
         )
 
     @property
-    def stamps(self) -> tuple[str, ...]:
+    def timestamps(self) -> tuple[str, ...]:
         """The columns that a new row gets the time in."""
         return tuple(dict.fromkeys(filter(None, [*self.created, self.touch])))
 
     @property
-    def tangled(self) -> set[str]:
+    def order_dependent(self) -> set[str]:
         return self.table.tangled(self.key) & set(self.loaded)
 
     @property
     def interacts(self) -> bool:
-        return bool(self.tangled or self.table.triggers)
+        return bool(self.order_dependent or self.table.triggers)
 
     @property
-    def collateral(self) -> list[str]:
+    def set_by_triggers(self) -> list[str]:
         """The columns that the run leaves alone, but that its updates may change by a trigger."""
         others = (self.table.column(name) for name in self.table.reassigned)
         own = *self.key, *self.compared, self.touch
@@ -112,7 +121,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         return bool(self.deletes and self.key and self.interacts)
 
 
-def _given(
+def given_columns(
     columns: Sequence[Column], derived: Sequence[Derived], unloaded: Sequence[str]
 ) -> list[str]:
     names = dict.fromkeys([*(column.name for column in columns), *(one.name for one in derived)])

@@ -5,21 +5,15 @@ from msgspec.structs import replace
 
 from importer.ledger import Ledger, chunks, owners, records, transitions
 from importer.ledger.chunks import Chunk
-from importer.load.frames import (
-    REASON,
-    pack,
-)
-from importer.load.write.leftovers import record_retry
+from importer.load.frames import REASON, pack
+from importer.load.write.retry import record_retry
 from importer.model import RowCounts, Status
 from importer.runner.kinds import ChunkedKind, ChunkWriter, Outcome
 from importer.runner.lease import Lease
 from importer.runner.locks import retry_while_locked
 from importer.runner.slicing import Pace
 from importer.undo import side_effects
-from importer.undo.plan import (
-    left_by,
-    plan_undo,
-)
+from importer.undo.plan import left_by, plan_undo
 from importer.undo.revert import EDITED, GONE, UndoChunk, UndoContext
 
 

@@ -9,7 +9,7 @@ from importer.ledger import Ledger, chunks, owners, records, specs, transitions
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
-from importer.load.frames import REASON, differing, differs, old, pack, unpack
+from importer.load.frames import REASON, counted, differing, differs, old, pack, unpack
 from importer.load.plan.planner import UNFORESEEN
 from importer.load.plan.preview import samples
 from importer.load.spec import Plan
@@ -80,7 +80,7 @@ def _refuse_blanking(revert: UndoChunk, frame: pl.DataFrame, name: str) -> None:
 
 def _note(preview: Preview, revert: UndoChunk, step: Step) -> None:
     plan = revert.plan
-    revert.count(step.action, step.frame.height)
+    revert.counts += counted((step.action, step.frame.height))
     allowed = revert.context.spec.options.cascade
     if step.action == "delete" and not allowed:
         cascades.refuse_other_tables(revert.rows, step.frame, NO_CASCADE)
@@ -95,11 +95,11 @@ def _note(preview: Preview, revert: UndoChunk, step: Step) -> None:
 
 def _dry_run(lease: Lease, ledger: Ledger, context: UndoContext, todo: list[Chunk]) -> Preview:
     preview = Preview(RowCounts(), {}, [], [])
-    undone, pretended = context.spec.undoes or "", list[pl.DataFrame]()
+    undone, simulated = context.spec.undoes or "", list[pl.DataFrame]()
     repeats = chunks.counts(ledger, undone).superseded  # A row may change twice.
     for chunk in todo:
         revert = UndoChunk(ledger, context, chunk)
-        revert.pretended = pretended
+        revert.simulated = simulated
         for rows in (rows for rows in revert.pieces if rows.stop > chunk.position):
             lease.check()
             with ledger.transaction(write=False, long=True):
@@ -108,7 +108,7 @@ def _dry_run(lease: Lease, ledger: Ledger, context: UndoContext, todo: list[Chun
                     _note(preview, revert, step)
             if step.action == "update" and step.frame.height and repeats:
                 restored = (pl.col(name).alias(old(name)) for name in step.names)
-                pretended.append(step.frame.select(*context.plan.key, *restored))
+                simulated.append(step.frame.select(*context.plan.key, *restored))
             preview.rows += revert.counts
             if context.spec.options.dry_run:
                 records.add_rejects(ledger, context.run.id, chunk.number, revert.rejects())

@@ -7,28 +7,37 @@ from functools import lru_cache, partial
 import polars as pl
 
 from importer.columns import canonical
-from importer.destinations.rows import ADDRESS, INDEX, INSIDE, numbered
+from importer.destinations.rows import INDEX, INSIDE, numbered
 from importer.ledger import Ledger, records, runs
 from importer.ledger.chunks import Chunk
 from importer.ledger.records import Rejects
 from importer.load.context import RunContext
-from importer.load.frames import AT, LINE, PART, REASON, differs, old, pieces, unpack
-from importer.load.write import cascades, changelog
+from importer.load.frames import (
+    AT,
+    LINE,
+    ORIGIN,
+    REASON,
+    any_differs,
+    conform,
+    counted,
+    differs,
+    old,
+    unpack,
+)
+from importer.load.write import cascades, changelog, rejects
 from importer.load.write.delete import bisect, delete
-from importer.load.write.upsert import any_differs
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
 from importer.undo import side_effects
 
 OPPOSITE = {"insert": "delete", "update": "update", "delete": "insert"}
-COUNTED = {"insert": "inserted", "update": "updated", "delete": "deleted"}
 EDITED = "the row was kept, because it has been changed since the run"
 GONE = "the row has been deleted since the run"
 
 
 @dataclass
 class UndoContext(RunContext):
-    excuses: side_effects.Excuses | None = None
+    database_values: side_effects.DatabaseValues | None = None
     """The first chunk works them out."""
 
 
@@ -58,38 +67,36 @@ class UndoChunk:
             self.pieces[range(self.size, self.size + rows)] = piece
             self.size += rows
         self._piece = lru_cache(1)(partial(self._read, ledger))
-        if context.excuses is None and side_effects.possible(context.plan.table):
+        if context.database_values is None and side_effects.possible(context.plan.table):
             undone = runs.get(ledger, context.spec.undoes)
-            context.excuses = side_effects.Excuses(undone, context.plan.table, context.plan.key)
-        self.pretended: Sequence[pl.DataFrame] = ()
+            context.database_values = side_effects.DatabaseValues(
+                undone, context.plan.table, context.plan.key
+            )
+        self.simulated: Sequence[pl.DataFrame] = ()
         """In a dry run: the `old` values that the chunks before would have restored, by key."""
         self.counts = RowCounts()
         self.kept: list[pl.DataFrame] = []
 
     def _read(self, ledger: Ledger, piece: int) -> tuple[str, pl.DataFrame]:
         action, data = records.piece(ledger, *self.source, piece)
-        return action, unpack(data).reverse()
+        return action, conform(unpack(data), ORIGIN).reverse()
 
     def fit(self, start: int, stop: int) -> int:
         """A slice stays within one piece, which bounds its bytes."""
         return min(stop, next(rows.stop for rows in self.pieces if start in rows))
 
     def _keep(self, frame: pl.DataFrame, reason: pl.Expr) -> None:
-        line = pl.col(LINE) if LINE in frame.columns else pl.lit(0, pl.Int64)
         keys = [pl.col(name).alias(str(position)) for position, name in enumerate(self.plan.key)]
-        self.kept.append(
-            frame.with_columns(line.alias("_line"), reason.alias("_reason")).select(
-                "_line", "_reason", *keys
-            )
-        )
+        kept = frame.with_columns(_line=pl.col(LINE).fill_null(0), _reason=reason)
+        self.kept.append(kept.select("_line", "_reason", *keys))
         self.counts.rejected += frame.height
 
     def _edited(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.Series:
         edited = pl.repeat(False, frame.height, eager=True)
         for name in names:
             other = frame.select(differs(self.plan.table, name)).to_series()
-            if self.context.excuses and other.any():
-                other &= ~self.context.excuses.cover(frame, name)
+            if self.context.database_values and other.any():
+                other &= ~self.context.database_values.contain(frame, name)
             edited |= other
         return edited
 
@@ -107,11 +114,11 @@ class UndoChunk:
             )
         wrote = [name for name in columns if name in record.columns and name not in plan.key]
         before = record.select(pl.col(old(n)).alias(n) for n in columns if old(n) in record.columns)
-        names = wrote if action == "update" and not self.context.excuses else table.names
+        names = wrote if action == "update" and not self.context.database_values else table.names
         now = self.rows.fetch(record, names, lock).rename({name: old(name) for name in names})
-        given = record.select(name for name in (*plan.key, *wrote, LINE) if name in record.columns)
+        given = record.select(*plan.key, *wrote, LINE)
         frame = numbered(given).join(now, on=INDEX, how="left", maintain_order="left")
-        for restored in self.pretended:
+        for restored in self.simulated:
             frame = frame.update(restored, on=plan.key, include_nulls=True)
         there = frame[INSIDE].is_not_null()
         stands = ~there
@@ -127,7 +134,8 @@ class UndoChunk:
         frame, back = frame.with_columns(before.get_columns()), ~there
         if action != "insert":
             back = (
-                there & ~frame.with_columns(any_differs(plan, before.columns).alias(INSIDE))[INSIDE]
+                there
+                & ~frame.with_columns(any_differs(table, before.columns).alias(INSIDE))[INSIDE]
             )
         self.counts.unchanged += int(back.sum())
         reason = pl.when(pl.col(INSIDE).is_null()).then(pl.lit(GONE)).otherwise(pl.lit(EDITED))
@@ -137,17 +145,14 @@ class UndoChunk:
     def examine(self, ledger: Ledger, start: int, stop: int, lock: bool = False) -> Step:
         """Begin a slice."""
         self.counts, self.kept = RowCounts(), []
-        if self.context.excuses:
-            self.context.excuses.refresh(ledger)
+        if self.context.database_values:
+            self.context.database_values.refresh(ledger)
         rows = next(rows for rows in self.pieces if start in rows)
         action, record = self._piece(self.pieces[rows])
         record = record[start - rows.start : stop - rows.start]
         if self.left is not None:
             record = record.join(self.left, on=self.plan.key, how="semi", maintain_order="left")
         return self._step(action, record, lock) if record.height else Step(action, record, [])
-
-    def count(self, action: str, rows: int) -> None:
-        self.counts += RowCounts(**{COUNTED[action]: rows})
 
     def rejects(self) -> list[Rejects]:
         if not self.counts.rejected:
@@ -158,9 +163,8 @@ class UndoChunk:
         kept = kept.select(
             pl.col("_line").alias(AT), "_line", "_column", "_reason", *cells, "_surplus"
         ).sort(AT)
-        groups = changelog.causes(kept, pl.concat_str(cells, separator=","))
-        stored = enumerate(pieces(kept, self.plan.blob_size))
-        return [Rejects(self.number, [] if n else groups, data) for n, (_, data) in stored]
+        keys = kept.select(pl.concat_str(cells, separator=",")).to_series()
+        return rejects.packed(self.number, kept, self.plan, keys)
 
     def _insert(self, frame: pl.DataFrame, names: list[str]) -> int:
         rows = self.rows
@@ -183,11 +187,10 @@ class UndoChunk:
 
     def _record(self, step: Step, frame: pl.DataFrame) -> Sequence[records.Changes]:
         held = [column.name for column in self.plan.table.columns if not column.computed]
-        if step.action != "delete":
-            frame = side_effects.noted(self.rows, frame, step.names)
+        extra = [] if step.action == "delete" else side_effects.noted(self.rows, frame, step.names)
         before = {"insert": [], "update": step.names, "delete": held}[step.action]
-        frame = frame.drop(LINE, PART, ADDRESS, strict=False)
-        return changelog.changes(step.action, frame, self.plan, step.names, before)
+        frame, names = frame.with_columns(extra), [column.name for column in extra]
+        return changelog.changes(step.action, frame, self.plan, step.names, before, names)
 
     def write(self, ledger: Ledger, start: int, stop: int) -> Outcome:
         step = self.examine(ledger, start, stop, lock=True)
@@ -196,7 +199,7 @@ class UndoChunk:
             tried = self._try(step)
             done = tried.filter(pl.col(REASON).is_null())
             changes += self._record(step, done)
-            self.count(step.action, done.height)
+            self.counts += counted((step.action, done.height))
             step.frame = tried.filter(pl.col(REASON).is_not_null())
             if done.is_empty():
                 self._keep(step.frame, pl.col(REASON))

@@ -1,4 +1,4 @@
-"""What triggers and ON UPDATE stamps do to a row that an undo restores.
+"""What triggers and ON UPDATE timestamps do to a row that an undo restores.
 
 A later undo must not take those values, such as a new `updated_at`, for somebody's edit.
 """
@@ -23,24 +23,23 @@ def _text(name: str) -> pl.Expr:
     return ("=" + pl.col(name)).fill_null("")
 
 
-def noted(rows: Rows, frame: pl.DataFrame, written: Sequence[str]) -> pl.DataFrame:
-    """The rows that were just written, with what the database `made` of them."""
+def noted(rows: Rows, frame: pl.DataFrame, written: Sequence[str]) -> list[pl.Series]:
+    """What the database `made` of the rows that were just written, where it overruled the undo."""
     if frame.is_empty() or not possible(rows.table):
-        return frame
+        return []
     names = [c.name for c in rows.table.columns if not c.computed and c.name not in rows.key]
     stored = rows.fetch(frame, names).unique(INDEX)
     now = frame.select(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX)).join(
         stored, on=INDEX, how="left", maintain_order="left"
     )
+    found = []
     for name in names:
-        type, stamped = rows.columns[name].type, rows.columns[name].restamped
+        type, automatic = rows.columns[name].type, rows.columns[name].restamped
         meant = frame.select(comparable(name if name in written else old(name), type)).to_series()
-        # A coarse stamp may be the same again, and still not what an earlier run left.
-        overruled = comparable(name, type).ne_missing(meant) | (stamped and name not in written)
-        other = now.select(pl.when(overruled).then(_text(name)))
-        if other.to_series().count():
-            frame = frame.with_columns(other.to_series().alias(made(name)))
-    return frame
+        # A coarse timestamp may be the same again, and still not what an earlier run left.
+        overruled = comparable(name, type).ne_missing(meant) | (automatic and name not in written)
+        found.append(now.select(pl.when(overruled).then(_text(name)).alias(made(name))).to_series())
+    return [column for column in found if column.count()]
 
 
 def _pieces(ledger: Ledger, run_id: str) -> Iterator[tuple[str, int, int]]:
@@ -59,7 +58,7 @@ def columns(ledger: Ledger, run_id: str) -> list[str]:
     return sorted({name for names in found for name in names})
 
 
-class Excuses:
+class DatabaseValues:
     """The values that the database made during the undos that came after a run."""
 
     def __init__(self, undone: Run, table: Table, key: Sequence[str]) -> None:
@@ -84,6 +83,6 @@ class Excuses:
         parts = pl.concat_str(*self.key, pl.lit(name), text, separator="\0")
         return frame.select(parts.hash().alias("")).to_series()
 
-    def cover(self, frame: pl.DataFrame, name: str) -> pl.Series:
+    def contain(self, frame: pl.DataFrame, name: str) -> pl.Series:
         """For each row, whether its `old` value in this column is one of them."""
         return self._hash(frame, name, _text(old(name))).is_in(self.hashes.implode())

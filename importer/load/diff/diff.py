@@ -8,27 +8,39 @@ from functools import partial
 import polars as pl
 
 from importer.destinations.rows import ADDRESS, NOWHERE
-from importer.load.diff.hashing import KEY, ROW, STORED
+from importer.load.diff.hashing import KEY, ROW
 from importer.load.diff.source import TRAIL, VALID, SourceHashes
 from importer.load.diff.spill import SpillBuffer, each_bucket
 from importer.load.diff.target import LIVE, TargetHashes
-from importer.load.frames import AT, CHUNK, EARLIER, EXISTS, GROUP, MORE, RANK, pack
+from importer.load.frames import (
+    AT,
+    CHUNK,
+    EARLIER,
+    EXISTS,
+    GROUP,
+    MORE,
+    RANK,
+    STORED,
+    WORK,
+    counted,
+    pack,
+)
+from importer.load.modes import Mode
 from importer.load.spec import Plan
 from importer.model import RowCounts
 
 SAME = "\0same"
 NUMBER = (pl.col(AT) // CHUNK).alias("number")
-WORK = {AT: pl.Int64(), EXISTS: pl.Boolean(), ADDRESS: pl.Int64(), STORED: pl.UInt64()}
-UNORDERED = {EARLIER: pl.List(pl.Int64)}
-ORDERED = {GROUP: pl.Int64(), RANK: pl.UInt32(), MORE: pl.Boolean()}
+DUPLICATE = "\0duplicate"
+"""How many rows this one stands for that need no write, because they repeat its key."""
 
 
 @dataclass
 class Diff:
     work: dict[int, bytes] | None = None
     """Each chunk's rows to write or to reject. None where every valid row is simply new."""
-    skipped: dict[int, RowCounts] = field(default_factory=lambda: defaultdict(RowCounts))
-    """Each chunk's rows that do not."""
+    counts: dict[int, RowCounts] = field(default_factory=lambda: defaultdict(RowCounts))
+    """Each chunk's other rows."""
     weights: dict[int, int] = field(default_factory=dict)
     """How many rows each chunk has to write."""
     updates: int = 0
@@ -69,12 +81,12 @@ def _last_wins(rows: pl.DataFrame) -> pl.DataFrame:
     """One row for each key. It answers for the rows that it supersedes."""
     earlier = pl.col(AT).slice(0, pl.len() - 1).alias(EARLIER)
     winners = rows.sort(AT).group_by(KEY).agg(pl.all().last(), earlier)
-    return winners.with_columns(unchanged=SAME, superseded=pl.col(EARLIER).list.len())
+    return winners.with_columns(pl.col(EARLIER).list.len().alias(DUPLICATE), untouched=SAME)
 
 
-def _all_in_order(rows: pl.DataFrame) -> pl.DataFrame:
+def _all_in_order(rows: pl.DataFrame, compared: bool) -> pl.DataFrame:
     """Every row is applied, except for keys whose last row the table holds already."""
-    steady = pl.col(TRAIL).n_unique() == 1 if TRAIL in rows.columns else pl.lit(True)
+    steady = pl.col(TRAIL).n_unique() == 1 if compared else pl.lit(True)
     return (
         rows.sort(AT)
         .with_columns(
@@ -84,8 +96,8 @@ def _all_in_order(rows: pl.DataFrame) -> pl.DataFrame:
             (pl.col(SAME).last() & steady).over(KEY),
         )
         .with_columns(
-            unchanged=pl.col(SAME) & (pl.col(RANK) == 0),
-            superseded=pl.col(SAME) & (pl.col(RANK) > 0),
+            (pl.col(SAME) & (pl.col(RANK) > 0)).alias(DUPLICATE),
+            untouched=pl.col(SAME) & (pl.col(RANK) == 0),
         )
     )
 
@@ -95,31 +107,36 @@ def split(frames: Sequence[pl.DataFrame], size: int) -> Iterator[tuple[int, byte
 
 
 def compare(
-    file: SourceHashes, table: TargetHashes | None, plan: Plan, repeats: bool, deletes: int | None
+    file: SourceHashes, table: TargetHashes | None, plan: Plan, mode: Mode, deletes: int | None
 ) -> Diff:
     """`deletes` is the number of keys to a chunk of deletes, or None for no deletes."""
     if table and not table.buffer.rows:
         table = None
+    repeats = file.has_repeats()
     if table is None and not repeats:
         return Diff()
     result = Diff(inserts=False)
-    extra = (ORDERED if plan.ordered else UNORDERED) if repeats else {}
-    todo = SpillBuffer(NUMBER, pl.Schema(WORK | extra), file.rows)
+    extra = ([GROUP, RANK, MORE] if plan.ordered else [EARLIER]) if repeats else []
+    schema = pl.Schema({name: WORK[name] for name in (AT, EXISTS, ADDRESS, STORED, *extra)})
+    todo = SpillBuffer(NUMBER, schema, file.rows)
     absent: list[pl.DataFrame] = []
 
     def pair(number: int | None) -> tuple[pl.DataFrame, pl.DataFrame | None, pl.DataFrame]:
         present, stored = file.buffer.get(number), table.buffer.get(number) if table else None
         if not repeats:
             return present, stored, _matched(present, stored, ~pl.col(SAME))
-        resolve = _all_in_order if plan.ordered else _last_wins
-        return present, stored, resolve(_matched(present, stored))
+        rows = _matched(present, stored)
+        return (
+            present,
+            stored,
+            _all_in_order(rows, file.compare) if plan.ordered else _last_wins(rows),
+        )
 
     for present, stored, rows in each_bucket(pair, file.buffer, *([table.buffer] if table else [])):
         if repeats:
-            counted = rows.group_by(NUMBER).agg(pl.col("unchanged", "superseded").sum())
-            for number, unchanged, superseded in counted.iter_rows():
-                result.skipped[number].unchanged += unchanged
-                result.skipped[number].superseded += superseded
+            sums = rows.group_by(NUMBER).agg(pl.col("untouched", DUPLICATE).sum())
+            for number, same, others in sums.iter_rows():
+                result.counts[number] += counted((mode.untouched, same), (mode.duplicate, others))
             rows = rows.filter(~pl.col(SAME))
             result.updates += rows.filter(EXISTS)[KEY].n_unique()
         else:
@@ -147,7 +164,7 @@ def compare(
             result.work[number], result.weights[number], listed[number] = work, weight, size
     if not repeats:
         for number, size in enumerate(file.sizes):
-            result.skipped[number].unchanged = size - listed[number]
+            result.counts[number] = counted((mode.untouched, size - listed[number]))
     todo.close()
     return result
 

@@ -13,9 +13,7 @@ from importer.load.spec import Plan
 KEY = "\0key"
 """128 bits stand for a key: among a billion keys, two collide once in 10**20 files."""
 ROW = "\0row"
-"""64 bits stand for the compared values. They are only ever set against one other row's."""
-STORED = "\0stored"
-"""The ROW of the table's row with the same key, when the plan was made."""
+"""64 bits stand for the compared values. They are only ever compared with one other row's."""
 
 
 def _hash(plan: Plan, names: Sequence[str], purpose: str, held: Callable[[str], str]) -> pl.Expr:

@@ -48,7 +48,7 @@ class SourceHashes:
         values = typed.values
         hashes = [key_hash(plan)]
         if self.compare:
-            shared = sorted(plan.tangled.intersection(plan.compared))
+            shared = sorted(plan.order_dependent.intersection(plan.compared))
             trail = row_hash(replace(plan, compared=tuple(shared)))
             if not typed.short.is_empty():
                 trail ^= (

@@ -28,10 +28,10 @@ class SpillBuffer:
     """Rows with the same value of `by` come back in the same bucket, in the order added."""
 
     def __init__(self, by: pl.Expr, schema: pl.Schema, expected: float = 0) -> None:
-        """Part of a pile in memory saves little, so with many rows `expected` none stays."""
+        """Part of a buffer in memory saves little, so with many rows `expected` none stays."""
         self.by, self.schema = by, schema
         self.rows = 0
-        self._loose = pl.DataFrame(schema=schema)
+        self._unsorted = pl.DataFrame(schema=schema)
         self._sorted: dict[int, list[Callable[[], pl.DataFrame]]] = defaultdict(list)
         self._held = float(MEMORY_BYTES if expected > MANY_ROWS else 0)
         self._lock = threading.Lock()
@@ -51,8 +51,8 @@ class SpillBuffer:
     def add(self, frame: pl.DataFrame) -> None:
         with self._lock:
             self.rows += frame.height
-            self._loose = self._loose.vstack(frame[self._loose.columns])
-            if self._loose.estimated_size() > LOOSE_BYTES:
+            self._unsorted = self._unsorted.vstack(frame[self._unsorted.columns])
+            if self._unsorted.estimated_size() > LOOSE_BYTES:
                 self._sort()
 
     def link(self, number: int, rows: int, read: Callable[[], pl.DataFrame]) -> None:
@@ -61,7 +61,7 @@ class SpillBuffer:
         self._sorted[number].append(read)
 
     def _sort(self) -> None:
-        frame, self._loose = self._loose, self._loose.clear()
+        frame, self._unsorted = self._unsorted, self._unsorted.clear()
         self._held += frame.estimated_size()
         marked = frame.with_columns((self.by % BUCKETS).cast(pl.UInt8).alias(BUCKET))
         for (number,), part in marked.partition_by(BUCKET, as_dict=True, include_key=False).items():
@@ -79,14 +79,14 @@ class SpillBuffer:
         return pl.read_ipc(data)
 
     def get(self, number: int | None) -> pl.DataFrame:
-        """One bucket; None means all of a `small` pile."""
+        """One bucket; None means all of a `small` buffer."""
         if number is None:
-            return self._loose
+            return self._unsorted
         with self._lock:
-            if self._loose.height:
+            if self._unsorted.height:
                 self._sort()
         parts = [read() for read in self._sorted.get(number, ())]
-        return pl.concat(parts, rechunk=True) if parts else self._loose
+        return pl.concat(parts, rechunk=True) if parts else self._unsorted
 
     def close(self) -> None:
         if "_disk" in vars(self):

@@ -58,7 +58,7 @@ class TargetHashes:
     def _hashed(self, frame: pl.DataFrame) -> pl.DataFrame:
         plan = self.plan
         absent = [pl.lit(None, pl.String).alias(n) for n in plan.compared if n not in frame.columns]
-        frame = frame.with_columns(*absent, *([] if ADDRESS in frame.columns else [NOWHERE]))
+        frame = frame.with_columns(*absent, *([] if self.table.addressed else [NOWHERE]))
         return frame.with_columns(key_hash(plan), row_hash(plan), plan.is_live.alias(LIVE))
 
     def meet(self, rows: Rows, typed: Typed) -> None:

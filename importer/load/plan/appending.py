@@ -15,6 +15,7 @@ from importer.ledger.appended import ByteRange, Position
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
 from importer.load.frames import AT, unpack
+from importer.load.modes import MODES
 from importer.storage import Pinned, open_pinned
 
 BLOCK_BYTES = 8 << 20
@@ -26,7 +27,7 @@ def skip_appended(ledger: Ledger, run: Run, spec: Spec, layout: Layout) -> Layou
 
     A source that has never grown is appended whole each time. A Parquet file cannot grow.
     """
-    if run.mode != "append" or run.planned:
+    if not MODES[spec.options.mode].appends or run.planned:
         return layout
     files = {
         number: file
@@ -86,7 +87,7 @@ def _continues(file: Pinned, part: Part, position: Position) -> bool:
     ):
         return True
     if file.size > position.size and position.sample == _sample(file, position.size):
-        raise _refusal(part, "its first rows no longer read as they did")
+        raise _cannot_continue(part, "its first rows no longer read as they did")
     return False
 
 
@@ -94,7 +95,7 @@ def _rest(ledger: Ledger, layout: Layout, number: int, position: Position) -> Pa
     """The part from its first new row on. The position's ranges become one that ends there."""
     part, start = layout.parts[number], position.ranges[-1].stop
     if position.gaps:
-        raise _refusal(part, "that run stopped with rows missing in between")
+        raise _cannot_continue(part, "that run stopped with rows missing in between")
     if start < part.file.size:
         if position.last_row:
             start = _next_record(ledger, layout, number, position)
@@ -128,10 +129,10 @@ def _next_record(ledger: Ledger, layout: Layout, number: int, position: Position
     if any(row in unpack(data)[AT] for data in records.rejects_of(ledger, run_id, chunk)):
         return start
     line = part.first_line + _scan(part.file, part.start, start)[1]
-    raise _refusal(part, f"line {line} was loaded before it was complete")
+    raise _cannot_continue(part, f"line {line} was loaded before it was complete")
 
 
-def _refusal(part: Part, why: str) -> InputError:
+def _cannot_continue(part: Part, why: str) -> InputError:
     return InputError(
         f"{part.name} has grown since it was appended, and {why}. Nothing was written. Correct"
         " the table, and append the rows that it lacks from a file with another name."

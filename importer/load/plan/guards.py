@@ -28,7 +28,7 @@ def _counted(context: RunContext, found: ScanResult, rows: Rows, done: RowCounts
     if (
         context.clears
     ):  # With no key, the rows that go for good are those by which the table shrinks.
-        deletes = max(0, stored - found.read + sum(found.faults))
+        deletes = max(0, stored - found.read + sum(found.invalid))
     stored += done.deleted
     figures = (
         ("max_deleted", options.max_deleted, deletes and deletes + done.deleted, stored),
@@ -38,7 +38,7 @@ def _counted(context: RunContext, found: ScanResult, rows: Rows, done: RowCounts
             diff.updates and diff.updates + done.updated,
             stored,
         ),
-        ("max_rejected", options.max_rejected, sum(found.faults), found.read),
+        ("max_rejected", options.max_rejected, sum(found.invalid), found.read),
     )
     return [
         Breach(guard, str(limit), count, whole, [])

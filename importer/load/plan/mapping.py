@@ -1,4 +1,4 @@
-"""How a source meets its table: the key, the columns that are written, and the stamps."""
+"""Mapping a source to its table: the key, the columns that are written, and the timestamps."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -9,13 +9,14 @@ from importer.columns import Column, canonical, match
 from importer.destinations import Database
 from importer.errors import UsageError, nearest
 from importer.formats import Layout
-from importer.load.spec import Plan, _given
+from importer.load.modes import MODES
+from importer.load.spec import Plan, given_columns
 from importer.load.transform.rules import Rules
 from importer.schema import ColumnType, Table, TableColumn
 from importer.settings.options import Options, names
 
-USUAL_STAMPS = {"created", "updated", "modified", "inserted", "changed"}
-STAMP = ColumnType("timestamptz")
+TIMESTAMP_WORDS = {"created", "updated", "modified", "inserted", "changed"}
+TIMESTAMP = ColumnType("timestamptz")
 
 
 def named(
@@ -54,7 +55,7 @@ def left_out(table: Table | None, options: Options) -> set[str]:
     if table is None:
         return set()
     keyed = {match(name, table.names) for name in names(options.key)}
-    stamped = {
+    filled = {
         match(name, table.names)
         for name in (options.touch, options.created, options.soft_delete)
         if name
@@ -63,7 +64,7 @@ def left_out(table: Table | None, options: Options) -> set[str]:
         column.name
         for column in table.columns
         if column.computed
-        or column.name in stamped
+        or column.name in filled
         or (column.generated and column.name not in keyed)
     }
 
@@ -97,25 +98,26 @@ def _key(
     loaded: Sequence[str],
     scope: Sequence[str],
 ) -> tuple[str, ...]:
-    if options.mode == "append":
+    mode = MODES[options.mode]
+    if mode.appends:
         return ()
     if table is None:
         return tuple(dict.fromkeys([*scope, *given])) if given else ()
     covered = {*loaded, *scope}
     if given and not any(set(index) <= set(given) for index in table.unique):
         given = list(dict.fromkeys([*scope, *given]))
-    if options.mode == "replace" and not given and not any(set(i) <= covered for i in table.unique):
+    if not (mode.needs_key or given or any(set(index) <= covered for index in table.unique)):
         return ()
     return _existing_key(db, table, given, covered)
 
 
-def _stamps_required(table: Table | None, filled: Iterable[str | None]) -> list[str]:
+def _required_timestamps(table: Table | None, filled: Iterable[str | None]) -> list[str]:
     """Columns such as Django's and Rails's created_at, without which no row could go in."""
     return [
         column.name
         for column in (table.columns if table else ())
         if column.type.kind in ("timestamp", "timestamptz")
-        and USUAL_STAMPS & set(column.name.lower().split("_"))
+        and TIMESTAMP_WORDS & set(column.name.lower().split("_"))
         and not (column.nullable or column.has_default or column.computed or column.name in filled)
     ]
 
@@ -140,7 +142,7 @@ def draft(
     """The plan for these columns. A new table has none `before`. `key` is the default key."""
     table, options = before if before.columns else None, rules.reading
     derived, unloaded = rules.split(columns)
-    loaded = _given(columns, derived, unloaded)
+    loaded = given_columns(columns, derived, unloaded)
     headers = {column.header: column.name for column in columns}
     scope = _scope(options, table, loaded)
     touch, created, soft_delete = (
@@ -148,7 +150,7 @@ def draft(
         for option in ("touch", "created", "soft_delete")
     )
     columns = [c for c in columns if c.name not in (touch, created, soft_delete)]
-    loaded = _given(columns, derived, unloaded)
+    loaded = given_columns(columns, derived, unloaded)
     given = [named("key", name, [*loaded, *scope], headers) for name in names(options.key) or key]
     key = _key(db, table, options, list(dict.fromkeys(given)), loaded, list(scope))
     update = [
@@ -165,21 +167,23 @@ def draft(
     wanted = {name: ColumnType("text") for name in scope if name not in loaded}
     wanted |= {column.name: column.type for column in columns if column.name in loaded}
     wanted |= {one.name: one.type for one in derived if one.name in loaded}
-    wanted |= dict.fromkeys(filter(None, [created, touch, soft_delete]), STAMP)
+    wanted |= dict.fromkeys(filter(None, [created, touch, soft_delete]), TIMESTAMP)
     for missing in [name for name in wanted if name not in present]:
         present[missing] = db.declare(missing, wanted[missing], missing in key)
     whole = replace(before, columns=tuple(present.values()))
 
     if before.unfit:
         raise UsageError(f"Cannot load {before.name}: {before.unfit}")
-    changing = {*(update or loaded), *(c.name for c in before.columns if c.computed)}
+    mode, updated = MODES[options.mode], update or loaded
+    changing = mode.compared([*updated, *(c.name for c in before.columns if c.computed)])
     fragile = [name for name in before.fragile if name in changing and name not in key]
     if fragile and key and not options.cascade:
         raise UsageError(
             f"A change to {fragile[0]} would blank the rows of another table that refer to it."
             " Leave it out with --update, or let it with --cascade."
         )
-    required = _stamps_required(table, [*loaded, *scope, touch, created])
+    required = _required_timestamps(table, [*loaded, *scope, touch, created])
+    compared = dict.fromkeys(mode.compared([*updated, *filter(None, [soft_delete])]))
     return Plan(
         layout=layout,
         columns=tuple(columns),
@@ -189,11 +193,7 @@ def draft(
         table=whole,
         key=key,
         scope={name: _scope_value(whole.column(name), value) for name, value in scope.items()},
-        compared=tuple(
-            name
-            for name in dict.fromkeys(filter(None, [*(update or loaded), soft_delete]))
-            if name not in key and name not in scope
-        ),
+        compared=tuple(name for name in compared if name not in key and name not in scope),
         touch=touch,
         created=(*filter(None, [created]), *required),
         soft_delete=soft_delete,

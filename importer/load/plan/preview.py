@@ -1,7 +1,8 @@
-"""What a plan would do, and whether a guard forbids it."""
+"""A dry run: what a plan would do."""
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import polars as pl
 
@@ -10,13 +11,22 @@ from importer.errors import UsageError
 from importer.ledger import records
 from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
-from importer.load.frames import ACTION, GROUP, MORE, differing, differs, old, unpack
+from importer.load.frames import (
+    ACTION,
+    GROUP,
+    MORE,
+    REJECTED,
+    differing,
+    differs,
+    has_repeats,
+    old,
+    unpack,
+)
 from importer.load.plan.approval import RowSamples
 from importer.load.plan.mapping import named
 from importer.load.spec import Plan
 from importer.load.write.changelog import change
 from importer.load.write.chunk import LoadChunk
-from importer.load.write.upsert import REJECTED
 from importer.model import Breach, Change, Preview, RowCounts
 from importer.prefetch import mapped
 from importer.runner.kinds import Outcome
@@ -68,7 +78,7 @@ class DryRun:
         self.preview = Preview(RowCounts(), {}, [], [])
         self.limits = jump_limits(context)
         self.refused = Counter[int]()
-        self.pretended: pl.DataFrame | None = None
+        self.simulated: pl.DataFrame | None = None
         self.jumps = {
             name: Breach(f"max_jump {name}", str(limit), 0, 0, [])
             for name, limit in self.limits.items()
@@ -82,29 +92,29 @@ class DryRun:
             load = LoadChunk(
                 self.context, chunk, rows, lambda number: self.chunks[number].coordinates
             )
-            load.select(chunk.position, load.size)
+            frame, errors = load.source.slice(chunk.position, load.size)
             # The planner has not seen the rows outside the scope, and one of them may have the key.
-            trust = set(plan.scope) <= set(plan.key) and GROUP not in load.frame.columns
-            upserter = load.upserter
+            trust = set(plan.scope) <= set(plan.key) and not has_repeats(frame)
+            classify = partial(load.classifier.classify, trust=trust)
             with ledger.transaction(write=False):
-                upserter.pretended = self.pretended
-                outcome = load.run(lambda frame: upserter.examine(frame, trust), self.refused)
-                if GROUP not in load.frame.columns:
+                load.classifier.simulated = self.simulated
+                outcome = load.run(frame, errors, classify, self.refused)
+                if not has_repeats(frame):
                     return outcome, load.result
-                self._pretend(load.result, outcome)
-                # What is shown of a repeated key is its last row, against the table as it is.
-                upserter.pretended = None
-                return outcome, upserter.examine(load.frame.filter(~pl.col(MORE)), trust)
+                self._simulate(load.result, outcome)
+                # What is shown of a repeated key is its winning row, against the table as it is.
+                load.classifier.simulated = None
+                return outcome, classify(frame.filter(self.context.mode.winner))
 
-    def _pretend(self, result: pl.DataFrame, outcome: Outcome) -> None:
+    def _simulate(self, result: pl.DataFrame, outcome: Outcome) -> None:
         """Keep what this chunk would write, for the keys that come again in later ones."""
         self.refused.update(outcome.refused)
         last = result.filter(~REJECTED).drop_nulls(GROUP).unique(GROUP, keep="last")
         values = (pl.col(name).alias(old(name)) for name in self.context.plan.compared)
         now = last.select(GROUP, pl.lit(True).alias(INSIDE), *values)
-        both = now if self.pretended is None else pl.concat([self.pretended, now])
+        both = now if self.simulated is None else pl.concat([self.simulated, now])
         ended = result.filter(~pl.col(MORE))
-        self.pretended = both.unique(GROUP, keep="last").join(ended, on=GROUP, how="anti")
+        self.simulated = both.unique(GROUP, keep="last").join(ended, on=GROUP, how="anti")
 
     def _note(self, frame: pl.DataFrame) -> None:
         plan, preview = self.context.plan, self.preview

@@ -19,6 +19,7 @@ from importer.load.diff.cache import HashCache
 from importer.load.diff.diff import Diff, compare
 from importer.load.diff.source import SourceHashes
 from importer.load.diff.target import TargetHashes
+from importer.load.modes import MODES
 from importer.load.plan import keys, mapping
 from importer.load.spec import Coordinates, Plan
 from importer.load.transform import rekeying
@@ -37,7 +38,7 @@ LOOKUP_SHARE = 10
 class ScanResult:
     plan: Plan
     chunks: list[Coordinates] = field(default_factory=list)
-    faults: list[int] = field(default_factory=list)
+    invalid: list[int] = field(default_factory=list)
     """How many of each chunk's rows are bad in themselves."""
     unreadable: int | None = None
     """The line of the first record whose key cannot be read."""
@@ -50,7 +51,7 @@ class ScanResult:
 
     @property
     def read(self) -> int:
-        return sum(span.rows for chunk in self.chunks for span in chunk.spans)
+        return sum(chunk.rows for chunk in self.chunks)
 
 
 class Scanner:
@@ -70,7 +71,8 @@ class Scanner:
         self.stack = ExitStack()
         self.file = SourceHashes(compare=False)
         self.stored: TargetHashes | None = None
-        self.deletes = options.mode in ("sync", "replace") and not layout.mended
+        self.mode = MODES[options.mode]
+        self.deletes = self.mode.deletes and not layout.mended
 
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
@@ -111,13 +113,13 @@ class Scanner:
             found.unreadable = _unreadable(batch, read, plan)
         if self.deletes and found.unreadable is None and len(unknown):
             found.unreadable = int(batch.lines[unknown[0]])
-        found.chunks.append(Coordinates(spans, read.clean, digest(read.faults["row"])))
-        found.faults.append(read.faults.height)
+        found.chunks.append(Coordinates(spans, read.clean, digest(read.errors["row"])))
+        found.invalid.append(read.errors.height)
         found.oversized |= is_oversized(batch)
         self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
 
     def _again(self, plan: Plan, chunks: Sequence[Coordinates]) -> None:
-        self._start(plan, sum(span.rows for chunk in chunks for span in chunk.spans))
+        self._start(plan, sum(chunk.rows for chunk in chunks))
         for chunk in chunks:
             self._add(chunk.spans, formats.read(self.layout, chunk.spans))
 
@@ -137,7 +139,7 @@ class Scanner:
                 f"No header of the file ({', '.join(self.layout.header[:8])}) matches a column of"
                 f" {self.name}. --rename OLD=NEW maps one."
             )
-        choosing = not (self.table or names(options.key)) and options.mode in ("upsert", "sync")
+        choosing = not (self.table or names(options.key)) and self.mode.needs_key
         key = keys.usual(survey.names)[:1] if choosing else []
         spans: list[Coordinates] = []
         distinct, steady = [], True
@@ -166,7 +168,7 @@ class Scanner:
 
         chosen = []
         if choosing:
-            read = sum(span.rows for chunk in spans for span in chunk.spans)
+            read = sum(chunk.rows for chunk in spans)
             key = [keys.choose(survey.names, distinct, read, lambda name: hashed([name]))]
             chosen.append(f"The key is {key[0]}, which is unique in the whole file.")
         hashed(key)
@@ -182,7 +184,7 @@ class Scanner:
 
     def rescan(self, plan: Plan, chunks: Sequence[Coordinates]) -> ScanResult:
         """Compare again for a run that has begun to write. Its plan and its chunks stand."""
-        if missing := [n for n in (*plan.loaded, *plan.stamps) if n not in self.before.names]:
+        if missing := [n for n in (*plan.loaded, *plan.timestamps) if n not in self.before.names]:
             lost = f"the column {missing[0]}" if self.table else "the table"
             raise DatabaseError(
                 f"{self.name}: {lost} is gone since the run began. Run the file anew."
@@ -198,15 +200,15 @@ class Scanner:
             if any(plan.table.column(name).loose for name in plan.key):
                 respelt = keys.unify(file, self.stored, plan, self.rows, self._values)
         self.lease.check()
-        repeats = bool(plan.key) and file.has_repeats()
         if ordered is None:
             # Here a key's last row alone would not give what its rows give one after the other.
             fixed = set(plan.loaded) - {*plan.key, *plan.compared, *plan.scope}
-            ordered = plan.interacts or (repeats and bool(respelt or fixed or file.short))
+            each_counts = bool(respelt or fixed or file.short) or not self.mode.last_wins
+            ordered = plan.interacts or (each_counts and file.has_repeats())
         found.plan = replace(plan, ordered=ordered, oversized=found.oversized)
         if plan.key:
             deletes = self.options.chunk_rows if self.deletes else None
-            found.diff = compare(file, self.stored, found.plan, repeats, deletes)
+            found.diff = compare(file, self.stored, found.plan, self.mode, deletes)
         return found
 
     def _values(self, number: int) -> Typed:
@@ -227,7 +229,7 @@ class Scanner:
 
 def _unreadable(batch: formats.Batch, read: Typed, plan: Plan) -> int | None:
     """The line of a record that may stand for a row of the table, without saying which."""
-    rows, doubtful = read.faults["row"], read.faults["broken"]
+    rows, doubtful = read.errors["row"], read.errors["broken"]
     sound = batch.all_flaws()["reason"][rows].is_null()
     for column in plan.columns:
         if column.name in plan.key:

@@ -24,14 +24,14 @@ REQUIRED = "is empty, and the table requires a value"
 class Typed:
     values: pl.DataFrame
     """One row for each of the batch's, with the plan's `loaded` columns."""
-    faults: pl.DataFrame
+    errors: pl.DataFrame
     """The `row`, `column` and `reason` of each bad row, and whether its record is `broken`."""
     short: pl.DataFrame
     clean: tuple[str, ...]
 
     @property
     def valid(self) -> pl.Series:
-        return pl.repeat(True, self.values.height, eager=True).scatter(self.faults["row"], False)
+        return pl.repeat(True, self.values.height, eager=True).scatter(self.errors["row"], False)
 
     def reject(self, bad: pl.Series, column: str, reason: str | pl.Series) -> None:
         if not bad.any():
@@ -41,8 +41,8 @@ class Typed:
             reason=pl.lit(reason) if isinstance(reason, str) else reason.filter(bad),
             broken=False,
         )
-        both = pl.concat([self.faults.select(found.columns), found])
-        self.faults = both.unique("row", keep="first").sort("row")
+        both = pl.concat([self.errors.select(found.columns), found])
+        self.errors = both.unique("row", keep="first").sort("row")
 
 
 def digest(rows: pl.Series) -> int:
@@ -113,9 +113,9 @@ def _derive(result: Typed, batch: Batch, plan: Plan, rows: Rows) -> None:
         result.reject(made["reason"].is_not_null(), one.name, made["reason"])
         column = plan.table.column(one.name) if one.name in plan.given else None
         values = canonical(made["value"], column.type if column else one.type)
-        misfits = values.is_null() & made["value"].is_not_null()
+        invalid = values.is_null() & made["value"].is_not_null()
         result.reject(
-            misfits,
+            invalid,
             one.name,
             f"does not fit {column.declared if column else one.type.kind} exactly",
         )
@@ -155,8 +155,8 @@ def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> 
         if (
             fresh.get(name, column.type) != column.type
         ):  # The reader has not heard of this database's limits.
-            for misfits, reason in breaches(values, column.type):
-                result.reject(misfits, name, reason)
+            for invalid, reason in breaches(values, column.type):
+                result.reject(invalid, name, reason)
         if column.type.kind == "float" and rows.db.lacks:
             lacking = values.is_in(rows.db.lacks).fill_null(False)
             result.reject(lacking, name, "is a float that this database cannot hold")

@@ -5,15 +5,13 @@ import polars as pl
 from importer.destinations.rows import INDEX, Rows, numbered
 from importer.errors import InputError
 from importer.load.spec import Plan
+from importer.load.transform import timestamps
 from importer.load.transform.cast import Typed
-from importer.load.write.upsert import stamp
 
 
 def _ask(rows: Rows, plan: Plan, some: pl.DataFrame) -> pl.DataFrame:
     """The INDEX and the stored key of those rows for which the database tells."""
-    some = some.with_columns(
-        pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in plan.stamps
-    )
+    some = some.with_columns(timestamps.now(plan.table, plan.timestamps))
     names = [name for name in some.columns if name in rows.columns]
     # Where some other value gets a row refused, it may pass without that one.
     needed = [name for name in names if name in plan.key or not rows.columns[name].nullable]

@@ -9,6 +9,7 @@ from importer.columns.names import assign, new_names
 from importer.columns.types import new_type, parse_type
 from importer.destinations import Database
 from importer.errors import InputError, UsageError, nearest
+from importer.load.modes import MODES
 from importer.load.spec import Derived
 from importer.load.transform.expressions import Expression, computed_column
 from importer.load.transform.expressions.functions import CHOICES
@@ -144,7 +145,7 @@ class Rules:
 
     def _derived(self, columns: dict[str, Column]) -> Iterator[Derived]:
         """Each derived column in turn. It joins `columns` when the next one is asked for."""
-        keys = names(self.reading.key) or (USUAL_KEYS if self.reading.mode != "append" else ())
+        keys = names(self.reading.key) or (() if MODES[self.reading.mode].appends else USUAL_KEYS)
         for name, rule in self.rules.items():
             sources: list[Column] = []
             if name in self.others:

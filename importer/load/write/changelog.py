@@ -1,4 +1,4 @@
-"""Turning a chunk's outcome into the ledger's records of rejects and of changes."""
+"""The record of each change, which undo and history read."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,56 +7,21 @@ import polars as pl
 
 from importer.columns import comparable
 from importer.destinations.integers import to_bytes
-from importer.formats import Batch, rejected_cells
-from importer.ledger.records import MOST_CAUSES, Changes, Rejects
-from importer.load.frames import AT, LINE, PART, made, old, pieces
+from importer.destinations.rows import INDEX, Rows
+from importer.ledger.records import Changes
+from importer.load.context import RunContext
+from importer.load.frames import (
+    ACTION,
+    AT,
+    LINE,
+    PART,
+    differing,
+    old,
+    pieces,
+)
 from importer.load.spec import Plan
-from importer.model import Change, RejectGroup
+from importer.model import Change
 from importer.schema import NUMBER_MARK, STRAY_MARK
-
-EXAMPLE_LENGTH = 80
-
-
-def causes(rejected: pl.DataFrame, example: pl.Expr) -> list[RejectGroup]:
-    groups = rejected.group_by("_column", "_reason", maintain_order=True).agg(
-        pl.len(), pl.col("_line").first(), example.first().str.head(EXAMPLE_LENGTH).alias("example")
-    )
-    return [RejectGroup(*row) for row in groups.head(MOST_CAUSES).iter_rows()]
-
-
-def rejects(number: int, batch: Batch, faults: pl.DataFrame, plan: Plan) -> list[Rejects]:
-    """`faults` has a `row` in the chunk, a `column` and a `reason` for each row of the batch."""
-    found = pl.DataFrame(
-        {
-            AT: faults["row"],
-            "_line": batch.lines,
-            "_column": faults["column"],
-            "_reason": faults["reason"],
-        }
-    )
-    return stored(number, found.hstack(rejected_cells(batch)), plan, batch.cells)
-
-
-def stored(
-    number: int, rejected: pl.DataFrame, plan: Plan, given: pl.DataFrame | None = None
-) -> list[Rejects]:
-    """Rejected rows with their cells, as the ledger keeps them. `given` has the file's own."""
-    if rejected.is_empty():
-        return []
-    blamed = set(rejected["_column"].unique())
-    cells = [
-        pl.when(pl.col("_column") == column.name).then(
-            (rejected if given is None else given)[str(column.position)]
-        )
-        for column in plan.columns
-        if column.name in blamed and column.position >= 0
-    ]
-    examples = rejected.select(
-        "_line", "_column", "_reason", cell=pl.coalesce(*cells, pl.lit(None, pl.String))
-    )
-    groups = causes(examples, pl.col("cell"))
-    packed = enumerate(pieces(rejected, plan.blob_size))
-    return [Rejects(number, [] if n else groups, data) for n, (_, data) in packed]
 
 
 def key_hashes(keys: pl.DataFrame, plan: Plan) -> bytes:
@@ -89,15 +54,64 @@ def change(plan: Plan, action: Any, row: dict[str, Any], names: Sequence[str]) -
 
 
 def changes(
-    action: str, frame: pl.DataFrame, plan: Plan, new: Sequence[str], before: Iterable[str]
+    action: str,
+    frame: pl.DataFrame,
+    plan: Plan,
+    new: Sequence[str],
+    before: Iterable[str],
+    extra: Sequence[str] = (),
 ) -> list[Changes]:
-    """The record of one kind of change: keys, lines, `new` values and those from `before`."""
+    """The record of one kind of change: keys, `new` values, those from `before`, and `extra`."""
     if frame.is_empty():
         return []
-    places = [name for name in (LINE, PART) if name in frame.columns]
-    places += [name for name in frame.columns if name.startswith(made(""))]
-    kept = frame.select(*dict.fromkeys([*plan.key, *new]), *map(old, before), *places)
+    kept = frame.select(*dict.fromkeys([*plan.key, *new]), *map(old, before), *extra)
     return [
         Changes(action, hasher(), key_hashes(piece, plan), data)
         for piece, data in pieces(kept, plan.blob_size)
     ]
+
+
+class Recorder:
+    """Made before a slice is written, as it reads the columns that only a trigger may change."""
+
+    def __init__(self, context: RunContext, rows: Rows, frame: pl.DataFrame) -> None:
+        self.plan, self.rows = context.plan, rows
+        self.enabled = bool(self.plan.key and context.spec.options.record and frame.height)
+        self.before: pl.DataFrame | None = None
+        if self.enabled and (names := self.plan.set_by_triggers):
+            stored = rows.fetch(frame, names, lock=True)
+            values = (pl.col(name).alias(old(name)) for name in names)
+            self.before = stored.select(frame[AT].gather(stored[INDEX]), *values)
+
+    def changes(self, result: pl.DataFrame) -> list[Changes]:
+        if not self.enabled:
+            return []
+        if self.before is not None:
+            result = result.join(self.before, on=AT, how="left", maintain_order="left")
+        plan, filled = self.plan, self._filled_by_database()
+        updated, inserted = (
+            [*plan.updated, *plan.set_by_triggers],
+            [*plan.loaded, *plan.timestamps, *filled],
+        )
+        inserts, updates = (result.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
+        inserts = self._read_back(inserts, filled)
+        updates = self._read_back(updates, updated if "update" in plan.table.triggers else [])
+        changed = differing(plan.table, updates, updated)
+        return [
+            *changes("update", updates, plan, updated, changed, (LINE, PART)),
+            *changes("insert", inserts, plan, inserted, [], (LINE, PART)),
+        ]
+
+    def _filled_by_database(self) -> list[str]:
+        """What defaults and triggers put in a new row. Undo needs it to tell later edits."""
+        plan, columns = self.plan, [c for c in self.plan.table.columns if not c.computed]
+        if plan.table.triggers:
+            return [c.name for c in columns if c.name not in plan.key]
+        written = *plan.loaded, *plan.timestamps
+        return [c.name for c in columns if c.has_default and not (c.generated or c.name in written)]
+
+    def _read_back(self, frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:
+        if not names or frame.is_empty():
+            return frame
+        stored = self.rows.fetch(frame, names)
+        return frame[stored[INDEX]].with_columns(stored[name] for name in names)

@@ -11,8 +11,8 @@ from importer.ledger import Ledger
 from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
 from importer.load.frames import REASON, old, unpack
+from importer.load.transform import timestamps
 from importer.load.write import cascades, changelog, tree
-from importer.load.write.upsert import stamp
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
 from importer.runner.slicing import MOST_BYTES
@@ -99,9 +99,7 @@ class DeleteChunk:
         frame = frame.filter(INSIDE).drop(INDEX, INSIDE)
         frame = frame.with_columns(pl.col(name).alias(old(name)) for name in names)
         if plan.soft_delete:
-            frame = frame.filter(plan.is_live).with_columns(
-                pl.lit(stamp(plan.table.column(name).type)).alias(name) for name in marks
-            )
+            frame = frame.filter(plan.is_live).with_columns(timestamps.now(plan.table, marks))
             frame = bisect(rows, frame, lambda some: rows.update(some, marks))
         else:
             frame = delete(rows, frame.drop(ADDRESS, strict=False), options.cascade)

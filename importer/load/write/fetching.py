@@ -6,8 +6,8 @@ from functools import partial
 import polars as pl
 
 from importer.destinations.rows import ADDRESS, INDEX, INSIDE, Rows, numbered
-from importer.load.diff.hashing import STORED, row_hash
-from importer.load.frames import EXISTS, differing, differs, old
+from importer.load.diff.hashing import row_hash
+from importer.load.frames import EXISTS, STORED, differing, differs, old
 from importer.load.spec import Plan
 
 SAMPLE = 200
@@ -66,12 +66,7 @@ def fetch(
     ways: list[Way] = [partial(_by_key, rows, lock and not addressed)]
     if addressed and wanted[ADDRESS].count():
         ways.insert(0, partial(_at_addresses, rows, plan))
-    if (
-        trust
-        and wanted.height >= WORTH_SAMPLING
-        and STORED in frame.columns
-        and present == list(names)
-    ):
+    if trust and wanted[STORED].count() >= WORTH_SAMPLING and present == list(names):
         ways.insert(0, partial(_changed_columns_only, ways[0], plan))
     found = []
     while ways and wanted.height:

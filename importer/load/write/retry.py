@@ -14,33 +14,40 @@ from msgspec.structs import replace
 from importer.ledger import Ledger, chunks, owners, records
 from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
-from importer.load.frames import AT, CHUNK, COLUMN, EXISTS, GROUP, MORE, RANK, REASON, pack, unpack
-from importer.load.write import changelog
+from importer.load.frames import (
+    AT,
+    CHUNK,
+    COLUMN,
+    EXISTS,
+    FINAL,
+    GROUP,
+    MORE,
+    RANK,
+    REASON,
+    REJECTED,
+    pack,
+    unpack,
+)
+from importer.load.write import rejects
 from importer.load.write.chunk import LoadChunk
 from importer.load.write.delete import DeleteChunk
-from importer.load.write.upsert import REJECTED
+from importer.load.write.read import work_list
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
 from importer.runner.slicing import in_slices
 
-FINAL = "\0final"
-"""The row's rejection has nothing to do with the deletes, and stands."""
-
 
 def _rejected(ledger: Ledger, run_id: str, chunk: Chunk) -> pl.DataFrame:
-    """The rows of a chunk's work that stand rejected, with their COLUMN, REASON and FINAL."""
-    work = unpack(chunk.work or b"")
-    if FINAL not in work:
-        work = work.with_columns(pl.lit(False).alias(FINAL))
+    """The rows of a chunk's work that stand rejected, with their COLUMN and REASON."""
     at = pl.col(AT).cast(pl.Int64) + chunk.number * CHUNK
     why = at, pl.col("_column").alias(COLUMN), pl.col("_reason").alias(REASON)
     found = [unpack(data).select(why) for data in records.rejects_of(ledger, run_id, chunk.number)]
-    return work.join(pl.concat(found), on=AT).sort(AT)
+    return work_list(chunk).join(pl.concat(found), on=AT).sort(AT)
 
 
 def _refused(ledger: Ledger, run_id: str) -> Iterator[tuple[Chunk, pl.DataFrame]]:
     """The chunks with rejected rows that are valid in themselves."""
-    for chunk in chunks.with_leftovers(ledger, run_id):
+    for chunk in chunks.retryable(ledger, run_id):
         if chunk.kind == "load" and chunk.counts.rejected:
             frame = _rejected(ledger, run_id, chunk)
             if frame[EXISTS].count():
@@ -48,24 +55,25 @@ def _refused(ledger: Ledger, run_id: str) -> Iterator[tuple[Chunk, pl.DataFrame]
 
 
 def _load(ledger: Ledger, context: RunContext, chunk: Chunk, frame: pl.DataFrame) -> LoadChunk:
-    again = replace(chunk, work=pack(frame.drop(COLUMN, REASON, FINAL)))
+    again = replace(chunk, work=pack(frame.drop(COLUMN, REASON)))
     load = LoadChunk(context, again, context.rows(ledger), lambda _: chunk.coordinates)
-    load.upserter.barred = frame.filter(FINAL).select(AT, COLUMN, REASON)
+    load.classifier.forced_rejects = frame.filter(FINAL).select(AT, COLUMN, REASON)
     return load
 
 
-def _finalised(frame: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
+def _with_final(frame: pl.DataFrame, places: pl.Series) -> pl.DataFrame:
     return frame.with_columns(pl.col(FINAL) | pl.col(AT).is_in(places.implode()))
 
 
 def _outdated(frames: list[pl.DataFrame]) -> pl.Series:
     """The AT of the refused rows whose key has a later row that was loaded."""
-    repeated = [frame.select(AT, GROUP, RANK, MORE) for frame in frames if GROUP in frame]
-    if not repeated:
-        return pl.Series(dtype=pl.Int64)
     rank, after = pl.col(RANK), pl.int_range(pl.len()).reverse()
     only_refused_follow = ~pl.col(MORE).last() & (rank + after == rank.last())
-    found = pl.concat(repeated).drop_nulls(GROUP).sort(AT)
+    found = (
+        pl.concat(frame.select(AT, GROUP, RANK, MORE) for frame in frames)
+        .drop_nulls(GROUP)
+        .sort(AT)
+    )
     return found.filter(~only_refused_follow.over(GROUP))[AT]
 
 
@@ -97,40 +105,40 @@ def clash_with_own_key(ledger: Ledger, context: RunContext) -> int | None:
     return None
 
 
-def sift(ledger: Ledger, context: RunContext) -> None:
+def mark_final(ledger: Ledger, context: RunContext) -> None:
     """Before the first delete. A row that could go in by now only came too early in the file."""
     if chunks.counts(ledger, context.run.id).deleted:
         return
     for chunk, frame in _refused(ledger, context.run.id):
         while len(passed := _would_pass(ledger, context, chunk, frame)):
-            frame = _finalised(frame, passed)
+            frame = _with_final(frame, passed)
         with owners.writing(ledger, context.run, chunk.number):
             chunks.set_work(ledger, context.run.id, chunk.number, pack(frame.drop(COLUMN, REASON)))
 
 
-def are_due(ledger: Ledger, run_id: str) -> bool:
+def is_due(ledger: Ledger, run_id: str) -> bool:
     deleted = chunks.counts(ledger, run_id).deleted
     return bool(deleted and next(_refused(ledger, run_id), None))
 
 
-def retry(ledger: Ledger, context: RunContext) -> None:
+def run(ledger: Ledger, context: RunContext) -> None:
     """The rows in file order, then the deletes that they may have freed, and so on."""
 
     def changed() -> RowCounts:
         return chunks.counts(ledger, context.run.id)
 
-    while are_due(ledger, context.run.id):
+    while is_due(ledger, context.run.id):
         before, left = changed(), list(_refused(ledger, context.run.id))
         outdated, refused = _outdated([frame for _, frame in left]), Counter[int]()
         for chunk, frame in left:
-            _retry_rows(ledger, context, chunk, _finalised(frame, outdated), refused)
-        for chunk in chunks.with_leftovers(ledger, context.run.id) if changed() != before else ():
+            _retry_rows(ledger, context, chunk, _with_final(frame, outdated), refused)
+        for chunk in chunks.retryable(ledger, context.run.id) if changed() != before else ():
             if chunk.kind == "delete":
                 _retry_deletes(ledger, context, chunk)
         if changed().deleted == before.deleted:
             break
     with owners.writing(ledger, context.run):
-        chunks.drop_leftovers(ledger, context.run.id)
+        chunks.drop_retryable(ledger, context.run.id)
 
 
 def _retry_rows(
@@ -143,19 +151,13 @@ def _retry_rows(
         groups[:] = outcome.refused
         if record_retry(ledger, context, chunk, outcome):
             loaded = load.result.filter(~REJECTED)[AT] % CHUNK
-            _strike(ledger, context, chunk, ~pl.col(AT).is_in(loaded.cast(pl.UInt32).implode()))
+            _keep_rejects(
+                ledger, context, chunk, ~pl.col(AT).is_in(loaded.cast(pl.UInt32).implode())
+            )
         return outcome.size
 
-    pace, rows = context.pace("retry"), range(load.size)
-    in_slices(
-        ledger,
-        context.run,
-        pace,
-        chunk.number,
-        rows,
-        write,
-        committed=lambda: refused.update(groups),
-    )
+    pace, rows, committed = context.pace("retry"), range(load.size), lambda: refused.update(groups)
+    in_slices(ledger, context.run, pace, chunk.number, rows, write, committed=committed)
 
 
 def _retry_deletes(ledger: Ledger, context: RunContext, chunk: Chunk) -> None:
@@ -170,12 +172,12 @@ def _retry_deletes(ledger: Ledger, context: RunContext, chunk: Chunk) -> None:
     )
 
 
-def _strike(ledger: Ledger, context: RunContext, chunk: Chunk, staying: pl.Expr) -> None:
+def _keep_rejects(ledger: Ledger, context: RunContext, chunk: Chunk, staying: pl.Expr) -> None:
     """Take the rows that have been loaded off the chunk's rejects."""
     stored = map(unpack, records.rejects_of(ledger, context.run.id, chunk.number))
     left = pl.concat(stored).filter(staying)
     records.replace_rejects(
-        ledger, context.run.id, chunk.number, changelog.stored(chunk.number, left, context.plan)
+        ledger, context.run.id, chunk.number, rejects.stored(chunk.number, left, context.plan)
     )
 
 
