@@ -237,8 +237,8 @@ class Evaluator:
         if source.kind == "boolean" and type.kind in NUMBERS:
             text = text.replace({"true": "1", "false": "0"})
         result = self._read(text, node)
-        for misfits, _ in breaches(result, type):
-            result = keep(result, ~misfits)
+        for invalid, _ in breaches(result, type):
+            result = keep(result, ~invalid)
         lost = result.is_null() & ~text.str.contains(NULL_MARKER)
         if node.op == "try_cast":  # Words give NULL, but a number must not vanish.
             lost &= text.str.contains(r"^[^\pL0-9]*[0-9]")
