@@ -2,8 +2,8 @@
 
 from importer.columns.column import Column, Use
 from importer.columns.convert import Converted, convert
+from importer.columns.inference import Survey
 from importer.columns.names import match
-from importer.columns.survey import Survey
 from importer.columns.values import canonical, comparable
 
 __all__ = ["Column", "Converted", "Survey", "Use", "canonical", "comparable", "convert", "match"]

@@ -16,7 +16,7 @@ class Cells:
         self.text = text
         self._within = within
         self._matches: dict[str, pl.Series] = {}
-        self._foreseen: dict[str, pl.Series] = {}
+        self._prematched: dict[str, pl.Series] = {}
 
     @classmethod
     def of(cls, batch: Batch, position: int, nulls: tuple[str, ...]) -> "Cells":
@@ -27,7 +27,7 @@ class Cells:
         return known[nulls]
 
     @staticmethod
-    def foresee(columns: Sequence[tuple["Cells", Sequence[str]]]) -> None:
+    def prematch(columns: Sequence[tuple["Cells", Sequence[str]]]) -> None:
         """Try many columns' likely patterns in one call, which costs more than a short column."""
         frame = pl.DataFrame({str(n): cells.text for n, (cells, _) in enumerate(columns)})
         tests = [(n, pattern) for n, (_, patterns) in enumerate(columns) for pattern in patterns]
@@ -35,7 +35,7 @@ class Cells:
             pl.nth(n).str.contains(pattern).alias(str(at)) for at, (n, pattern) in enumerate(tests)
         )
         for (n, pattern), matches in zip(tests, found, strict=True):
-            columns[n][0]._foreseen[pattern] = matches
+            columns[n][0]._prematched[pattern] = matches
         sizes = frame.select(pl.all().str.len_bytes().max().fill_null(0))
         for (cells, _), size in zip(columns, sizes, strict=True):
             cells.longest = size[0]
@@ -63,7 +63,7 @@ class Cells:
             whole, rows = self._within
             return whole.matches(pattern).filter(rows)
         if pattern not in self._matches:
-            known = self._foreseen.get(pattern)
+            known = self._prematched.get(pattern)
             self._matches[pattern] = self.text.str.contains(pattern) if known is None else known
         return self._matches[pattern]
 
@@ -71,7 +71,7 @@ class Cells:
         matches = self.matches(pattern)
         return self.text.clear() if matches.all() else self.text.filter(~matches)
 
-    def mend(
+    def canonicalize(
         self, pattern: str, read: Callable[[pl.Series], pl.Series], usual: pl.Series | None = None
     ) -> pl.Series:
         """The `usual` text where the pattern matches. `read` gives the rest, each value once."""

@@ -10,7 +10,7 @@ from importer.columns.column import Column
 from importer.columns.values import breaches, read
 from importer.formats import Batch
 
-_FAULTS = pl.Schema(
+_ERRORS = pl.Schema(
     {"row": pl.UInt32(), "column": pl.String(), "reason": pl.String(), "broken": pl.Boolean()}
 )
 _SHORT = pl.Schema({"row": pl.UInt32(), "column": pl.String()})
@@ -52,12 +52,12 @@ def convert(
     batch: Batch, columns: Sequence[Column], key: Sequence[str], *, clean: Collection[str] = ()
 ) -> Converted:
     """Read each column. `clean` is what an earlier call found for the same cells and columns."""
-    faults, short = [_FAULTS.to_frame()], _SHORT.to_frame()
+    faults, short = [_ERRORS.to_frame()], _SHORT.to_frame()
     if batch.flaws is not None:
         names = {column.position: column.name for column in columns}
         name = pl.col("position").replace_strict(names, default=None, return_dtype=pl.String)
         flaws = batch.flaws.with_row_index("row")
-        faults.append(flaws.drop_nulls("reason").with_columns(column=name).select(_FAULTS.names()))
+        faults.append(flaws.drop_nulls("reason").with_columns(column=name).select(_ERRORS.names()))
         lacked = flaws.filter(pl.col("reason").is_null(), pl.col("missing").is_not_null())
         lacked = lacked.select("row", position="missing").explode("position")
         short = lacked.select("row", column=name).drop_nulls()
@@ -70,28 +70,28 @@ def convert(
             nulls, text = text.null_count(), read(cells, column.type, column.form)
             if text.null_count() > cells.text.null_count():
                 faults.append(_unreadable(cells.text, text, column))
-            for misfits, reason in list(breaches(text, column.type, cells)):
-                faults.append(_faults(misfits.arg_true(), column.name, reason))
-                text = keep(text, ~misfits)
+            for invalid, reason in list(breaches(text, column.type, cells)):
+                faults.append(_errors(invalid.arg_true(), column.name, reason))
+                text = keep(text, ~invalid)
             same = text is cells.text and text.null_count() == nulls
         values[column.name] = text
         if same:
             untouched.append(column.name)
     faults.extend(_empty_keys(values, key))
-    found_faults = pl.concat(faults)
-    if found_faults.height:
-        found_faults = found_faults.unique("row", keep="first", maintain_order=True).sort("row")
+    found = pl.concat(faults)
+    if found.height:
+        found = found.unique("row", keep="first", maintain_order=True).sort("row")
     frame = pl.DataFrame(values) if values else pl.DataFrame(height=len(batch))
-    return Converted(frame, found_faults, short, tuple(untouched))
+    return Converted(frame, found, short, tuple(untouched))
 
 
-def _faults(rows: pl.Series, name: str, reason: str | pl.Series) -> pl.DataFrame:
+def _errors(rows: pl.Series, name: str, reason: str | pl.Series) -> pl.DataFrame:
     frame = rows.cast(pl.UInt32).to_frame("row")
     return frame.with_columns(column=pl.lit(name), reason=pl.lit(reason), broken=False)
 
 
 def _unreadable(cells: pl.Series, values: pl.Series, column: Column) -> pl.DataFrame:
-    """The faults of the cells that gave no value, but for those that stand for NULL."""
+    """The errors of the cells that gave no value, but for those that stand for NULL."""
     rows, kind = (values.is_null() & cells.is_not_null()).arg_true(), column.type.kind
     text, source = cells.gather(rows), column.form.source
     bad = ~text.str.contains(NULL_MARKER)
@@ -108,7 +108,7 @@ def _unreadable(cells: pl.Series, values: pl.Series, column: Column) -> pl.DataF
         ),
         pl.lit(_EXPECTED.get(kind, "is not text")),
     )
-    return _faults(rows.filter(bad), column.name, apply(text.filter(bad), reason))
+    return _errors(rows.filter(bad), column.name, apply(text.filter(bad), reason))
 
 
 def _empty_keys(values: dict[str, pl.Series], key: Sequence[str]) -> Iterator[pl.DataFrame]:
@@ -120,4 +120,4 @@ def _empty_keys(values: dict[str, pl.Series], key: Sequence[str]) -> Iterator[pl
         if not text.has_nulls() and str(text.min()) >= "!" and str(text.max()) < "\x7f":
             continue
         if (empty := text.str.contains(r"^\s*$").fill_null(True)).any():
-            yield _faults(empty.arg_true(), name, "the key is empty")
+            yield _errors(empty.arg_true(), name, "the key is empty")

@@ -69,10 +69,10 @@ def order_of(date_format: str) -> Order | None:
 
 def read(cells: Cells, kind: Kind, form: Form) -> pl.Series:
     if kind == "time":
-        return cells.mend(CANONICAL[kind], _times)
+        return cells.canonicalize(CANONICAL[kind], _times)
     if form.date_format and re.match("%Y.?%d", form.date_format) and not form.source:
         return _compose(_parse(cells.text, form), kind, form.zone)  # It only looks like ISO.
-    return cells.mend(CANONICAL[kind], lambda odd: _read_odd(odd, kind, form))
+    return cells.canonicalize(CANONICAL[kind], lambda odd: _read_odd(odd, kind, form))
 
 
 def _read_odd(odd: pl.Series, kind: Kind, form: Form) -> pl.Series:
@@ -86,7 +86,7 @@ def _read_odd(odd: pl.Series, kind: Kind, form: Form) -> pl.Series:
     fraction = text.str.slice(19).str.strip_chars_end("0").str.strip_suffix(".")
     usual = text.str.head(19).str.replace("T", " ", literal=True) + fraction
     usual += "+00:00" if kind == "timestamptz" else ""
-    return Cells(odd).mend(f"{_ISO}{_UTC}?$", slowly, apply(odd, usual))
+    return Cells(odd).canonicalize(f"{_ISO}{_UTC}?$", slowly, apply(odd, usual))
 
 
 def _clock() -> pl.Expr:
@@ -207,7 +207,7 @@ def _compose(parts: pl.DataFrame, kind: Kind, zone: str | None) -> pl.Series:
     return keep(values, values.str.contains(CANONICAL[kind]))
 
 
-class Moments:
+class DateTimes:
     """What a column's cells show about the order of day and month, and about times and zones."""
 
     def __init__(self, date_format: str | None) -> None:

@@ -7,7 +7,7 @@ import polars as pl
 
 from importer.columns.cells import Cells, apply, keep, longest, meaningful
 from importer.columns.column import Form, Mark
-from importer.formats.figures import expand
+from importer.formats.exponents import expand
 
 INTEGER = r"^(?:0|-?[1-9][0-9]*)$"
 FLOAT_DIGITS = 15
@@ -25,7 +25,7 @@ def plain(mark: Mark) -> str:
 
 def read_decimals(cells: Cells, form: Form) -> pl.Series:
     usual = cells.text.str.replace(",", ".", literal=True) if form.mark == "," else None
-    return cells.mend(plain(form.mark), lambda odd: _parse(odd, form), usual)
+    return cells.canonicalize(plain(form.mark), lambda odd: _parse(odd, form), usual)
 
 
 def read_integers(cells: Cells, form: Form) -> pl.Series:
@@ -35,7 +35,7 @@ def read_integers(cells: Cells, form: Form) -> pl.Series:
         exact = ~odd.str.contains("[0-9][eE]") | bool(form.source)
         return keep(text, text.str.contains(INTEGER) & exact)
 
-    return cells.mend(INTEGER, whole)
+    return cells.canonicalize(INTEGER, whole)
 
 
 def read_floats(cells: Cells, form: Form, bits: int) -> pl.Series:

@@ -49,8 +49,8 @@ def canonical(text: pl.Series, type: ColumnType) -> pl.Series:
     """The canonical text of plain and ISO-style values; null where one does not fit."""
     source = ColumnType("float") if type.kind == "float" else ColumnType("text")
     values = read(Cells(text.cast(pl.String)), type, Form(source=source))
-    for misfits, _ in breaches(values, type):
-        values = keep(values, ~misfits)
+    for invalid, _ in breaches(values, type):
+        values = keep(values, ~invalid)
     return values.alias(text.name)
 
 
@@ -59,7 +59,7 @@ def read(cells: Cells, type: ColumnType, form: Form) -> pl.Series:
     source = form.source.kind if form.source else None
     match type.kind:
         case "boolean":
-            return cells.mend(BOOLEAN, _booleans)
+            return cells.canonicalize(BOOLEAN, _booleans)
         case "integer":
             return numbers.read_integers(cells, form)
         case "decimal":
@@ -69,9 +69,9 @@ def read(cells: Cells, type: ColumnType, form: Form) -> pl.Series:
         case "date" | "time" | "timestamp" | "timestamptz":
             return moments.read(cells, type.kind, form)
         case "uuid":
-            return cells.mend(_UUID, _uuids)
+            return cells.canonicalize(_UUID, _uuids)
         case "binary":
-            return cells.mend(_HEX, _bytes)
+            return cells.canonicalize(_HEX, _bytes)
         case "json" if source != "json":
             invalid = [text for text in cells.text.drop_nulls().unique() if not _is_json(text)]
             return keep(cells.text, ~cells.text.is_in(invalid))
@@ -125,9 +125,9 @@ def breaches(
     if type == ColumnType(type.kind) and type.kind != "integer":
         return
     size = cells.longest if cells is not None and values is cells.text else longest(values)
-    for misfits, reason in _checks(values, type, size):
-        if misfits.any():
-            yield misfits.fill_null(False), reason
+    for invalid, reason in _checks(values, type, size):
+        if invalid.any():
+            yield invalid.fill_null(False), reason
 
 
 def _checks(values: pl.Series, type: ColumnType, size: int) -> Iterator[tuple[pl.Series, str]]:

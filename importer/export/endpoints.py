@@ -33,7 +33,9 @@ def source(home: Store, export: Export) -> Store:
 def is_stream(export: Export) -> bool:
     """Whether what has been written cannot be taken back, as in a pipe."""
     path = Path(export.to)
-    return export.to == STDOUT or (not export.on_s3 and path.exists() and not path.is_file())
+    return export.to == STDOUT or (
+        not storage.is_remote(export.to) and path.exists() and not path.is_file()
+    )
 
 
 def check_place(export: Export, *stores: Store) -> None:
@@ -46,7 +48,7 @@ def check_place(export: Export, *stores: Store) -> None:
 
 def with_link(summary: Summary, export: Export, timeout: float) -> Summary:
     """A link lets anyone read the file, so it is made when it is needed and kept nowhere."""
-    if summary.status != "succeeded" or not export.on_s3:
+    if summary.status != "succeeded" or not storage.is_remote(export.to):
         return summary
     return replace(
         summary, link=storage.link(export.to, int(Duration(export.link_expires).amount), timeout)

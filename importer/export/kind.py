@@ -9,11 +9,13 @@ from typing import BinaryIO, cast
 
 import polars as pl
 
-from importer import signals, storage, writers
+from importer import signals, storage
 from importer.destinations import Database
 from importer.destinations.snapshot import Columns, Snapshot, bare
 from importer.errors import DisplacedError, ImporterError, TransientError, UsageError
 from importer.export import endpoints
+from importer.formats.registry import FORMATS
+from importer.formats.writing import RowSource
 from importer.ledger import Ledger, Store, owners, runs, transitions
 from importer.ledger.runs import Report, Run
 from importer.model import Summary
@@ -68,8 +70,8 @@ def _write(lease: Lease, ledger: Ledger, export: Export) -> Report:
             else snapshot.of_table(export.table or "")
         )
         with held as columns, _creating(export, lease.store.config.timeouts.io.amount) as stream:
-            with closing(_Rows(lease, snapshot, columns)) as rows:
-                notes = writers.write(export, rows, stream)
+            with closing(_SnapshotRows(lease, snapshot, columns)) as rows:
+                notes = FORMATS[export.chosen_format()].writer().write(rows, stream, export) or []
             # The heartbeat may be behind, and this is the last moment at which no file appears.
             current = runs.get(ledger, lease.run_id)
             _still_held(lease, current)
@@ -78,7 +80,7 @@ def _write(lease: Lease, ledger: Ledger, export: Export) -> Report:
     return Report(read=rows.count, notes=[*snapshot.notes, *notes])
 
 
-class _Rows(writers.Rows):
+class _SnapshotRows(RowSource):
     def __init__(self, lease: Lease, snapshot: Snapshot, columns: Columns) -> None:
         if not columns:
             raise UsageError("There are no columns to export.")
@@ -90,12 +92,12 @@ class _Rows(writers.Rows):
             while free in self.types:
                 free = f"{name}_{(number := number + 1)}"
             self.types[free] = type
-        self._reading = ExitStack()
+        self._cursor = ExitStack()
 
     def frames(self) -> Iterator[pl.DataFrame]:
         self.close()
         self.count = 0
-        for frame, share in self._reading.enter_context(closing(self.snapshot.parts())):
+        for frame, share in self._cursor.enter_context(closing(self.snapshot.parts())):
             signals.emit("export.writing")
             self.lease.check()
             self.count += frame.height
@@ -104,7 +106,7 @@ class _Rows(writers.Rows):
                 yield frame
 
     def close(self) -> None:
-        self._reading.close()
+        self._cursor.close()
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-FLAWS = pl.Schema(
+SHAPE_ERRORS = pl.Schema(
     {
         "reason": pl.String(),  # Why the row is rejected, whatever its columns' types.
-        "position": pl.Int32(),  # The column at fault, if it is one.
+        "position": pl.Int32(),  # The column in error, if it is one.
         "broken": pl.Boolean(),  # Its cells may be out of place.
         "missing": pl.List(pl.Int32),  # The columns that a short row lacks.
         "surplus": pl.List(pl.String),  # Its cells beyond the header.
@@ -31,20 +31,23 @@ class Batch:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def take(self, indices: pl.Series) -> "Batch":
+    def take(self, indices: pl.Series | None) -> "Batch":
+        """These rows. None stands for all."""
+        if indices is None:
+            return self
         flaws = None if self.flaws is None else self.flaws[indices]
         return Batch(self.cells[indices], self.lines[indices], self.parts[indices], flaws)
 
     def all_flaws(self) -> pl.DataFrame:
-        return no_flaws(len(self)) if self.flaws is None else self.flaws
+        return no_errors(len(self)) if self.flaws is None else self.flaws
 
     def reject(self, rows: pl.Series, reason: str, position: int | None = None) -> "Batch":
-        """This batch with a fault, which leaves the key readable, on each marked row."""
+        """This batch with an error, which leaves the key readable, on each marked row."""
         if not rows.any():
             return self
         fresh = pl.lit(rows) & pl.col("reason").is_null()
         flaws = self.all_flaws().with_columns(
-            pl.when(fresh).then(pl.lit(value, FLAWS[name])).otherwise(name).alias(name)
+            pl.when(fresh).then(pl.lit(value, SHAPE_ERRORS[name])).otherwise(name).alias(name)
             for name, value in {"reason": reason, "position": position, "broken": False}.items()
         )
         return Batch(self.cells, self.lines, self.parts, flaws)
@@ -57,8 +60,8 @@ class Batch:
         return batch
 
 
-def no_flaws(rows: int) -> pl.DataFrame:
-    return FLAWS.to_frame().clear(rows)
+def no_errors(rows: int) -> pl.DataFrame:
+    return SHAPE_ERRORS.to_frame().clear(rows)
 
 
 def arrange(cells: pl.DataFrame, order: Sequence[int]) -> pl.DataFrame:
@@ -77,10 +80,10 @@ def part_numbers(part: int, rows: int) -> pl.Series:
 def concat(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
-    flawed = any(batch.flaws is not None for batch in batches)
+    any_errors = any(batch.flaws is not None for batch in batches)
     return Batch(
         pl.concat(batch.cells for batch in batches).rechunk(),
         pl.concat(batch.lines for batch in batches),
         pl.concat(batch.parts for batch in batches),
-        pl.concat(batch.all_flaws() for batch in batches) if flawed else None,
+        pl.concat(batch.all_flaws() for batch in batches) if any_errors else None,
     )

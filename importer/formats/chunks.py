@@ -5,34 +5,32 @@ from itertools import groupby
 
 import polars as pl
 
-from importer.formats import delimited, limits, small
+from importer.formats import limits
 from importer.formats.batch import Batch, concat
 from importer.formats.layout import Layout, Span
-from importer.formats.records import Text, to_batch
+from importer.formats.protocol import SpanReader
 from importer.prefetch import prefetch
 
 
 def scan(layout: Layout, chunk_rows: int) -> Iterator[tuple[tuple[Span, ...], Batch]]:
     """Stream the source once. Small files and small row groups share a chunk."""
     chunk_rows = min(chunk_rows, limits.CHUNK_CELLS // len(layout.fields))
-    spans: list[Span] = []
-    pieces: list[Text | Batch] = []
+    pieces: list[tuple[Span, object]] = []
     rows = size = 0
     for span, piece, span_size in prefetch(
         _pieces(layout, chunk_rows), lambda found: found[2] > limits.CHUNK_BYTES
     ):
-        if spans and (rows + span.rows > chunk_rows or size + span_size > limits.CHUNK_BYTES):
-            yield tuple(spans), _joined(layout, pieces)
-            spans, pieces, rows, size = [], [], 0, 0
-        spans.append(span)
-        pieces.append(piece)
+        if pieces and (rows + span.rows > chunk_rows or size + span_size > limits.CHUNK_BYTES):
+            yield _chunk(layout, pieces)
+            pieces, rows, size = [], 0, 0
+        pieces.append((span, piece))
         rows, size = rows + span.rows, size + span_size
         del piece
         if rows == chunk_rows or size > limits.CHUNK_BYTES:
-            yield tuple(spans), _joined(layout, pieces)
-            spans, pieces, rows, size = [], [], 0, 0
-    if spans:
-        yield tuple(spans), _joined(layout, pieces)
+            yield _chunk(layout, pieces)
+            pieces, rows, size = [], 0, 0
+    if pieces:
+        yield _chunk(layout, pieces)
 
 
 def is_oversized(batch: Batch) -> bool:
@@ -42,24 +40,11 @@ def is_oversized(batch: Batch) -> bool:
 
 def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None = None) -> Batch:
     """The batch that `scan` gave with these spans, or only these of its rows, which rise."""
-    if all(layout.parts[span.part].format != "parquet" for span in spans):
-        texts = [delimited.read(layout, span) for span in spans]
-        if len({text.kind(layout) for text in texts}) == 1:
-            return to_batch(layout, texts, rows)
-        whole = _joined(layout, texts)
-    else:
-        from importer.formats import parquet  # pyarrow is slow to import.
-
-        if len(spans) == 1:
-            return parquet.read(layout, spans[0], rows)
-        pieces: list[Text | Batch] = [
-            parquet.read(layout, span)
-            if layout.parts[span.part].format == "parquet"
-            else delimited.read(layout, span)
-            for span in spans
-        ]
-        whole = _joined(layout, pieces)
-    return whole if rows is None else whole.take(rows)
+    runs = groupby(spans, lambda span: _reader(layout, span.part))
+    (reader, first), *others = [(reader, list(some)) for reader, some in runs]
+    if not others:
+        return reader.read(layout, first, rows)
+    return concat([read(layout, [span]) for span in spans]).take(rows)
 
 
 def share(layout: Layout, span: Span) -> float:
@@ -69,30 +54,16 @@ def share(layout: Layout, span: Span) -> float:
     return (sum(sizes[: span.part]) + within * part.file.size) / sum(sizes)
 
 
-def _joined(layout: Layout, pieces: Sequence[Text | Batch]) -> Batch:
-    """Neighbouring texts of one kind are parsed in one go."""
-    batches = []
-    for _, alike in groupby(pieces, lambda one: one.kind(layout) if isinstance(one, Text) else one):
-        some = list(alike)
-        texts = [piece for piece in some if isinstance(piece, Text)]
-        batches += [to_batch(layout, texts)] if texts else [b for b in some if isinstance(b, Batch)]
-    return concat(batches)
+def _reader(layout: Layout, part: int) -> SpanReader:
+    return layout.parts[part].traits.span_reader()
 
 
-def _pieces(layout: Layout, chunk_rows: int) -> Iterator[tuple[Span, Text | Batch, int]]:
-    number = 0
-    while number < len(layout.parts):
-        if layout.parts[number].format == "parquet":
-            from importer.formats import parquet
+def _chunk(layout: Layout, pieces: Sequence[tuple[Span, object]]) -> tuple[tuple[Span, ...], Batch]:
+    runs = groupby(pieces, lambda piece: _reader(layout, piece[0].part))
+    batches = [reader.join(layout, [content for _, content in some]) for reader, some in runs]
+    return tuple(span for span, _ in pieces), concat(batches)
 
-            yield from parquet.scan(layout, number, chunk_rows)
-            number += 1
-            continue
-        together = small.neighbours(layout, number)
-        texts = (
-            small.scan(layout, together, chunk_rows)
-            if len(together) > 1
-            else delimited.scan(layout, number, chunk_rows)
-        )
-        yield from ((text.span, text, len(text.data)) for text in texts)
-        number += max(1, len(together))
+
+def _pieces(layout: Layout, chunk_rows: int) -> Iterator[tuple[Span, object, int]]:
+    for reader, parts in groupby(range(len(layout.parts)), lambda part: _reader(layout, part)):
+        yield from reader.scan(layout, list(parts), chunk_rows)

@@ -1,15 +1,13 @@
 """What is known about a source before its rows are read, and where its chunks lie."""
 
-from typing import Literal
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from importer.errors import SourceChangedError
+from importer.formats.protocol import Format
+from importer.formats.registry import FORMATS
 from importer.schema import ColumnType
 from importer.storage import Pinned
-
-Format = Literal["csv", "parquet", "jsonl", "xlsx"]
 
 
 class Dialect(Struct, frozen=True, omit_defaults=True):
@@ -31,12 +29,12 @@ class Field(Struct, frozen=True, omit_defaults=True):
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
-    """One file of a source. JSON Lines and xlsx are copied to CSV, behind a line and a fault."""
+    """One file of a source."""
 
     name: str
     file: Pinned
     """The file itself, or its seekable copy."""
-    format: Format
+    format: str
     width: int
     """The cells of a whole record."""
     order: tuple[int, ...]
@@ -59,8 +57,13 @@ class Part(Struct, frozen=True, omit_defaults=True):
         return self.width + self.trailing
 
     @property
-    def numbered(self) -> bool:
-        return self.format in ("jsonl", "xlsx")
+    def traits(self) -> Format:
+        return FORMATS[self.format]
+
+    @property
+    def delimited(self) -> bool:
+        """Whether `file` is delimited text, which can grow at its end."""
+        return self.traits.copied or "delimiter" in self.traits.options
 
 
 class Layout(Struct, frozen=True, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""The rejects file: safe to open in a spreadsheet, and fit to load again once it is mended."""
+"""The rejects file: safe to open in a spreadsheet, and fit to load again once it is corrected."""
 
 import codecs
 import re

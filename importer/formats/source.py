@@ -1,20 +1,21 @@
 """From pinned files to one layout: each file's format, then one header for them all."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from importer.errors import InputError
-from importer.formats import dialect, jsonl, rejects, unpack
+from importer.errors import InputError, UsageError
+from importer.formats import rejects, unpack
+from importer.formats.csv import dialect
 from importer.formats.header import fold
 from importer.formats.layout import Field, Layout
+from importer.formats.protocol import Format, InputFile
+from importer.formats.registry import FORMATS
 from importer.settings.options import Options
 from importer.settings.reading import Reading
 from importer.storage import Pinned, Spool, open_pinned
 
-_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("(?:[^"\\]|\\.)*"\s*:|\})|\[\s*\{)')
 _FOREIGN = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file",
     b"%PDF-": "a PDF",
@@ -55,7 +56,7 @@ def prepare(files: Sequence[Pinned], reading: Reading, spool: Spool) -> Layout:
 def _opening(layout: Layout, file: Pinned) -> bytes | None:
     """A plain CSV file's bytes up to its first row. Another that starts so is read the same way."""
     (part,) = layout.parts
-    if part.format != "csv" or part.file != file or part.dialect.escape or part.width < 2:
+    if not part.delimited or part.file != file or part.dialect.escape or part.width < 2:
         return None
     with open_pinned(file) as stream:
         opening = stream.read(part.start)
@@ -68,51 +69,58 @@ def _starts_with(file: Pinned, opening: bytes) -> bool:
     return head.startswith(opening) and b"\\" not in head  # A backslash may guard its quotes.
 
 
-def _head(file: Pinned) -> bytes:
-    with open_pinned(file) as stream:
-        return stream.read(1024)
-
-
 def _describe(
     original: Pinned, reading: Reading, spool: Spool, copy: str, *, among_others: bool
 ) -> Layout:
-    file, name, head = original, original.name, _head(original)
-    if head.startswith(unpack.PACKED) and not _is_workbook(file, name, head):
-        file = unpack.decompress(file, name, spool, f"{copy}.unpacked")
-        head = _head(file)
-        if head.startswith(unpack.PACKED) and not _is_workbook(file, name, head):
-            raise InputError(f"{name} is compressed twice. Unpack it first.")
-    if unpack.is_tar(head):
-        file = unpack.untar(file, name, spool, f"{copy}.member")
-        head = _head(file)
-        packed = head.startswith(unpack.PACKED) and not _is_workbook(file, name, head)
-        if packed or unpack.is_tar(head):
-            raise InputError(f"{name} is a tar archive of another archive. Unpack it first.")
+    file, name = unpack.unpacked(original, spool, copy), original.name
+    head = unpack.head(file)
     if not head:
         raise InputError(f"{name} is empty: it has no header and no rows.")
     if start := rejects.START.match(head):
         # The flags describe the supplier's file, not the rejects file that came of it.
         reading = Reading(encoding="utf-8" if start[1] else reading.encoding, escape="")
-    if reading.format == "parquet" or (not reading.format and head.startswith(b"PAR1\x15")):
-        from importer.formats import parquet  # pyarrow is slow to import.
+    format = _binary_format(head, name, reading)
+    if not format:
+        file = unpack.transcode(file, name, reading.encoding, spool, f"{copy}.utf8")
+        format = FORMATS[reading.format or _text_format(unpack.head(file), "" if start else name)]
+    return format.reader().describe(InputFile(file, original, spool, copy, among_others), reading)
 
-        return parquet.describe(file, original, spool, copy, among_others=among_others)
-    if reading.format == "xlsx" or head.startswith(unpack.ZIP):
-        from importer.formats import xlsx
 
-        return xlsx.describe(file, name, reading, spool, f"{copy}.csv")
+def _binary_format(head: bytes, name: str, reading: Reading) -> Format | None:
+    """None for text. An archive that is still one after unpacking is no text, whatever is said."""
+    detect = not reading.format or head.startswith(unpack.ZIP)
+    for key, format in FORMATS.items():
+        if "encoding" not in format.options and (
+            key == reading.format or (detect and format.starts(head))
+        ):
+            return format
     for magic, what in _FOREIGN.items():
-        if head.startswith(magic) and not reading.format:
+        if head.startswith(magic) and detect:
             raise InputError(f"{name} is {what}. Save it as CSV, xlsx, JSON Lines or Parquet.")
-    file = unpack.transcode(file, name, reading.encoding, spool, f"{copy}.utf8")
-    named = re.search(r"\.(jsonl|ndjson)(\.tar)?(\.\w+)?$", name, re.IGNORECASE) and not start
-    if reading.format == "jsonl" or (not reading.format and (named or _JSON.match(_head(file)))):
-        return jsonl.describe(file, name, reading, spool, f"{copy}.csv")
-    return dialect.describe(file, name, reading)
+    return None
 
 
-def _is_workbook(file: Pinned, name: str, head: bytes) -> bool:
-    return head.startswith(unpack.ZIP) and unpack.is_workbook(file, name)
+def _text_format(head: bytes, name: str) -> str:
+    return next(
+        key
+        for key, format in FORMATS.items()
+        if "encoding" in format.options and (format.starts(head) or format.names(name))
+    )
+
+
+def check_options(layout: Layout, reading: Reading) -> None:
+    """Refuse an option that no file of the source has a use for."""
+    if layout.mended:  # The options describe the file that its rows came from.
+        return
+    usable = {name for part in layout.parts for name in part.traits.options}
+    for name in Reading.__struct_fields__:
+        takers = sorted({format.folder for format in FORMATS.values() if name in format.options})
+        if takers and name not in usable and getattr(reading, name) != getattr(Reading(), name):
+            first = layout.parts[0]
+            raise UsageError(
+                f"--{name.replace('_', '-')} has no effect on {first.name} ({first.format})."
+                f" It applies to {' and '.join(takers)}. Leave it out."
+            )
 
 
 def _identities(layout: Layout) -> dict[tuple[str, int], int]:

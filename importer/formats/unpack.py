@@ -14,21 +14,42 @@ from typing import IO, BinaryIO, cast
 
 from importer.errors import InputError, UsageError
 from importer.formats import limits
-from importer.formats.grammar import count_lines, not_encoded
-from importer.formats.package import Package
+from importer.formats.lines import count_lines, not_encoded
+from importer.formats.xlsx.package import Package
 from importer.storage import Pinned, Spool, open_pinned
 
 ZIP = b"PK\x03\x04"
 _GZIP, _ZSTD, _XZ = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0"
 _BZIP2 = tuple(b"BZh%d1AY&SY" % level for level in range(1, 10))
-PACKED = (ZIP, _GZIP, _ZSTD, _XZ, *_BZIP2)
 DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
-def is_workbook(file: Pinned, name: str) -> bool:
+def head(file: Pinned) -> bytes:
+    with open_pinned(file) as stream:
+        return stream.read(1024)
+
+
+def unpacked(file: Pinned, spool: Spool, copy: str) -> Pinned:
+    """The file itself, or the one that it holds, compressed or in a tar archive."""
+    name = file.name
+    if _is_packed(file, name):
+        file = _decompress(file, name, spool, f"{copy}.unpacked")
+        if _is_packed(file, name):
+            raise InputError(f"{name} is compressed twice. Unpack it first.")
+    if _is_tar(file):
+        file = _untar(file, name, spool, f"{copy}.member")
+        if _is_packed(file, name) or _is_tar(file):
+            raise InputError(f"{name} is a tar archive of another archive. Unpack it first.")
+    return file
+
+
+def _is_packed(file: Pinned, name: str) -> bool:
+    """A workbook is a zip archive too, but is read as it is."""
+    if not (start := head(file)).startswith(ZIP):
+        return start.startswith((_GZIP, _ZSTD, _XZ, *_BZIP2))
     with open_pinned(file) as stream:
         try:
-            return Package(zipfile.ZipFile(stream)).is_workbook
+            return not Package(zipfile.ZipFile(stream)).is_workbook
         except DAMAGE as error:
             raise damaged(name, error) from error
 
@@ -37,17 +58,17 @@ def damaged(name: str, error: Exception) -> InputError:
     return InputError(f"{name} is damaged or cut off, and cannot be read: {error}")
 
 
-def decompress(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
+def _decompress(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
     with open_pinned(file) as stream, spool.create(copy) as target:
         size = 0
-        for block in _unpacked(stream, name):
+        for block in _blocks(stream, name):
             size += len(block)
             limits.check_unpacked(size, file.size, name)
             target.write(block)
     return spool.pin(copy)
 
 
-def _unpacked(stream: BinaryIO, name: str) -> Iterator[bytes]:
+def _blocks(stream: BinaryIO, name: str) -> Iterator[bytes]:
     try:
         with closing(_open(stream, name)) as inner:
             while block := inner.read(limits.BLOCK_BYTES):
@@ -85,11 +106,11 @@ def _only(paths: Sequence[str], name: str, kind: str) -> str:
     return visible[0]
 
 
-def is_tar(head: bytes) -> bool:
-    return head[257:265] in (b"ustar\x0000", b"ustar  \0")
+def _is_tar(file: Pinned) -> bool:
+    return head(file)[257:265] in (b"ustar\x0000", b"ustar  \0")
 
 
-def untar(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
+def _untar(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
     with open_pinned(file) as stream, spool.create(copy) as target:
         try:
             with tarfile.open(fileobj=stream, mode="r:") as archive:

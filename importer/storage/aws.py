@@ -21,6 +21,7 @@ _making = threading.Lock()
 
 def client(service: str, timeout: float, region: str | None = None, wait: float = 0) -> Any:
     """`wait` is how long the server may rightly stay silent, on top of the timeout."""
+    # Clients are kept for the process: making one takes longer than fetching a chunk.
     # A forked worker must not share its parent's connections.
     context = os.getpid(), *(item for item in os.environ.items() if item[0].startswith("AWS_"))
     with _making:

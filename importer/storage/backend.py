@@ -1,4 +1,4 @@
-"""What each kind of storage can do. `places.SCHEMES` lists the kinds."""
+"""What each kind of storage can do. `storage.SCHEMES` lists the kinds."""
 
 from contextlib import AbstractContextManager
 from typing import BinaryIO, Protocol

@@ -11,7 +11,8 @@ import pytest
 
 import importer
 from importer.destinations.sqlite import snapshot
-from importer.writers import delimited, xlsx
+from importer.formats.csv import writer as delimited
+from importer.formats.xlsx import writer as xlsx
 
 COLUMNS = "id,code,note,price,wide,ratio,ok,day,clock,seen,zoned,data,doc"
 TYPES = dict(

@@ -21,7 +21,8 @@ from importer.errors import (
     TransientError,
 )
 from importer.storage import aws as adapter
-from importer.storage import ranges, s3, upload
+from importer.storage import s3
+from importer.storage.s3 import ranges, upload
 from tests.support.aws import TIMEOUT, aws, moto_server  # noqa: F401
 
 # ruff: noqa: F811

@@ -14,7 +14,7 @@ import importer
 from importer import storage
 from importer.api import sources
 from importer.errors import ImporterError
-from importer.storage.upload import PART_BYTES
+from importer.storage.s3.upload import PART_BYTES
 from importer.triggers import handle_event
 from tests.support.aws import TIMEOUT, aws, moto_server  # noqa: F401
 from tests.support.command import ROOT

@@ -18,7 +18,8 @@ import pytest
 
 from importer import formats
 from importer.errors import InputError, SourceChangedError, UsageError
-from importer.formats import limits, parquet
+from importer.formats import limits
+from importer.formats.parquet import reader as parquet
 from tests.unit.reading import load, load_text, table
 
 PLAIN = "sku,name,qty\nA,Rake,4\nB,Hoe,5\n"

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from importer import formats
-from importer.formats import jsonl, limits
+from importer.formats import limits
+from importer.formats.jsonl import reader as jsonl
 from tests.unit.reading import load, load_text
 
 

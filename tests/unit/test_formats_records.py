@@ -7,7 +7,8 @@ import pytest
 
 from importer import formats, storage
 from importer.errors import InputError
-from importer.formats import census, delimited, limits
+from importer.formats import limits
+from importer.formats.csv import prescan, spans
 from importer.formats.layout import Dialect, Field, Layout, Part
 from tests.unit.reading import load, table
 
@@ -77,8 +78,8 @@ def split(folder, text, dialect, width, chunk_rows):
     (file,) = storage.find(str(path), 30)
     part = Part(path.name, file, "csv", width, tuple(range(width)), dialect, quotes_trusted=True)
     layout, rows = Layout((Field("heading"),) * width, (part,)), []
-    for spans, batch in formats.scan(layout, chunk_rows):
-        again = formats.read(layout, spans)
+    for chunk, batch in formats.scan(layout, chunk_rows):
+        again = formats.read(layout, chunk)
         assert 0 < len(batch) <= chunk_rows
         assert again.cells.equals(batch.cells)
         assert again.lines.equals(batch.lines)
@@ -119,9 +120,8 @@ def check(seed, folder, monkeypatch):
     width = rng.randint(1, 4)
     text = random_text(rng, dialect, width)
     monkeypatch.setattr(limits, "BLOCK_BYTES", rng.choice([5, 23, 1 << 20, 1 << 20]))
-    monkeypatch.setattr(census, "is_needed", lambda *_: False)  # Rows of any length will do here.
-    monkeypatch.setattr(delimited, "_ODD_SHARE", 2)
-    monkeypatch.setattr("importer.formats.grammar._WORTH_POLARS", rng.choice([0, 0, 1 << 20]))
+    monkeypatch.setattr(prescan, "is_needed", lambda *_: False)  # Rows of any length will do here.
+    monkeypatch.setattr(spans, "_ODD_SHARE", 2)
     wanted = reference(text, dialect, width)
     try:
         rows = split(folder, text, dialect, width, rng.choice([1, 2, 5, 1000]))

@@ -80,6 +80,15 @@ def test_the_whole_file_says_what_is_usual(body, short, rejected, block, tmp_pat
     assert (len(loaded.short), len(loaded.rejected)) == (short, rejected)
 
 
+@pytest.mark.parametrize("evolve", [False, True])
+@pytest.mark.parametrize("header", ["sku,namesize,remark", "SKU,Name Size,Remark"])
+def test_glued_headings_over_an_empty_last_column_are_refused(header, evolve, tmp_path):
+    rows, into = "\nA,Rake,long,\nB,Hoe,small,\n", table(**TEXT)
+    with pytest.raises(InputError, match="runs name and size together"):
+        load_text(tmp_path, header + rows, into=into, evolve=evolve)
+    assert len(load_text(tmp_path, "sku,name,size" + rows, into=into, evolve=evolve).rows) == 2
+
+
 def test_a_first_row_with_a_slip_does_not_set_the_width(tmp_path):
     loaded = load_text(tmp_path, "A,,Rake,4\nB,Hoe,5\nC,Axe,6\nD,Saw,7\n", no_header=True)
     assert (len(loaded.names), list(loaded.rejected)) == (3, [1])

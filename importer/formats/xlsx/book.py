@@ -9,8 +9,8 @@ import polars as pl
 
 from importer.errors import InputError
 from importer.formats import limits
-from importer.formats.package import Package
 from importer.formats.xlsx import markup
+from importer.formats.xlsx.package import Package
 
 # Built-in formats have only a number. These stand for them, as far as reading goes.
 _BUILT_IN = {
@@ -117,5 +117,5 @@ def _style(code: str) -> tuple[str, int, bool, bool]:
     if not re.search("[0#]", section):  # Beside digits, Thai letters are a unit.
         section = section.translate(_THAI)
     letters = set(_ERA_YEAR.sub("y", section))
-    kind = "duration" if "[" in letters else "moment" if letters & set("ymdhs") else "number"
+    kind = "duration" if "[" in letters else "datetime" if letters & set("ymdhs") else "number"
     return kind, 0, "h" in letters, bool(letters & set("yd"))

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from importer.formats import limits
-from importer.formats.package import Package
+from importer.formats.xlsx.package import Package
 
 BLOCK_CHARACTERS = 2 * limits.MB
 _LEAF = r"<[ftv](?:\s[^<>]*)?(?:/>|>[^<]*</[ftv]\s*>)"

@@ -4,13 +4,23 @@ from datetime import date
 
 import polars as pl
 
-from importer.formats import figures
+from importer.formats import exponents
 from importer.formats.xlsx import markup
 from importer.formats.xlsx.book import Book
 
 KIND = pl.Enum(
     [
-        *("shared", "inline", "result", "error", "boolean", "iso", "moment", "duration", "number"),
+        *(
+            "shared",
+            "inline",
+            "result",
+            "error",
+            "boolean",
+            "iso",
+            "datetime",
+            "duration",
+            "number",
+        ),
         "fraction",  # A number that is not written as a whole one.
         "unsaved",  # A formula that has no saved result.
     ]
@@ -50,8 +60,8 @@ def read(cells: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
             text = text.str.strip_chars().replace({"1": "true", "0": "false"})
         case "iso":
             text = _iso(cells)
-        case "moment":
-            text = _moments(cells, book.from_1904).fill_null(text)
+        case "datetime":
+            text = _datetimes(cells, book.from_1904).fill_null(text)
         case "duration":
             text = _durations(cells).fill_null(text)
         case "number":
@@ -89,7 +99,7 @@ def _numbers(text: pl.Series) -> pl.Series:
     # A whole number may be too long for a float.
     usable = number.is_finite() & ~stored.str.contains(r"^[+-]?[0-9]{16,}$")
     found = frame.select(pl.when(usable).then(shown).otherwise(stored))
-    return text.clone().scatter(odd, figures.expand(found.to_series()))
+    return text.clone().scatter(odd, exponents.expand(found.to_series()))
 
 
 def _padded(text: pl.Series, digits: pl.Series) -> pl.Series:
@@ -117,7 +127,7 @@ def _clock(milliseconds: pl.Expr) -> pl.Expr:
     return pl.format("{}:{}:{}.{}", hours, minutes, seconds, rest).str.strip_suffix(".000")
 
 
-def _moments(cells: pl.DataFrame, from_1904: bool) -> pl.Series:
+def _datetimes(cells: pl.DataFrame, from_1904: bool) -> pl.Series:
     """Dates, times of day, or both. Null for a number that is no day of the calendar."""
     days, day, time = pl.col("number"), pl.col("day"), pl.col("time")
     frame = cells.with_columns(number=_milliseconds(cells["text"]))

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 from importer.columns import moments
 from importer.columns.cells import Cells
 from importer.columns.column import Column, Use
-from importer.columns.evidence import Evidence, Verdict
 from importer.columns.names import assign, match, new_names
 from importer.columns.numbers import INTEGER
+from importer.columns.stats import ColumnStats, InferredType
 from importer.columns.types import parse_type
 from importer.errors import InputError, UsageError, nearest
 from importer.formats import Batch, Layout
-from importer.formats.applicable import check_applicable
+from importer.formats.header import fold
+from importer.formats.source import check_options
 from importer.schema import ColumnType, TableColumn
 from importer.settings.reading import Reading
 
@@ -33,20 +34,22 @@ class Survey:
 
         `uses` has the columns that expressions read and that the table gives no type.
         """
-        _check_options(reading)
-        check_applicable(layout, reading)
+        _check_date_options(reading)
+        check_options(layout, reading)
         self._reading, self._new_table, uses = reading, table is None, uses or {}
-        json = all(part.format == "jsonl" for part in layout.parts)
+        json = all(part.traits.json for part in layout.parts)
         self._layout, self._nulls = layout, reading.null
         self._notes: list[str] = []
         self._asked: dict[int, list[str]] = {}
-        self._columns: list[tuple[Column, Evidence]] = []
+        self._columns: list[tuple[Column, ColumnStats]] = []
         headers = _renamed(layout.header, reading.rename)
         existing = {column.name: column for column in table or ()}
         matched = assign(headers, list(existing))
         names = [old or new for old, new in zip(matched, new_names(headers), strict=True)]
         given = _given_types(reading.type, names, headers, layout.header)
         unknown = []
+        if any(part.trailing for part in layout.parts):
+            _check_not_glued(headers, matched, existing)
         for position, (field, name) in enumerate(zip(layout.fields, names, strict=True)):
             old = existing.get(matched[position] or "")
             clash = old is None and name in existing
@@ -60,12 +63,12 @@ class Survey:
                 type = old.type if old else named
                 if old and named and reading.evolve and named.kind == "text" != old.type.kind:
                     type = named
-                evidence = Evidence(
+                stats = ColumnStats(
                     field, reading, type, new=old is None, named=bool(named), json=json, use=use
                 )
                 base = old.type if old else ColumnType("text")
                 column = Column(name, field.header, position, base, new=old is None)
-                self._columns.append((column, evidence))
+                self._columns.append((column, stats))
         if unknown:
             self._notes.append(
                 f"Left out {', '.join(unknown)}, which the table lacks; --evolve adds columns, "
@@ -74,58 +77,58 @@ class Survey:
         self.names = tuple(column.name for column, _ in self._columns)
 
     def add(self, batch: Batch) -> None:
-        """Gather evidence from the rows that are not rejected for their shape."""
+        """Gather statistics from the rows that are not rejected for their shape."""
         sound = None
         if batch.flaws is not None and not batch.flaws["reason"].is_null().all():
             sound = batch.flaws["reason"].is_null()
         lines = batch.lines if sound is None else batch.lines.filter(sound)
         busy = [
-            (column.position, Cells.of(batch, column.position, self._nulls), evidence)
-            for column, evidence in self._columns
-            if not evidence.idle
+            (column.position, Cells.of(batch, column.position, self._nulls), stats)
+            for column, stats in self._columns
+            if not stats.idle
         ]
-        Cells.foresee(
+        Cells.prematch(
             [(cells, self._asked.get(position, [INTEGER])) for position, cells, _ in busy]
         )
-        for position, cells, evidence in busy:
-            evidence.add(cells if sound is None else cells.filter(sound), lines)
+        for position, cells, stats in busy:
+            stats.add(cells if sound is None else cells.filter(sound), lines)
             self._asked[position] = cells.asked
 
     def provisional(self, key: Sequence[str] = ()) -> tuple[Column, ...]:
         """The best reading of the rows so far."""
-        return tuple(column for column, _ in self._verdicts(key))
+        return tuple(column for column, _ in self._inferred_columns(key))
 
     def settle(self, key: Sequence[str] = ()) -> tuple[tuple[Column, ...], list[str]]:
         """The final columns, and a note on each guess."""
-        notes, verdicts = list(self._notes), self._verdicts(key)
-        for column, verdict in verdicts:
-            if verdict.unclear:
-                raise InputError(f"Column {column.name}: {verdict.note}")
-            if verdict.note:
-                notes.append(f"Column {column.name} {verdict.note}")
-        return tuple(column for column, _ in verdicts), notes
+        notes, results = list(self._notes), self._inferred_columns(key)
+        for column, inferred in results:
+            if inferred.unclear:
+                raise InputError(f"Column {column.name}: {inferred.note}")
+            if inferred.note:
+                notes.append(f"Column {column.name} {inferred.note}")
+        return tuple(column for column, _ in results), notes
 
-    def _verdicts(self, key: Sequence[str]) -> list[tuple[Column, Verdict]]:
+    def _inferred_columns(self, key: Sequence[str]) -> list[tuple[Column, InferredType]]:
         headers = [column.header for column, _ in self._columns]
         keyed = {_find(name, self.names, headers) for name in key if self._new_table}
         shown = [e.numbers.shown for _, e in self._columns]
         commas, points = shown.count(","), shown.count(".")
         semicolons = any(part.dialect.delimiter == ";" for part in self._layout.parts)
-        found: list[tuple[Column, Verdict]] = []
-        for (column, evidence), own in zip(self._columns, shown, strict=True):
+        found: list[tuple[Column, InferredType]] = []
+        for (column, stats), own in zip(self._columns, shown, strict=True):
             suspect = commas > (own == ",") or (semicolons and not points)
-            verdict = evidence.verdict(suspect, key=len(found) in keyed)
-            widened = not column.new and verdict.type != column.type
-            column = replace(column, type=verdict.type, form=verdict.form, widened=widened)
-            if column.type.kind == "text" and evidence.use:
-                column = self._for_expressions(column, evidence, suspect)
-            found.append((column, verdict))
+            inferred = stats.inferred(suspect, key=len(found) in keyed)
+            widened = not column.new and inferred.type != column.type
+            column = replace(column, type=inferred.type, form=inferred.form, widened=widened)
+            if column.type.kind == "text" and stats.use:
+                column = self._for_expressions(column, stats, suspect)
+            found.append((column, inferred))
         return found
 
-    def _for_expressions(self, column: Column, evidence: Evidence, suspect: bool) -> Column:
+    def _for_expressions(self, column: Column, stats: ColumnStats, suspect: bool) -> Column:
         """A text column, with what an expression must know to compare it or to cast it."""
-        reading, (content, doubt) = self._reading, evidence.content(suspect)
-        commas = suspect or evidence.numbers.shown == ","
+        reading, (content, doubt) = self._reading, stats.content(suspect)
+        commas = suspect or stats.numbers.shown == ","
         form = replace(
             column.form,
             mark=reading.decimal or ("," if commas else "."),
@@ -135,7 +138,7 @@ class Survey:
         return replace(column, form=form, content=content, doubt=doubt)
 
 
-def _check_options(reading: Reading) -> None:
+def _check_date_options(reading: Reading) -> None:
     try:
         if reading.timezone:
             pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(reading.timezone)
@@ -148,6 +151,22 @@ def _check_options(reading: Reading) -> None:
             f"--date-format needs a year, a month and a day, as in %d/%m/%Y, "
             f"not {reading.date_format!r}."
         )
+
+
+def _check_not_glued(
+    headers: Sequence[str], matched: Sequence[str | None], table: Collection[str]
+) -> None:
+    """Rows that seem to end in a separator may have an empty last column, under a short header."""
+    absent = {fold(name): name for name in table if name not in matched and fold(name)}
+    for header in (header for header, name in zip(headers, matched, strict=True) if not name):
+        for start, first in absent.items():
+            if fold(header).startswith(start) and (
+                second := absent.get(fold(header)[len(start) :])
+            ):
+                raise InputError(
+                    f"The header lacks a separator: {header!r} runs {first} and {second} together,"
+                    " so values would go into the wrong columns. Correct the header."
+                )
 
 
 def _renamed(header: Sequence[str], renames: dict[str, str]) -> list[str]:

@@ -8,7 +8,7 @@ from decimal import Decimal
 import polars as pl
 
 from importer.formats import limits
-from importer.formats.grammar import Grammar
+from importer.formats.csv.grammar import Grammar
 from importer.formats.layout import Part
 
 ROWS = 12
@@ -37,7 +37,7 @@ def possible(last: str, part: Part) -> bool:
 
 def count(last: pl.DataFrame, part: Part) -> int:
     """How many of these records, which end the file, are not data."""
-    if part.format == "jsonl" or len(part.order) < 2 or last.is_empty():
+    if part.traits.json or len(part.order) < 2 or last.is_empty():
         return 0
     if (last["text"].str.len_bytes() > limits.RECORD_CELLS).any():
         return 0

@@ -2,7 +2,7 @@
 
 import io
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate, takewhile
 from typing import BinaryIO
@@ -14,11 +14,13 @@ import pyarrow.parquet as pq
 
 from importer.errors import InputError
 from importer.formats import limits, unpack
-from importer.formats.arrow import column_type, to_text
-from importer.formats.batch import Batch, arrange, line_numbers, part_numbers
+from importer.formats.batch import Batch, arrange, concat, line_numbers, part_numbers
 from importer.formats.layout import Field, Layout, Part, Span
+from importer.formats.parquet.arrow import column_type, to_text
+from importer.formats.protocol import InputFile
 from importer.schema import ColumnType
-from importer.storage import Pinned, Spool, is_remote, open_pinned
+from importer.settings.reading import Reading
+from importer.storage import is_remote, open_pinned
 
 # A chunk decodes whole row groups, so a file with larger ones than this is copied.
 _GROUP_ROWS = 300_000
@@ -51,7 +53,7 @@ class _Window(io.RawIOBase):
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _translating_errors(name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
@@ -73,14 +75,13 @@ def _groups(metadata: pq.FileMetaData) -> list[pq.RowGroupMetaData]:
     return [metadata.row_group(number) for number in range(metadata.num_row_groups)]
 
 
-def describe(
-    file: Pinned, original: Pinned, spool: Spool, copy: str, *, among_others: bool
-) -> Layout:
+def describe(source: InputFile, reading: Reading) -> Layout:
+    file, original, spool, copy, among_others = source
     name = original.name
     with open_pinned(file) as stream:
-        with _reading(name):
-            source = _open(stream)
-            schema, groups = source.schema_arrow, _groups(source.metadata)
+        with _translating_errors(name):
+            opened = _open(stream)
+            schema, groups = opened.schema_arrow, _groups(opened.metadata)
         limits.check_columns(len(schema), name)
         if not len(schema):
             raise InputError(f"{name} is empty: it has no columns.")
@@ -94,7 +95,7 @@ def describe(
         if any(g.num_rows > most or g.total_byte_size > _GROUP_BYTES for g in groups):
             rows = min(_COPY_ROWS, most // 2, limits.CHUNK_BYTES // (widest + 1) + 1)
             with spool.create(f"{copy}.parquet") as target:
-                _regroup(source, name, rows, target, is_remote(spool.folder))
+                _regroup(opened, name, rows, target, is_remote(spool.folder))
             file = spool.pin(f"{copy}.parquet")
     types = [column_type(field.type) for field in schema]
     fields = [
@@ -120,7 +121,7 @@ def _partitions(uri: str) -> dict[str, str | None]:
 
 def _regroup(source: pq.ParquetFile, name: str, rows: int, target: BinaryIO, remote: bool) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
-        with _reading(name):
+        with _translating_errors(name):
             for group in range(source.num_row_groups):
                 yield from source.iter_batches(rows, row_groups=[group], use_threads=False)
 
@@ -134,10 +135,16 @@ def _regroup(source: pq.ParquetFile, name: str, rows: int, target: BinaryIO, rem
             writer.write_batch(batch)
 
 
-def scan(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, Batch, int]]:
-    """Each span of a part, with its rows and its size in bytes."""
+def scan(
+    layout: Layout, parts: Sequence[int], chunk_rows: int
+) -> Iterator[tuple[Span, Batch, int]]:
+    for number in parts:
+        yield from _scan_part(layout, number, chunk_rows)
+
+
+def _scan_part(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, Batch, int]]:
     part = layout.parts[number]
-    with open_pinned(part.file) as stream, _reading(part.name):
+    with open_pinned(part.file) as stream, _translating_errors(part.name):
         metadata, row = _open(stream).metadata, 0
         for start, stop in _runs(_groups(metadata), chunk_rows):
             table, checksum = _decode(stream, metadata, start, stop)
@@ -149,9 +156,15 @@ def scan(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, B
                 row += len(piece)
 
 
-def read(layout: Layout, span: Span, rows: pl.Series | None = None) -> Batch:
-    part = layout.parts[span.part]
-    with open_pinned(part.file) as stream, _reading(part.name):
+def join(layout: Layout, batches: Sequence[Batch]) -> Batch:
+    return concat(batches)
+
+
+def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None) -> Batch:
+    if len(spans) > 1:
+        return concat([read(layout, [span], None) for span in spans]).take(rows)
+    span, part = spans[0], layout.parts[spans[0].part]
+    with open_pinned(part.file) as stream, _translating_errors(part.name):
         metadata = _open(stream).metadata
         table, _ = _decode(stream, metadata, span.start, span.stop, (span, part))
         before = [0, *accumulate(group.num_rows for group in _groups(metadata))][span.start]
@@ -208,4 +221,4 @@ def _to_batch(table: pa.Table, part: Part, span: Span, rows: pl.Series | None = 
             raise limits.record_too_large(part.name, large[0])
     parts = part_numbers(span.part, len(lines))
     batch = Batch(arrange(cells, part.order), lines, parts).reject_nul()
-    return batch if rows is None else batch.take(rows)
+    return batch.take(rows)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from importer.columns.cells import Cells, meaningful
 from importer.columns.column import Content, Form, Mark, Order, Use
-from importer.columns.moments import Moments
+from importer.columns.moments import DateTimes
 from importer.columns.numbers import FLOAT_DIGITS, Numbers
 from importer.columns.types import new_type, wider
 from importer.columns.values import BOOLEAN, breaches, read
@@ -17,7 +17,7 @@ from importer.schema import ColumnType, Kind
 from importer.settings.reading import Reading
 
 _NUMBERS = ("integer", "decimal", "float")
-_MOMENTS = ("date", "timestamp", "timestamptz")
+_DATETIMES = ("date", "timestamp", "timestamptz")
 _PROBE = 64
 _CLOCK = r"^[0-9]:[0-9]{2}|^[0-9:]+ ?[AaPp][Mm]$"  # Times that do not sort as text.
 _MARKS: dict[str, Mark] = {"comma": ","}
@@ -42,11 +42,11 @@ class Booleans:
         return odd
 
 
-Family = Booleans | Numbers | Moments
+Family = Booleans | Numbers | DateTimes
 _LOOKS = {
     Booleans: r"(?i)^\s*(?:true|false|yes|no)\s*$",
     Numbers: r"^[^A-Za-z0-9]*[0-9][^A-Za-z/:-]*(?:[eE].[0-9]*|-)?$|\$",
-    Moments: r"[0-9][a-z]*[-/., ]+(?:[A-Za-z]+[-/., ]+)?[0-9]{4}"
+    DateTimes: r"[0-9][a-z]*[-/., ]+(?:[A-Za-z]+[-/., ]+)?[0-9]{4}"
     r"|^[0-9]+[-/. ][0-9A-Za-z]+[-/. ][0-9]",
 }
 
@@ -59,7 +59,7 @@ class _Strays:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class InferredType:
     type: ColumnType
     form: Form
     note: str = ""
@@ -68,7 +68,7 @@ class Verdict:
     """The note says why the column cannot be loaded."""
 
 
-class Evidence:
+class ColumnStats:
     def __init__(
         self,
         field: Field,
@@ -101,12 +101,12 @@ class Evidence:
         mark = reading.decimal or ("." if field.numeric else None)
         typed = bool(type) or use == "number"
         self.numbers = Numbers("." if source and field.numeric else mark, self.loose, typed)
-        self.moments = Moments(None if source and source.kind != "text" else reading.date_format)
+        self.moments = DateTimes(None if source and source.kind != "text" else reading.date_format)
         self.families = self._families()
         self.probed = self.type is not None or use is not None
         self.strays: dict[Family, _Strays] = {}
-        self.ladder = wider(type) if type and reading.evolve and not new else []
-        self.rungs: dict[Mark, int] = {".": 0, ",": 0}
+        self.widenings = wider(type) if type and reading.evolve and not new else []
+        self.steps: dict[Mark, int] = {".": 0, ",": 0}
 
     def _families(self) -> list[Family]:
         if self.type is None and self.use in ("number", "date"):
@@ -118,11 +118,11 @@ class Evidence:
         if self.type.kind in _NUMBERS:
             settled = self.field.type and self.field.numeric and self.type.kind != "decimal"
             return [] if settled else [self.numbers]
-        return [self.moments] if self.type.kind in _MOMENTS else []
+        return [self.moments] if self.type.kind in _DATETIMES else []
 
     @property
     def idle(self) -> bool:
-        return not self.families and len(self.ladder) < 2 and self.use != "any"
+        return not self.families and len(self.widenings) < 2 and self.use != "any"
 
     def add(self, cells: Cells, lines: pl.Series) -> None:
         if not self.probed:
@@ -140,8 +140,8 @@ class Evidence:
                 self.strays[family].count += len(strays)
                 if self.strays[family].count > max(family.count, _PROBE) and not self.use:
                     self.families.remove(family)
-        if len(self.ladder) > 1:
-            self._climb(cells)
+        if len(self.widenings) > 1:
+            self._widen(cells)
 
     def _probe(self, cells: Cells) -> None:
         """Drop the families that none of the first values resembles."""
@@ -154,48 +154,52 @@ class Evidence:
         formatted = family is self.moments and bool(self.reading.date_format)
         return formatted or text.str.contains(_LOOKS[type(family)]).any()
 
-    def _climb(self, cells: Cells) -> None:
+    def _widen(self, cells: Cells) -> None:
         """Find the first type that holds all that the widest does, under either decimal mark."""
-        form = self.verdict(suspect=False).form
+        form = self.inferred(suspect=False).form
         order = form.order or "dmy"  # Either order shows whether a date has a time.
-        for mark in self.rungs if self.ladder[0].kind in _NUMBERS else (form.mark,):
+        for mark in self.steps if self.widenings[0].kind in _NUMBERS else (form.mark,):
             trial = replace(form, mark=mark, order=order)
-            most = _held(cells, self.ladder[-1], trial)
-            while _held(cells, self.ladder[self.rungs[mark]], trial) < most:
-                self.rungs[mark] += 1
+            most = _held(cells, self.widenings[-1], trial)
+            while _held(cells, self.widenings[self.steps[mark]], trial) < most:
+                self.steps[mark] += 1
 
-    def verdict(self, suspect: bool, *, key: bool = False) -> Verdict:
+    def inferred(self, suspect: bool, *, key: bool = False) -> InferredType:
         """The best reading so far. `suspect` says that the file may use decimal commas."""
-        verdict = self._verdict(suspect, key)
-        if verdict.type.kind == "text" and self.quoted and self.field.hint == "comma":
+        inferred = self._inferred(suspect, key)
+        if inferred.type.kind == "text" and self.quoted and self.field.hint == "comma":
             why = (
                 "it mixes JSON numbers with strings, and --decimal would respell the numbers."
                 " Make it a decimal with --type, or leave --decimal out."
             )
-            return Verdict(verdict.type, verdict.form, why, unclear=True)
-        return verdict
+            return InferredType(inferred.type, inferred.form, why, unclear=True)
+        return inferred
 
-    def _verdict(self, suspect: bool, key: bool) -> Verdict:
+    def _inferred(self, suspect: bool, key: bool) -> InferredType:
         if self.type is None:
-            verdict = self._required(suspect) or self._infer(suspect)
-            kind = verdict.type.kind
-            if self.strings and self.use in (None, "any") and not (self.json and kind in _MOMENTS):
-                return verdict if self.json and kind == "text" else self._text()
+            inferred = self._required(suspect) or self._infer(suspect)
+            kind = inferred.type.kind
+            if (
+                self.strings
+                and self.use in (None, "any")
+                and not (self.json and kind in _DATETIMES)
+            ):
+                return inferred if self.json and kind == "text" else self._text()
             if key and kind == "decimal":
                 return self._text("it is a key, in which 2.10 is not 2.1")
-            return verdict
+            return inferred
         if self.type.kind in _NUMBERS:
-            verdict = self._as_number(self.type, suspect)
-        elif self.type.kind in _MOMENTS:
-            verdict = self._as_moment(self.type)
+            inferred = self._as_number(self.type, suspect)
+        elif self.type.kind in _DATETIMES:
+            inferred = self._as_datetime(self.type)
         else:
-            verdict = Verdict(self.type, self._form())
+            inferred = InferredType(self.type, self._form())
         if self.declared and self.moments.submicro:
             return self._text("some times are finer than a microsecond")
-        if self.ladder:
-            type = self.ladder[self.rungs[verdict.form.mark]]
-            return Verdict(type, verdict.form, verdict.note, verdict.unclear)
-        return verdict
+        if self.widenings:
+            type = self.widenings[self.steps[inferred.form.mark]]
+            return InferredType(type, inferred.form, inferred.note, inferred.unclear)
+        return inferred
 
     def _form(self) -> Form:
         respelt = self.json and self.field.numeric and not self.quoted
@@ -205,17 +209,17 @@ class Evidence:
             respelt=respelt and self.reading.decimal == ",",
         )
 
-    def _text(self, why: str = "") -> Verdict:
-        return Verdict(ColumnType("text"), self._form(), f"stays text: {why}." if why else "")
+    def _text(self, why: str = "") -> InferredType:
+        return InferredType(ColumnType("text"), self._form(), f"stays text: {why}." if why else "")
 
-    def _required(self, suspect: bool) -> Verdict | None:
+    def _required(self, suspect: bool) -> InferredType | None:
         """The reading where an expression needs numbers or dates. Strays cost their rows."""
         if self.use == "number":
             seen = self.numbers
             whole = seen.count and self._mark(suspect) not in seen.fractions
             kind: Kind = "integer" if whole and not seen.beyond_64_bits else "decimal"
             return self._as_number(ColumnType(kind), suspect)
-        return self._as_moment(self._moment_type()) if self.use == "date" else None
+        return self._as_datetime(self._datetime_type()) if self.use == "date" else None
 
     def content(self, suspect: bool) -> tuple[Content, str]:
         """What a column that stays text holds, and why it is not numbers or dates."""
@@ -228,7 +232,7 @@ class Evidence:
             found = (
                 self._as_number(ColumnType("decimal"), suspect)
                 if type == "decimal"
-                else self._as_moment(ColumnType("date"))
+                else self._as_datetime(ColumnType("date"))
             )
             digits = type == "decimal" and strays and re.fullmatch(r"\+?[0-9]+", strays.value)
             count = family.count + (self.moments.short_years if type == "date" else 0)
@@ -241,34 +245,36 @@ class Evidence:
             return "codes" if whole else "mixed", why or f"its values resemble the type {type}"
         return ("mixed", f"{self.clock!r} resembles a time") if self.clock else ("words", "")
 
-    def _infer(self, suspect: bool) -> Verdict:
+    def _infer(self, suspect: bool) -> InferredType:
         for family in self.families:
             if family in self.strays or not family.count:
                 continue
             if isinstance(family, Booleans):
                 return (
-                    Verdict(new_type("boolean"), self._form()) if family.uniform else self._text()
+                    InferredType(new_type("boolean"), self._form())
+                    if family.uniform
+                    else self._text()
                 )
             if not family.uniform:
                 what = "numbers" if family is self.numbers else "dates"
                 return self._text(f"its {what} are not all written the same way")
-            verdict = (
-                self._infer_number(suspect) if family is self.numbers else self._infer_moment()
+            inferred = (
+                self._infer_number(suspect) if family is self.numbers else self._infer_datetime()
             )
-            return self._text(verdict.note.removesuffix(".")) if verdict.unclear else verdict
+            return self._text(inferred.note.removesuffix(".")) if inferred.unclear else inferred
         if self.moments.short_years > self.moments.count:
             return self._text(self._short_year())
         for family in self.families:
             strays = self.strays.get(family)
             if strays and strays.count <= max(family.count // 4, min(family.count - 1, 3)):
-                nouns = {Booleans: "true or false", Numbers: "a plain number", Moments: "a date"}
+                nouns = {Booleans: "true or false", Numbers: "a plain number", DateTimes: "a date"}
                 return self._text(
                     f"{strays.value[:40]!r} on line {strays.line} is not {nouns[type(family)]}. "
                     "--type overrules that, and rejects the rows that do not fit"
                 )
         return self._text()
 
-    def _infer_number(self, suspect: bool) -> Verdict:
+    def _infer_number(self, suspect: bool) -> InferredType:
         if self.numbers.listlike and not suspect:
             return self._text("a few values have a comma. If it marks decimals, give --decimal ,")
         whole = self._mark(suspect) not in self.numbers.fractions
@@ -276,15 +282,15 @@ class Evidence:
             return self._text()
         return self._as_number(ColumnType("integer" if whole else "decimal"), suspect)
 
-    def _infer_moment(self) -> Verdict:
+    def _infer_datetime(self) -> InferredType:
         seen, zone = self.moments, self.reading.timezone
         if seen.submicro:
             return self._text("some times are finer than a microsecond")
         if 0 < seen.zoned < seen.count and not zone:
             return self._text("only some times name a zone. --timezone gives the others one")
-        return self._as_moment(self._moment_type())
+        return self._as_datetime(self._datetime_type())
 
-    def _moment_type(self) -> ColumnType:
+    def _datetime_type(self) -> ColumnType:
         kind: Kind = "timestamptz" if self.moments.zoned or self.reading.timezone else "timestamp"
         return new_type(kind if self.moments.timed else "date")
 
@@ -293,17 +299,19 @@ class Evidence:
             return self.reading.decimal  # JSON's numbers do not show what "1,299" means.
         return self.numbers.mark(suspect, _MARKS.get(self.field.hint))
 
-    def _as_number(self, type: ColumnType, suspect: bool) -> Verdict:
+    def _as_number(self, type: ColumnType, suspect: bool) -> InferredType:
         seen, mark = self.numbers, self._mark(suspect)
         if self.new and type.kind == "decimal":
             type = replace(type, significant=None if seen.precise else FLOAT_DIGITS)
         form = replace(self._form(), mark=mark or ".", currency=seen.currency, loose=self.loose)
         if mark is None:
             why = f"{seen.example!r} is ambiguous: thousands, or decimals? Give --decimal . or ,"
-            return Verdict(type, form, f"{why} to name the decimal mark.", unclear=True)
+            return InferredType(type, form, f"{why} to name the decimal mark.", unclear=True)
         guesses = ["a decimal comma"] * (mark == "," and not seen.given)
         guesses += [f"the sign {seen.currency}, which is left out"] * bool(seen.currency)
-        return Verdict(type, form, f"has numbers with {' and '.join(guesses)}." if guesses else "")
+        return InferredType(
+            type, form, f"has numbers with {' and '.join(guesses)}." if guesses else ""
+        )
 
     def _short_year(self) -> str:
         return (
@@ -311,27 +319,29 @@ class Evidence:
             "Give --date-format, such as %d/%m/%y"
         )
 
-    def _as_moment(self, type: ColumnType) -> Verdict:
+    def _as_datetime(self, type: ColumnType) -> InferredType:
         seen, zone = self.moments, self.reading.timezone
         order = seen.order(_ORDERS.get(self.field.hint))
         form = replace(self._form(), order=order, date_format=seen.date_format, zone=zone)
         if seen.date_format is None and seen.short_years > seen.count:
-            return Verdict(type, form, f"{self._short_year()}.", unclear=True)
+            return InferredType(type, form, f"{self._short_year()}.", unclear=True)
         if seen.date_format is None and seen.example and order is None:
             why = f"{seen.example!r} is ambiguous: day first, or month first?"
-            return Verdict(type, form, f"{why} Give --date-format, such as %d/%m/%Y.", unclear=True)
+            return InferredType(
+                type, form, f"{why} Give --date-format, such as %d/%m/%Y.", unclear=True
+            )
         guesses = []
         if order and not seen.date_format:
             guesses.append(f"dates with the {'day' if order == 'dmy' else 'month'} first")
         if type.kind == "timestamptz" and seen.zoned < seen.count and not zone:
             guesses.append("times with no zone, taken as UTC unless --timezone names another")
-        return Verdict(type, form, f"has {' and '.join(guesses)}." if guesses else "")
+        return InferredType(type, form, f"has {' and '.join(guesses)}." if guesses else "")
 
 
 def _held(cells: Cells, type: ColumnType, form: Form) -> int:
     """How many of the cells the type holds."""
     values = read(cells, type, form)
     held = values.is_not_null()
-    for misfits, _ in breaches(values, type):
-        held &= ~misfits
+    for invalid, _ in breaches(values, type):
+        held &= ~invalid
     return int(held.sum())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from importer.formats.grammar import Grammar
+from importer.formats.csv.grammar import Grammar
 from importer.formats.header import SAMPLE_ROWS, fold
 from importer.formats.layout import Layout, Part
 
@@ -23,7 +23,7 @@ class Sections:
         self.part, self.grammar = part, Grammar(part.dialect)
         self._layout = layout
         self._delimiter = d = pl.escape_regex(part.dialect.delimiter)
-        self._lead = r'[0-9]+,+"' if part.numbered else ""
+        self._lead = r'[0-9]+,+"' if part.traits.copied else ""
         names = (pl.escape_regex(name) for name in layout.header[:_NAMES] if 0 < len(name) < 99)
         self._heading = rf"""["']?(?i:{"|".join(names) or "column"})["']? *{d}"""
         self.suspect = rf"\A{self._lead}(?: *{_MARK}|{self._heading})"

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 import polars as pl
 
 from importer.errors import InputError
-from importer.formats.grammar import Grammar
+from importer.formats.csv.grammar import Grammar
+from importer.formats.csv.sections import Sections
 from importer.formats.header import is_common
 from importer.formats.layout import Layout, Part
-from importer.formats.sections import Sections
 
 _TEXT, _COUNT = pl.col("text"), pl.col("count")
 _STRAY_SHARE = 100  # Values beyond the header in more than one row of this many are a column.
 
 
 @dataclass(frozen=True)
-class Census:
+class Prescan:
     counts: tuple[int, ...] = ()
     """The numbers of cells that a row may have. Empty where any will do."""
     comments: bool = False
@@ -32,13 +32,13 @@ class Census:
 def is_needed(records: pl.DataFrame, end_above: int, sections: Sections) -> bool:
     """Whether any of these records, which are not blank, is unlike a plain row."""
     part = sections.part
-    if part.format == "jsonl" or records.is_empty():
+    if part.traits.json or records.is_empty():
         return False
     if records["text"].str.contains(sections.suspect).any():
         return True
     if (records["start"] > records["end"].shift(fill_value=end_above)).any():  # A blank line.
         return True
-    if part.numbered or records["plain"].all():
+    if part.traits.copied or records["plain"].all():
         return False
     if part.trailing:  # Only a count of the whole file tells a stray value from a column.
         return True
@@ -46,7 +46,7 @@ def is_needed(records: pl.DataFrame, end_above: int, sections: Sections) -> bool
     return not records.filter(~pl.col("plain")).filter(odd).is_empty()
 
 
-def take(blocks: Iterable[pl.DataFrame], layout: Layout, part: Part, *, late: bool) -> Census:
+def take(blocks: Iterable[pl.DataFrame], layout: Layout, part: Part, *, late: bool) -> Prescan:
     """`late` says that rows of the expected length have been handed on already."""
     sections, grammar = Sections(layout, part), Grammar(part.dialect)
     lengths = Counter[tuple[int, bool]]()  # By the number of cells, and whether the last is empty.
@@ -66,10 +66,10 @@ def take(blocks: Iterable[pl.DataFrame], layout: Layout, part: Part, *, late: bo
         lengths.update({(count, empty): rows for count, empty, rows in groups.rows()})
         if second:
             break
-    counts = set() if part.numbered else _counts(lengths, layout, part)
+    counts = set() if part.traits.copied else _counts(lengths, layout, part)
     if late and counts:
         counts.add(part.usual)
-    return Census(tuple(sorted(counts)), comments <= lengths.total() or late, second)
+    return Prescan(tuple(sorted(counts)), comments <= lengths.total() or late, second)
 
 
 def _counts(lengths: Counter[tuple[int, bool]], layout: Layout, part: Part) -> set[int]:

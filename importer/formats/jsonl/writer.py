@@ -5,11 +5,12 @@ from typing import BinaryIO
 
 import polars as pl
 
+from importer.formats.writing import NUMBER, NUMBERS, RowSource, encoded
 from importer.schema import ColumnType
-from importer.writers.rows import NUMBER, NUMBERS, Rows, encoded
+from importer.settings.export import Export
 
 
-def write(rows: Rows, stream: BinaryIO) -> None:
+def write(rows: RowSource, stream: BinaryIO, export: Export) -> None:
     pieces = []
     for at, (name, type) in enumerate(rows.types.items()):
         key = f"{',' if at else '{'}{json.dumps(name, ensure_ascii=False)}:"

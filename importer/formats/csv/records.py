@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 import polars as pl
 
-from importer.formats.batch import FLAWS, Batch, arrange, line_numbers, no_flaws, part_numbers
-from importer.formats.grammar import Grammar, misleading, read_lines, with_feeds
+from importer.formats.batch import (
+    SHAPE_ERRORS,
+    Batch,
+    arrange,
+    line_numbers,
+    no_errors,
+    part_numbers,
+)
+from importer.formats.csv.grammar import Grammar
 from importer.formats.layout import Layout, Part, Span
+from importer.formats.lines import misleading, with_feeds
 from importer.formats.rejects import unguard
 
 _UNCLOSED = "has a quote that never closes"
@@ -54,24 +62,20 @@ def _places(texts: Sequence[Text]) -> pl.DataFrame:
     return frame.select(pl.int_ranges(line, line + pl.col("rows")), "part").explode("line")
 
 
-def to_batch(layout: Layout, texts: Sequence[Text], rows: pl.Series | None = None) -> Batch:
-    """The rows of texts of one kind, or only these of them."""
+def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
+    """The rows of texts of one kind."""
     span, data, records = texts[0]
     part, data = layout.parts[span.part], b"".join(text.data for text in texts)
-    flaws = None
     lines, parts = _places(texts)
-    if rows is not None and texts[0].simple and 0 < 2 * len(rows) < len(lines):
-        data = read_lines(with_feeds(data))[rows].str.join("\n").cast(pl.Binary).item() + b"\n"
-        lines, parts, rows = lines[rows], parts[rows], None
     if records is None:
         cells, flaws = _read_lines(data, span, part)
     else:
         (cells, flaws), lines = _read_records(records, span, part), records["line"]
-    if part.numbered:
-        lines, fault = cells.to_series(0).cast(pl.Int64).alias("line"), cells.to_series(1)
-        if fault.null_count() < len(fault):
-            flaws = (no_flaws(len(fault)) if flaws is None else flaws).with_columns(
-                reason=pl.coalesce(fault, "reason"), broken=True
+    if part.traits.copied:
+        lines, error = cells.to_series(0).cast(pl.Int64).alias("line"), cells.to_series(1)
+        if error.null_count() < len(error):
+            flaws = (no_errors(len(error)) if flaws is None else flaws).with_columns(
+                reason=pl.coalesce(error, "reason"), broken=True
             )
     batch = Batch(arrange(cells, part.order), lines, parts, flaws)
     if layout.mended:
@@ -82,8 +86,7 @@ def to_batch(layout: Layout, texts: Sequence[Text], rows: pl.Series | None = Non
         same = (pl.nth(n).fill_null("") == name for n, name in enumerate(layout.header))
         repeats = batch.cells.select(pl.all_horizontal(same)).to_series()
         batch = batch.reject(repeats, "repeats the header")
-    batch = batch.reject_nul() if b"\0" in data else batch
-    return batch if rows is None else batch.take(rows)
+    return batch.reject_nul() if b"\0" in data else batch
 
 
 def _reject_non_rows(batch: Batch, span: Span) -> Batch:
@@ -106,7 +109,7 @@ def _reject_non_rows(batch: Batch, span: Span) -> Batch:
 
 
 def _reject_uncorrected(batch: Batch, reasons: pl.Series, layout: Layout) -> Batch:
-    """A rejects file gives each row a full set of cells, so only `_reason` shows these faults."""
+    """A rejects file gives each row a full set of cells, so only `_reason` shows the errors."""
     for reason in (_COMMENT, _FOREIGN):
         batch = batch.reject(reasons.eq_missing(reason), reason)
     short = batch.all_flaws()["missing"].is_not_null()
@@ -138,7 +141,7 @@ def _read_lines(data: bytes, span: Span, part: Part) -> _Table:
     view = memoryview(data)
     regular = b"".join(view[a:b] for a, b in zip((0, *stops), (*starts, len(data)), strict=True))
     lines = pl.Series([data[start:stop].decode() for _, start, stop in span.odd])
-    others = _read_irregular(Grammar(part.dialect).records(lines, "", 0, final=True), span, part)
+    others = _read_irregular(Grammar(part.dialect).records(lines, 0, final=True), span, part)
     plain = pl.repeat(True, span.rows, eager=True).scatter(rows, False)
     return _merge(plain, _read_plain(with_feeds(regular), part), *others)
 
@@ -179,7 +182,7 @@ def _read_irregular(records: pl.DataFrame, span: Span, part: Part) -> _Table:
     if records.filter(pl.col("malformed") | unusual | glued | (count != part.width)).is_empty():
         return table, None
     overfull = surplus.list.join("") != ""
-    short = (count < part.width) & (not part.numbered)
+    short = (count < part.width) & (not part.traits.copied)
     reason = (
         pl.when("unclosed")
         .then(pl.lit(_UNCLOSED))
@@ -209,6 +212,6 @@ def _read_irregular(records: pl.DataFrame, span: Span, part: Part) -> _Table:
         .then(surplus)
         .when((unusual | glued) & (count >= part.width))
         .then(pl.lit([_EXTRA])),
-    ).cast(FLAWS)
+    ).cast(SHAPE_ERRORS)
     sound = flaws["reason"].null_count() == flaws["missing"].null_count() == flaws.height
     return table, None if sound else flaws

@@ -12,13 +12,14 @@ import polars as pl
 
 from importer.errors import InputError
 from importer.formats import limits
-from importer.formats.figures import expand
-from importer.formats.grammar import count_lines, read_block, split_lines, whole_lines
+from importer.formats.exponents import expand
 from importer.formats.layout import Field, Layout, Part
+from importer.formats.lines import count_lines, read_block, split_lines, whole_lines
+from importer.formats.protocol import InputFile
 from importer.prefetch import mapped
 from importer.schema import ColumnType
 from importer.settings.reading import Reading
-from importer.storage import Pinned, Spool, open_pinned
+from importer.storage import open_pinned
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _NAN = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN')
@@ -30,7 +31,8 @@ _SIMPLE_KEYS = 200  # More would make too large a pattern.
 _SIMPLE_KEY = re.compile(r'[^\s,:}"\\\x00-\x1f][^"\\\x00-\x1f]*')  # Never what follows a value.
 
 
-def describe(file: Pinned, name: str, reading: Reading, spool: Spool, copy: str) -> Layout:
+def describe(source: InputFile, reading: Reading) -> Layout:
+    file, name, spool, copy = source.file, source.original.name, source.spool, f"{source.copy}.csv"
     starts: dict[str, set[str]] = {}  # The first characters of each key's values tell their types.
     with open_pinned(file) as stream, spool.create(copy) as target:
 
@@ -85,7 +87,7 @@ def _blocks(stream: BinaryIO, name: str) -> Iterator[tuple[bytes, int]]:
 
 def _lines(data: bytes, line: int, name: str, skip: int) -> pl.DataFrame:
     """The lines that are not blank, with their numbers."""
-    text, _ = split_lines(data, name, line)
+    text = split_lines(data, name, line)
     lines = text.to_frame("text").with_columns(line=pl.int_range(pl.len()) + line)
     size, keys = pl.col("text").str.len_bytes(), pl.col("text").str.count_matches('":')
     large = lines.filter(size > limits.MB)
@@ -140,7 +142,7 @@ def _simple_line(starts: dict[str, set[str]], reading: Reading) -> str:
 
 
 def _without_keys(keys: list[str]) -> pl.Expr:
-    """What is left of a simple line is CSV: an empty fault, and its cells."""
+    """What is left of a simple line is CSV: an empty error, and its cells."""
     marks = [f'{{"{keys[0]}":', *(f'{comma}"{key}":' for key in keys[1:] for comma in (",", ", "))]
     spellings = [mark + rest for mark in marks for rest in (" null", "null", " ", "")]
     text = pl.col("text").str.strip_chars_end("} \r\n")
@@ -152,8 +154,8 @@ def _parse(line: bytes) -> dict[str, msgspec.Raw] | None:
         return _OBJECT.decode(line)
     except (msgspec.DecodeError, RecursionError):
         # Python writes NaN for a missing number, though JSON has no such word.
-        mended = _NAN.sub(lambda found: found[1] or b"null", line)
-        return None if mended == line else _parse(mended)
+        corrected = _NAN.sub(lambda found: found[1] or b"null", line)
+        return None if corrected == line else _parse(corrected)
 
 
 def _table(
@@ -162,7 +164,7 @@ def _table(
     starts: dict[str, set[str]],
     reading: Reading,
 ) -> pl.DataFrame:
-    """Each line's number, fault and cells. A line that is no object is kept in the first cell."""
+    """Each line's number, error and cells. A line that is no object is kept in the first cell."""
     bad = pl.Series([found is None for found in objects])
     rows = [found or {} for found in objects]
     cells: list[pl.Series] = []
@@ -176,7 +178,7 @@ def _table(
     first = pl.lit(cells[0] if cells else None, pl.String)
     return lines.select(
         "line",
-        pl.when(bad).then(pl.lit("is not a JSON object")).alias("fault"),
+        pl.when(bad).then(pl.lit("is not a JSON object")).alias("error"),
         pl.when(bad).then(pl.col("text").str.strip_chars()).otherwise(first).alias("0"),
         *cells[1:],
     )

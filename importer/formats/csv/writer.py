@@ -5,14 +5,16 @@ from typing import BinaryIO
 
 import polars as pl
 
-from importer.writers.rows import Rows, encoded
+from importer.formats.writing import RowSource, encoded
+from importer.settings.export import DELIMITERS, Export
 
 FREE_TEXT = ("text", "json", "other")
 FORMULA = r"(?s)^(?:=|[-+@\t\r].*(?:[|!]|\pL[\w.]*\())"
 """A sign alone, as in a phone number, runs nothing: it takes a call, or a link to another file."""
 
 
-def write(rows: Rows, stream: BinaryIO, delimiter: str, exact: bool) -> list[str]:
+def write(rows: RowSource, stream: BinaryIO, export: Export) -> list[str]:
+    delimiter, exact = DELIMITERS[export.chosen_format()], export.exact
     header = pl.DataFrame([[name] for name in rows.types], orient="col")
     header, escaped = _escape_formulas(header, [] if exact else range(header.width))
     stream.write(_careful(header, delimiter))

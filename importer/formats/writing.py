@@ -13,7 +13,7 @@ NUMBERS = ("integer", "decimal", "float")
 NUMBER = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?$"
 
 
-class Rows(ABC):
+class RowSource(ABC):
     types: dict[str, ColumnType]
     """By column name. A value may still be no value of its type: `infinity`, or a stray text."""
     strictly_typed: bool

@@ -10,9 +10,10 @@ from typing import BinaryIO
 import polars as pl
 
 from importer.errors import ImporterError
+from importer.formats.writing import NUMBER, NUMBERS, RowSource, encoded
 from importer.formats.xlsx.sheet import letters
 from importer.schema import ColumnType
-from importer.writers.rows import NUMBER, NUMBERS, Rows, encoded
+from importer.settings.export import Export
 
 MOST_ROWS = 1_048_575
 MOST_CHARACTERS = 32_767
@@ -69,7 +70,7 @@ ESCAPES = {
 }
 
 
-def write(rows: Rows, stream: BinaryIO) -> None:
+def write(rows: RowSource, stream: BinaryIO, export: Export) -> None:
     names, types = list(rows.types), list(rows.types.values())
     header = pl.DataFrame([[name] for name in names], orient="col")
     with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:

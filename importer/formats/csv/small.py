@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from importer.formats import closing, delimited, limits
-from importer.formats.grammar import Grammar
+from importer.formats import limits
+from importer.formats.csv import footer, spans
+from importer.formats.csv.grammar import Grammar
+from importer.formats.csv.records import Text
+from importer.formats.csv.sections import Sections
 from importer.formats.layout import Layout, Span
-from importer.formats.records import Text
-from importer.formats.sections import Sections
 from importer.storage import open_pinned
 
 
@@ -19,8 +20,8 @@ def neighbours(layout: Layout, first: int) -> range:
     for number in range(first, len(layout.parts)):
         part = layout.parts[number]
         size += part.file.size
-        alike = (part.format, part.dialect, part.width) == ("csv", one.dialect, one.width)
-        if size > limits.BLOCK_BYTES or not alike:
+        alike = (part.format, part.dialect, part.width) == (one.format, one.dialect, one.width)
+        if size > limits.BLOCK_BYTES or part.traits.copied or not alike:
             return range(first, number)
     return range(first, len(layout.parts))
 
@@ -41,8 +42,8 @@ def scan(layout: Layout, numbers: range, chunk_rows: int) -> Iterator[Text]:
     for number, part, data, plain in zip(numbers, parts, bodies, regular, strict=True):
         rows = data.count(b"\n")
         last = data[data.rfind(b"\n", 0, -1) + 1 :]
-        if plain and rows <= chunk_rows and not closing.possible(last.decode(), part):
+        if plain and rows <= chunk_rows and not footer.possible(last.decode(), part):
             edges = part.start, part.file.size
             yield Text(Span(number, 0, rows, part.first_line, *edges, zlib.crc32(data), True), data)
         else:
-            yield from delimited.scan(layout, number, chunk_rows, data)
+            yield from spans.scan_part(layout, number, chunk_rows, data)

@@ -14,8 +14,8 @@ from importer.errors import ImporterError, InputError, SourceChangedError, Sourc
 from importer.storage import patterns
 from importer.storage.aws import asking, client
 from importer.storage.pinned import Pinned
-from importer.storage.ranges import Ranges, Reader
-from importer.storage.upload import PART_BYTES, Upload
+from importer.storage.s3.ranges import Ranges, Reader
+from importer.storage.s3.upload import PART_BYTES, Upload
 
 FEW = 20
 """Up to so many objects are asked after one by one. More are looked for in a listing."""
@@ -45,6 +45,7 @@ def _fetch(file: Pinned, start: int, stop: int) -> bytes:
 
 
 _ranges = Ranges(_fetch)
+"""One for the process, as chunks are separate jobs. Its keys hold the version, so none is stale."""
 
 
 class S3:

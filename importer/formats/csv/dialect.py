@@ -9,18 +9,13 @@ import polars as pl
 
 from importer.errors import UsageError
 from importer.formats import header, limits
-from importer.formats.grammar import (
-    Grammar,
-    count_lines,
-    not_encoded,
-    split_lines,
-    stray_quote,
-    whole_lines,
-)
+from importer.formats.csv.grammar import Grammar, stray_quote
 from importer.formats.header import Row
 from importer.formats.layout import Dialect, Layout, Part
+from importer.formats.lines import count_lines, not_encoded, split_lines, whole_lines
+from importer.formats.protocol import InputFile
 from importer.settings.reading import Reading
-from importer.storage import Pinned, open_pinned
+from importer.storage import open_pinned
 
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas"}  # Rarest first.
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n"])"?[,;\t]*(?:\r\n|\n|\r|\Z)', re.IGNORECASE)
@@ -56,8 +51,8 @@ class _Trial:
         return 1 + sum(1 if len(row.cells) >= width else 0.9 for row in fitting), width
 
 
-def describe(file: Pinned, name: str, reading: Reading) -> Layout:
-    size = SAMPLE_BYTES
+def describe(source: InputFile, reading: Reading) -> Layout:
+    file, name, size = source.file, source.original.name, SAMPLE_BYTES
     with open_pinned(file) as stream:
         data = b""
         while True:
@@ -66,8 +61,7 @@ def describe(file: Pinned, name: str, reading: Reading) -> Layout:
             start, stated = _skip(data if final else whole_lines(data), reading)
             line = 1 + count_lines(data[:start])
             sample = (data if final else whole_lines(data))[start:]
-            lines, end = split_lines(sample, name, line)
-            lines += end
+            lines = split_lines(sample, name, line)
             trials = [
                 _try(dialect, lines, name, line, final)
                 for dialect in _candidates(sample, name, reading, stated)
@@ -140,7 +134,7 @@ def _candidates(sample: bytes, name: str, reading: Reading, stated: str | None) 
 
 def _try(dialect: Dialect, lines: pl.Series, name: str, line: int, final: bool) -> _Trial:
     grammar = Grammar(dialect)
-    records = grammar.records(lines, "", 0, final=final).filter(~pl.col("blank"))
+    records = grammar.records(lines, 0, final=final).filter(~pl.col("blank"))
     records = records.head(header.SAMPLE_ROWS).with_columns(pl.col("line") + line)
     if crowded := grammar.first_crowded(records):
         if crowded == records["line"][0]:

@@ -2,7 +2,7 @@
 
 The file fixes its types before its first row, and a database may not: a decimal with no declared
 scale, an infinite date, a stray text. So the first frame suggests them. Where a later one proves
-that wrong, all rows are surveyed and the file starts again, which is why it is built aside.
+that wrong, all rows are scanned and the file starts again, which is why it is built aside.
 """
 
 import shutil
@@ -15,8 +15,9 @@ from typing import BinaryIO
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from importer.formats.writing import RowSource
 from importer.schema import ColumnType
-from importer.writers.rows import Rows
+from importer.settings.export import Export
 
 DIGITS = 38
 GROUP_ROWS = 100_000
@@ -28,7 +29,7 @@ FORMATS = {
 }
 
 
-class MisfitError(Exception):
+class DoesNotFitError(Exception):
     pass
 
 
@@ -49,13 +50,13 @@ class Column:
             self.as_text |= self.whole + self.scale > DIGITS
         try:
             self.typed(text)
-        except MisfitError:
+        except DoesNotFitError:
             self.as_text = True
 
     def typed(self, text: pl.Series) -> pl.Series:
         values = text if self.as_text else self._convert(text)
         if values.null_count() > text.null_count():
-            raise MisfitError
+            raise DoesNotFitError
         return values.alias(self.name)
 
     def _convert(self, text: pl.Series) -> pl.Series:
@@ -64,7 +65,7 @@ class Column:
             case "boolean":
                 true = text == "true"
                 if not (true | (text == "false")).all():
-                    raise MisfitError
+                    raise DoesNotFitError
                 return true
             case "integer":
                 sizes = {16: pl.Int16, 32: pl.Int32}
@@ -72,7 +73,7 @@ class Column:
                 return text.cast(size, strict=False)
             case "decimal":
                 if _places(text) > self.scale:  # The cast would round.
-                    raise MisfitError
+                    raise DoesNotFitError
                 declared = (type.whole_digits or DIGITS) + self.scale
                 digits = min(DIGITS, max(declared, self.whole + self.scale))
                 return text.cast(pl.Decimal(digits, self.scale), strict=False)
@@ -80,11 +81,11 @@ class Column:
                 return text.cast(pl.Float32 if type.bits == 32 else pl.Float64, strict=False)
             case "date":
                 if not (text.str.len_bytes() == len("2026-03-04")).all():
-                    raise MisfitError
+                    raise DoesNotFitError
                 return text.str.to_date("%Y-%m-%d", strict=False)
             case "time" | "timestamp" | "timestamptz":
                 if text.str.contains(r"\.[0-9]{7}|:60|^[0-9]{1,3}-").any():
-                    raise MisfitError
+                    raise DoesNotFitError
                 if type.kind == "time":
                     return text.str.to_time(FORMATS["time"], strict=False)
                 moments = text.str.to_datetime(FORMATS[type.kind], time_unit="us", strict=False)
@@ -103,13 +104,13 @@ def _places(text: pl.Series) -> int:
     return _most(text.str.len_bytes() - text.str.find(".", literal=True) - 1)
 
 
-def write(rows: Rows, stream: BinaryIO) -> list[str]:
+def write(rows: RowSource, stream: BinaryIO, export: Export) -> list[str]:
     columns = [Column(name, type) for name, type in rows.types.items()]
     while True:
         with tempfile.TemporaryFile() as aside:
             try:
                 _attempt(columns, rows.frames(), aside)
-            except MisfitError:
+            except DoesNotFitError:
                 for frame in rows.frames():
                     _widen(columns, frame)
                 continue

@@ -1,0 +1,1 @@
+"""CSV and TSV. JSON Lines and xlsx are copied to CSV, and their rows read from that copy."""

@@ -1,0 +1,1 @@
+"""Parquet. Only its reader needs pyarrow, which is slow to import."""
