@@ -44,7 +44,7 @@ class RowCounts(Struct):
         return self.inserted + self.updated + self.deleted
 
     @property
-    def settled(self) -> int:
+    def processed(self) -> int:
         return self.inserted + self.updated + self.unchanged + self.superseded + self.rejected
 
 
@@ -126,7 +126,7 @@ class FailedJob(Struct):
     attempts: list[Attempt]
 
 
-class Hooked(Struct):
+class HookStatus(Struct):
     """A hook that has run, or is about to."""
 
     event: str

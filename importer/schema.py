@@ -43,9 +43,9 @@ Kind = Literal[
     "json",
     "other",
 ]
-NUMBER_MARK = "\x02"
+NUMBER_PREFIX = "\x02"
 """Stands before a number that a SQLite column of no type holds, so that undo can store it so."""
-STRAY_MARK = "\0"
+MISTYPED_PREFIX = "\0"
 """Stands before a SQLite value that its column's canonical text cannot tell, such as a blob among
 text. The SQL literal follows."""
 Event = Literal["insert", "update"]
@@ -71,7 +71,7 @@ class ColumnType(Struct, frozen=True, omit_defaults=True):
     """Bytes of text or binary."""
     choices: tuple[str, ...] | None = None
     """An enum's labels."""
-    respelt: bool = False
+    keeps_spelling: bool = False
     """The table may spell a value otherwise, as SQLite allows. Its text is then kept as it is."""
 
 
@@ -90,9 +90,9 @@ class TableColumn(Struct, frozen=True, omit_defaults=True):
     """The database derives it from other columns, so it is never written."""
     parsed: bool = False
     """The database normalizes what it is given (jsonb, arrays), so only it knows canonical text."""
-    loose: bool = False
+    inexact_collation: bool = False
     """Two different texts may be equal here, as under a case-insensitive collation."""
-    restamped: bool = False
+    auto_updated: bool = False
     """The database, or a trigger, sets it to the time whenever an update leaves it out."""
     sequence: str | None = None
     """The sequence that fills it, where writing an id does not move that by itself."""
@@ -109,7 +109,7 @@ def with_auto_updated(
 ) -> tuple[TableColumn, ...]:
     """The columns, of which update triggers may assign some."""
     return tuple(
-        replace(column, restamped=True)
+        replace(column, auto_updated=True)
         if column.name in assigned and column.type.kind in ("date", "timestamp", "timestamptz")
         else column
         for column in columns
@@ -123,7 +123,7 @@ class Reference(Struct, frozen=True):
     """The other table's name, quoted for SQL."""
     columns: tuple[str, ...]
     targets: tuple[str, ...]
-    deletes: bool = False
+    on_delete_cascade: bool = False
     """ON DELETE CASCADE."""
 
 
@@ -139,31 +139,31 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """Columns under any other rule that compares rows, such as a partial index."""
     self_references: tuple[str, ...] = ()
     """Columns on either end of a foreign key from this table to itself."""
-    tree: tuple[Reference, ...] = ()
+    self_foreign_keys: tuple[Reference, ...] = ()
     """Those foreign keys."""
     triggers: tuple[Event, ...] = ()
-    rewritten: tuple[str, ...] = ()
+    set_by_insert_trigger: tuple[str, ...] = ()
     """Columns that a trigger may assign when a row is inserted."""
-    reassigned: tuple[str, ...] = ()
+    set_by_update_trigger: tuple[str, ...] = ()
     """Columns that a trigger may assign when a row is updated."""
     referrers: tuple[Reference, ...] = ()
     """The foreign keys that end here."""
     cascades: tuple[Reference, ...] = ()
     """The foreign keys through which a delete here changes rows of their tables."""
-    unseen: str | None = None
+    hidden_references: str | None = None
     """Why there may be more of them than the role can see."""
-    fragile: tuple[str, ...] = ()
+    set_null_on_update: tuple[str, ...] = ()
     """Columns whose update sets referring rows to NULL, directly or through cascades."""
-    followers: tuple[Reference, ...] = ()
+    update_cascades: tuple[Reference, ...] = ()
     """The foreign keys through which an update here changes rows of their tables."""
-    maybe_fragile: tuple[str, ...] = ()
+    maybe_set_null_on_update: tuple[str, ...] = ()
     """Columns of which the role cannot see whether they are such."""
     parents: tuple[Reference, ...] = ()
     checks: tuple[str, ...] = ()
     """The SQL of its check constraints."""
-    unfit: str | None = None
+    unsupported_reason: str | None = None
     """Why no run can keep its promises in this table, and how to fix that."""
-    addressed: bool = False
+    has_row_address: bool = False
     """Rows have a physical address, which finds them faster than the key does."""
     estimate: int = 0
     """Roughly how many rows there are."""
@@ -175,7 +175,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
 
-    def tangled(self, key: tuple[str, ...]) -> set[str]:
+    def order_dependent(self, key: tuple[str, ...]) -> set[str]:
         """The columns in which one row's value can get a row with another key refused."""
         others = (index for index in self.unique if not key or not set(key) <= set(index))
         found = {*self.exclusive, *self.self_references}.union(*others)

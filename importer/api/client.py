@@ -190,7 +190,7 @@ class Client:
     def save_rejects(self, run: str, path: str) -> None:
         validation.check_location(path, "rejects")
         store, found = self.find(run)
-        store.spare(path)
+        store.refuse_overwrite(path)
         with store.session() as ledger:
             if sources.among(path, specs.unverified_spec(ledger, found.id).files):
                 raise UsageError(f"{path} is the run's own source. Choose another name.")

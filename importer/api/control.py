@@ -11,7 +11,7 @@ from importer.api.queries import find
 from importer.api.signing import sign_or_refuse
 from importer.api.submit import RunHandle, use_queue
 from importer.errors import ImporterError, UsageError
-from importer.ledger import Ledger, Store, holders, jobs, owners, pruning, runs, transitions
+from importer.ledger import Ledger, Store, jobs, leases, owners, pruning, runs, transitions
 from importer.ledger.runs import Run
 from importer.ledger.stores import Stores
 from importer.model import FailedJob
@@ -21,7 +21,7 @@ from importer.settings.values import Duration
 
 def _handle(connections: Connections, store: Store, run: Run, how: Options) -> RunHandle:
     """A run goes on where it began, unless told otherwise."""
-    holder = None if use_queue(connections, how, like=run) else holders.new()
+    holder = None if use_queue(connections, how, like=run) else leases.new()
     return RunHandle(store, run.id, holder, how.detach)
 
 
@@ -37,7 +37,7 @@ def _restart(
     if run.status in ("held", "planned", "undone"):
         advice = f" `importer approve {run.id}` lets it go ahead." * (run.status == "held")
         raise UsageError(f"Run {run.id} is {run.status}, and cannot be resumed.{advice}")
-    if run.status == "succeeded" or (run.active and holders.alive(run)):
+    if run.status == "succeeded" or (run.active and leases.alive(run)):
         handle.joined, handle.local, handle.holder = True, bool(handle.holder), None
         return
     if not force and (run.status == "overtaken" or runs.later(ledger, run)):
@@ -69,7 +69,7 @@ def resume(
         final = found.status in ("planned", "undone", "succeeded")
         wanted = found.status != "held" and (trust or found.finalizing or not final)
         signed = wanted and sign_or_refuse(ledger, connections.config, found, trust)
-        if signed and found.active and not holders.held(found):
+        if signed and found.active and not leases.held(found):
             found.lease_until = 0  # No worker has been working on it.
         only_hooks = final or (found.status == "overtaken" and not force)
         if signed and found.finalizing and only_hooks:

@@ -6,11 +6,10 @@ from msgspec import Struct
 
 from importer.api.client import Client
 from importer.api.undo import why_not_undone
-from importer.ledger import Ledger, figures, holders, jobs, records, specs, summaries
+from importer.ledger import Ledger, jobs, leases, records, specs, stats, summaries
 from importer.ledger.runs import Run
-from importer.model import Change, FailedJob, Hooked, Summary
+from importer.model import Change, FailedJob, HookStatus, Summary
 from importer.settings.export import STDOUT
-from importer.settings.values import load
 
 
 class Detail(Struct):
@@ -19,14 +18,14 @@ class Detail(Struct):
     """The state of each."""
     changes: list[Change]
     """A few that it made or, if it is held or a dry run, that it would make."""
-    hooks: list[Hooked]
+    hooks: list[HookStatus]
     failed: list[FailedJob]
     actions: list[str]
     """The methods of a Client that apply to it."""
 
 
 def _actions(ledger: Ledger, run: Run, summary: Summary) -> list[str]:
-    died = run.active and not run.queued and not holders.held(run)
+    died = run.active and not run.queued and not leases.held(run)
     stopped = died or run.status in ("partial", "failed", "cancelled")
     applies = {
         "approve": run.status == "held",
@@ -40,7 +39,7 @@ def _actions(ledger: Ledger, run: Run, summary: Summary) -> list[str]:
 def _changes(ledger: Ledger, run: Run) -> list[Change]:
     if (preview := run.report.preview) and not run.planned:
         return [one for breach in preview.breaches for one in breach.examples] or preview.samples
-    pieces = figures.first_changes(ledger, run.id)
+    pieces = stats.first_changes(ledger, run.id)
     if not pieces:
         return []
     import polars as pl
@@ -49,7 +48,7 @@ def _changes(ledger: Ledger, run: Run) -> list[Change]:
     from importer.load.plan.preview import SAMPLES, samples
     from importer.load.spec import Plan
 
-    plan, found = load(specs.unverified_plan(ledger, run.id) or "", Plan), []
+    plan, found = specs.unverified_plan(ledger, run.id, Plan), []
     for action, data in pieces:
         frame = pl.read_parquet(BytesIO(data), n_rows=SAMPLES)
         kept = [
@@ -62,7 +61,7 @@ def _changes(ledger: Ledger, run: Run) -> list[Change]:
 
 
 def detail(client: Client, run: str) -> Detail:
-    from importer.runner.finalize import hooked
+    from importer.runner.finalize import hook_statuses
 
     store, found = client.find(run)
     with store.session() as ledger:
@@ -71,9 +70,9 @@ def detail(client: Client, run: str) -> Detail:
             summary.rejects = records.causes(ledger, found.id)
         return Detail(
             summary,
-            figures.chunk_states(ledger, found.id),
+            stats.chunk_states(ledger, found.id),
             _changes(ledger, found),
-            hooked(ledger, found.id),
+            hook_statuses(ledger, found.id),
             jobs.failed(ledger, client.config.queues, found.id),
             _actions(ledger, found, summary),
         )

@@ -11,7 +11,7 @@ from importer.api.connections import Connections
 from importer.api.submit import RunHandle
 from importer.errors import ImporterError, TransientError, describe
 from importer.export import endpoints
-from importer.ledger import Store, holders, runs, specs, summaries, transitions, trust
+from importer.ledger import Store, leases, runs, specs, summaries, transitions, trust
 from importer.ledger.runs import Run
 from importer.model import Summary
 from importer.runner.lease import Lease
@@ -60,13 +60,13 @@ def end_halted(store: Store, run_id: str) -> None:
 
 def _adopt(store: Store, run: Run) -> str | None:
     """Take over a run that this process had joined, and that nothing else is executing."""
-    holder = holders.new()
+    holder = leases.new()
     with store.session() as ledger:
         if not trust.admit(ledger, run):
             return None
         with ledger.transaction():
             current = runs.get(ledger, run.id, lock=True)
-            if not current.active or holders.alive(current):
+            if not current.active or leases.alive(current):
                 return None
             transitions.reopen(ledger, current, holder, keep_halt=True)
     return holder
@@ -144,7 +144,7 @@ def observe(store: Store, run: Run, on_progress: OnProgress | None) -> Summary:
             summary = summaries.summarise(ledger, [run])[0]
         if on_progress:
             on_progress(summary)
-        if not run.active or not (run.queued or holders.held(run)):
+        if not run.active or not (run.queued or leases.held(run)):
             return summary
         time.sleep(POLL)
 
@@ -182,10 +182,10 @@ def _follow(handle: RunHandle, on_progress: OnProgress | None) -> Summary:
                 if work:
                     continue
                 if not run.active and not (
-                    run.finalizing and (holders.held(run) or _hooks_coming(run))
+                    run.finalizing and (leases.held(run) or _hooks_coming(run))
                 ):
                     break
-                orphan = (handle.local or not run.queued) and not holders.alive(run)
+                orphan = (handle.local or not run.queued) and not leases.alive(run)
                 if orphan and (holder := _adopt(store, run)):
                     work = LocalRun(store, run.id, holder)
         except KeyboardInterrupt:

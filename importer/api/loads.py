@@ -30,6 +30,7 @@ from importer.ledger import (
     runs,
 )
 from importer.settings.config import anchored
+from importer.settings.modes import APPENDING
 from importer.settings.options import LoadOptions, Options
 from importer.settings.values import dump
 from importer.storage import Pinned, Spool, is_remote, writers
@@ -45,7 +46,7 @@ def fingerprint(identity: list[str], options: Options) -> str:
     what = {
         name: getattr(options, name) for name in LoadOptions.__struct_fields__ if name != "table"
     }
-    if options.mode == "append":  # A wider limit resumes the run that the old one stopped.
+    if options.mode in APPENDING:  # A wider limit resumes the run that the old one stopped.
         what = {name: value for name, value in what.items() if not name.startswith("max_")}
     if options.quote == '"':  # The default in 0.1.0.
         del what["quote"]
@@ -126,14 +127,14 @@ def submit_load(
             options = replace(options, rejects=(rejects := anchored(options.rejects, Path())))
             if sources.among(rejects, files):
                 raise UsageError("--rejects names the source itself, which it would overwrite.")
-            store.spare(rejects)
+            store.refuse_overwrite(rejects)
         # An append must know its file again even when that has been copied or fetched anew.
         spooled = any(file.uri.startswith(folder) for file in files)
-        by_content = options.mode == "append" or spooled
+        by_content = options.mode in APPENDING or spooled
         same = fingerprint(sources.identity(files, by_content), options)
         store.allow_creation()
         with store.session() as ledger:
-            target = ledger.db.resolve(table)
+            target = ledger.catalog.resolve(table)
             if by_content and files and not spooled and is_remote(files[0].uri):
                 same = _old_fingerprint(ledger, files, options) or same
         request = Request(

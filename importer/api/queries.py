@@ -71,7 +71,7 @@ def recent(
     found = _exports(connections, lambda ledger, source: look(ledger, source=source, **exports))
     for store in connections.stores.with_ledgers():
         with store.session() as ledger:
-            found += look(ledger, target=table and ledger.db.resolve(table))
+            found += look(ledger, target=table and ledger.catalog.resolve(table))
             found += look(ledger, **exports) if table else []
     newest = sorted(found, key=lambda pair: -pair[0])
     return list({summary.run: summary for _, summary in newest}.values())[:limit]

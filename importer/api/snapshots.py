@@ -5,7 +5,7 @@ import logging
 from importer.api import sources
 from importer.api.submit import OnRecord
 from importer.errors import InputError
-from importer.ledger import Ledger, Store, marks
+from importer.ledger import Ledger, Store, kv
 from importer.settings.pipelines import Pipeline
 from importer.storage import Pinned
 
@@ -13,7 +13,7 @@ log = logging.getLogger("importer")
 
 
 def _is_stale(ledger: Ledger, pipeline: Pipeline, file: Pinned, lock: bool = False) -> bool:
-    last = marks.seen(ledger, pipeline.name, None, lock)
+    last = kv.seen(ledger, pipeline.name, None, lock)
     return (
         last is not None
         and last.file.uri != file.uri
@@ -55,10 +55,10 @@ def choose_newest(
             return
         if _is_stale(ledger, pipeline, newest, lock=True):
             raise InputError(f"A newer snapshot than {newest.name} has just been loaded.")
-        marks.put_seen(ledger, pipeline.name, None, marks.Seen(newest, "", run_id))
+        kv.put_seen(ledger, pipeline.name, None, kv.Seen(newest, "", run_id))
         # The watcher tells an older file by its time, so it must know those that share this one's.
         for file in candidates:
             if file.modified == newest.modified and file != newest:
-                marks.put_seen(ledger, pipeline.name, file.uri, marks.Seen(file, "", run_id))
+                kv.put_seen(ledger, pipeline.name, file.uri, kv.Seen(file, "", run_id))
 
     return source, record_marks

@@ -15,17 +15,19 @@ from importer.ledger import (
     Ledger,
     Store,
     chunks,
-    holders,
     jobs,
+    leases,
     owners,
     runs,
     specs,
     transitions,
     trust,
 )
-from importer.ledger.runs import Report, Run
+from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
+from importer.ledger.stored import Report
 from importer.settings.config import Config
+from importer.settings.modes import APPENDING, DELETING
 from importer.settings.options import Options
 from importer.storage import Spool
 
@@ -98,7 +100,7 @@ def submit(
     `options.queued` is as `use_queue` chose, and `inputs` are the kind's own fields of the Spec.
     With an `error` the run fails at once: it is recorded only so that its hooks are called.
     """
-    config, holder = store.config, None if options.queued else holders.new()
+    config, holder = store.config, None if options.queued else leases.new()
     run = Run(**asdict(request), queued=int(not holder), holder=holder, report=Report())
     if error or options.dry_run:
         run.fingerprint = None
@@ -133,12 +135,12 @@ def _record(
             transitions.add(ledger, run, spec)
             return RunHandle(store, run.id, run.holder, detach)
         # Taking over from another machine is safe, and saves waiting to see whether it lives.
-        near = holders.alive(duplicate) and (
-            duplicate.queued or holders.nearby(duplicate.holder or "")
+        near = leases.alive(duplicate) and (
+            duplicate.queued or leases.is_local(duplicate.holder or "")
         )
         carried_on = near or (duplicate.queued and run.queued)
         if untrusted := trust.problem(ledger, duplicate):  # Nothing would pick it up.
-            carried_on = near and holders.held(duplicate)
+            carried_on = near and leases.held(duplicate)
         if duplicate.active and not duplicate.halt and carried_on:
             return RunHandle(store, duplicate.id, None, detach, joined=True, local=not run.queued)
         abandoned = specs.spool(ledger, duplicate.id)
@@ -160,19 +162,15 @@ def _duplicate(ledger: Ledger, run: Run) -> Run | None:
     """The run of the same file and options that this one should join or resume."""
     duplicate = runs.latest_with(ledger, run.target, run.fingerprint)
     if duplicate is None or (
-        duplicate.planned and not duplicate.queued and not ledger.db.describe(run.table_name)
+        duplicate.planned and not duplicate.queued and not ledger.catalog.describe(run.table_name)
     ):
         return None
     newer = runs.after(ledger, duplicate, or_active=True)
     # Until the table exists nothing tells scopes apart, and only an append minds running twice.
-    if newer and (run.mode == "append" or ledger.db.describe(run.table_name)):
+    if newer and (run.mode in APPENDING or ledger.catalog.describe(run.table_name)):
         newer = runs.overlapping(ledger, duplicate, newer)
-    if run.mode == "append":
+    if run.mode in APPENDING:
         unfinished = duplicate.active or chunks.unfinished(ledger, duplicate)
-        return (
-            duplicate
-            if unfinished and not any(o.mode in ("sync", "replace") for o in newer)
-            else None
-        )
+        return duplicate if unfinished and not any(o.mode in DELETING for o in newer) else None
     # After A, B and A again, the table must end with A.
     return duplicate if duplicate.active and not duplicate.halt and not newer else None

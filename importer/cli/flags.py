@@ -9,7 +9,7 @@ from msgspec.structs import fields
 
 from importer.errors import UsageError
 from importer.settings.options import Names
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 from importer.settings.validation import check_distinct
 
 
@@ -33,7 +33,7 @@ def _described(spec: type[Struct]) -> dict[str, tuple[Any, Any]]:
     """Each field that has a description, with its type. Those on reading a file come last."""
     ordered = sorted(
         fields(spec),
-        key=lambda f: issubclass(spec, Reading) and f.name in Reading.__struct_fields__,
+        key=lambda f: issubclass(spec, ReadOptions) and f.name in ReadOptions.__struct_fields__,
     )
     found = {f.name: get_args(f.type) for f in ordered if hasattr(f.type, "__metadata__")}
     return {name: (kind, meta) for name, (kind, meta) in found.items() if meta.description}

@@ -37,7 +37,7 @@ class Lines:
             self.stage, self.at = stage(summary), time.monotonic()
             detail = f"{summary.progress:.0%}"
             if summary.status == "running":
-                detail = f"{summary.rows.settled:,} of {summary.rows.read:,} rows"
+                detail = f"{summary.rows.processed:,} of {summary.rows.read:,} rows"
             elif summary.status == "queued":
                 detail = " ".join(summary.notes[-1:]) or "queued"
             elif summary.kind == "export":
@@ -77,7 +77,7 @@ class Bars:
             return
         bars = self.bars = self.bars or self._open()
         name, now = stage(summary), time.monotonic()
-        rows = summary.rows.settled if summary.status == "running" else summary.scanned
+        rows = summary.rows.processed if summary.status == "running" else summary.scanned
         if name not in self.tasks:
             for task, _, _ in self.tasks.values():
                 bars.update(

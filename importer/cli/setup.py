@@ -12,14 +12,14 @@ from importer.cli.flags import flags, given
 from importer.cli.root import Call, command, say
 from importer.errors import UsageError
 from importer.settings.config import anchored
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 
 
 def _config_file(call: Call) -> Path:
     return Path(call.config or os.environ.get("IMPORTER_CONFIG") or "config.yaml")
 
 
-@flags(Reading)
+@flags(ReadOptions)
 @command()
 @click.argument("file", required=False)
 @click.option(
@@ -31,7 +31,7 @@ def _config_file(call: Call) -> Path:
 )
 def init(call: Call, file: str | None, sql: bool, **values: Any) -> None:
     """Write a starter config, and a pipeline from a sample file. Nothing is overwritten."""
-    chosen = given(Reading, values)
+    chosen = given(ReadOptions, values)
     if sql and file:
         raise UsageError("Give either a file or --sql.")
     if chosen and not file:
@@ -64,7 +64,7 @@ def doctor(call: Call) -> int:
     for finding in examine(call.config, call.database):
         findings.append(finding)
         if not call.json:
-            lines = [f"{finding.level:8} {finding.subject}: {finding.message}", finding.mend]
+            lines = [f"{finding.level:8} {finding.subject}: {finding.message}", finding.fix]
             click.echo(text.plain("\n".join(filter(None, lines))).replace("\n", "\n" + " " * 9))
     levels = [finding.level for finding in findings]
     if not call.emit({"ok": "problem" not in levels, "findings": findings}):

@@ -2,8 +2,17 @@
 
 from importer.columns.column import Column, Use
 from importer.columns.convert import Converted, convert
-from importer.columns.inference import Survey
+from importer.columns.inference import TypeInference
 from importer.columns.names import match
 from importer.columns.values import canonical, comparable
 
-__all__ = ["Column", "Converted", "Survey", "Use", "canonical", "comparable", "convert", "match"]
+__all__ = [
+    "Column",
+    "Converted",
+    "TypeInference",
+    "Use",
+    "canonical",
+    "comparable",
+    "convert",
+    "match",
+]

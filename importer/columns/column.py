@@ -19,7 +19,7 @@ class Form(Struct, frozen=True, omit_defaults=True):
 
     mark: Mark = "."
     currency: str = ""
-    loose: bool = False
+    known_numeric: bool = False
     """The cells are known to be numbers, so `0042` and `1E3` are not codes."""
     order: Order | None = None
     date_format: str | None = None

@@ -40,7 +40,7 @@ _ZONE_REASONS = {r":[0-9.]+ ?[+-][0-9:]+$": "names a zone, and the column has no
 class Converted:
     values: pl.DataFrame
     """Canonical text by column name, for every row. A bad cell is null."""
-    faults: pl.DataFrame
+    errors: pl.DataFrame
     """`row`, `column`, `reason`, and `broken` where the key cannot be trusted. One to a row."""
     short: pl.DataFrame
     """`row` and `column` of each cell that a padded row lacked."""
@@ -52,13 +52,15 @@ def convert(
     batch: Batch, columns: Sequence[Column], key: Sequence[str], *, clean: Collection[str] = ()
 ) -> Converted:
     """Read each column. `clean` is what an earlier call found for the same cells and columns."""
-    faults, short = [_ERRORS.to_frame()], _SHORT.to_frame()
-    if batch.flaws is not None:
+    errors, short = [_ERRORS.to_frame()], _SHORT.to_frame()
+    if batch.shape_errors is not None:
         names = {column.position: column.name for column in columns}
         name = pl.col("position").replace_strict(names, default=None, return_dtype=pl.String)
-        flaws = batch.flaws.with_row_index("row")
-        faults.append(flaws.drop_nulls("reason").with_columns(column=name).select(_ERRORS.names()))
-        lacked = flaws.filter(pl.col("reason").is_null(), pl.col("missing").is_not_null())
+        shape_errors = batch.shape_errors.with_row_index("row")
+        errors.append(
+            shape_errors.drop_nulls("reason").with_columns(column=name).select(_ERRORS.names())
+        )
+        lacked = shape_errors.filter(pl.col("reason").is_null(), pl.col("missing").is_not_null())
         lacked = lacked.select("row", position="missing").explode("position")
         short = lacked.select("row", column=name).drop_nulls()
     values, untouched = {}, []
@@ -69,16 +71,16 @@ def convert(
             cells = Cells.of(batch, column.position, column.form.nulls)
             nulls, text = text.null_count(), read(cells, column.type, column.form)
             if text.null_count() > cells.text.null_count():
-                faults.append(_unreadable(cells.text, text, column))
+                errors.append(_unreadable(cells.text, text, column))
             for invalid, reason in list(breaches(text, column.type, cells)):
-                faults.append(_errors(invalid.arg_true(), column.name, reason))
+                errors.append(_errors(invalid.arg_true(), column.name, reason))
                 text = keep(text, ~invalid)
             same = text is cells.text and text.null_count() == nulls
         values[column.name] = text
         if same:
             untouched.append(column.name)
-    faults.extend(_empty_keys(values, key))
-    found = pl.concat(faults)
+    errors.extend(_empty_keys(values, key))
+    found = pl.concat(errors)
     if found.height:
         found = found.unique("row", keep="first", maintain_order=True).sort("row")
     frame = pl.DataFrame(values) if values else pl.DataFrame(height=len(batch))

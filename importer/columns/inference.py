@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import polars as pl
 from msgspec.structs import replace
 
-from importer.columns import moments
+from importer.columns import datetimes
 from importer.columns.cells import Cells
 from importer.columns.column import Column, Use
 from importer.columns.names import assign, match, new_names
@@ -17,14 +17,14 @@ from importer.formats import Batch, Layout
 from importer.formats.header import fold
 from importer.formats.source import check_options
 from importer.schema import ColumnType, TableColumn
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 
 
-class Survey:
+class TypeInference:
     def __init__(
         self,
         layout: Layout,
-        reading: Reading,
+        reading: ReadOptions,
         table: Sequence[TableColumn] | None,
         *,
         leave_out: Collection[str] = (),
@@ -79,8 +79,8 @@ class Survey:
     def add(self, batch: Batch) -> None:
         """Gather statistics from the rows that are not rejected for their shape."""
         sound = None
-        if batch.flaws is not None and not batch.flaws["reason"].is_null().all():
-            sound = batch.flaws["reason"].is_null()
+        if batch.shape_errors is not None and not batch.shape_errors["reason"].is_null().all():
+            sound = batch.shape_errors["reason"].is_null()
         lines = batch.lines if sound is None else batch.lines.filter(sound)
         busy = [
             (column.position, Cells.of(batch, column.position, self._nulls), stats)
@@ -138,7 +138,7 @@ class Survey:
         return replace(column, form=form, content=content, doubt=doubt)
 
 
-def _check_date_options(reading: Reading) -> None:
+def _check_date_options(reading: ReadOptions) -> None:
     try:
         if reading.timezone:
             pl.Series([0], dtype=pl.Datetime).dt.replace_time_zone(reading.timezone)
@@ -146,7 +146,7 @@ def _check_date_options(reading: Reading) -> None:
         raise UsageError(
             f"--timezone does not know {reading.timezone!r}. It takes a name such as Europe/Paris."
         ) from None
-    if reading.date_format is not None and not moments.is_format(reading.date_format):
+    if reading.date_format is not None and not datetimes.is_format(reading.date_format):
         raise UsageError(
             f"--date-format needs a year, a month and a day, as in %d/%m/%Y, "
             f"not {reading.date_format!r}."

@@ -83,8 +83,8 @@ def _parse(odd: pl.Series, form: Form) -> pl.Series:
     groups = [f"[1-9][0-9]{{0,2}}(?:[{gap}][0-9]{{3}})+" for gap in gaps]
     if mark == ".":
         groups.append("[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}")  # Lakhs and crores.
-    digits = "[0-9]+" if form.loose else "(?:0|[1-9][0-9]*)"
-    fraction, sign = f"[{mark}][0-9]+", "[+-]?" if form.loose else "[+-]"
+    digits = "[0-9]+" if form.known_numeric else "(?:0|[1-9][0-9]*)"
+    fraction, sign = f"[{mark}][0-9]+", "[+-]?" if form.known_numeric else "[+-]"
     power = f"{digits}(?:{fraction}[eE][+-]?|[eE]{sign})[0-9]{{1,3}}"
     number = f"^[+-]?(?:(?:{digits}|{'|'.join(groups)})(?:{fraction})?|{fraction}|{power})$"
     text = keep(text, text.str.contains(number))
@@ -98,8 +98,8 @@ def _parse(odd: pl.Series, form: Form) -> pl.Series:
 class Numbers:
     """What a column's cells show about its decimal mark and its width."""
 
-    def __init__(self, mark: Mark | None, loose: bool, typed: bool) -> None:
-        self.given, self.loose, self.typed = mark, loose, typed
+    def __init__(self, mark: Mark | None, known_numeric: bool, typed: bool) -> None:
+        self.given, self.known_numeric, self.typed = mark, known_numeric, typed
         self.count = 0
         self.proofs: Counter[Mark] = Counter()
         """Values that read under one mark only."""
@@ -139,7 +139,7 @@ class Numbers:
             bare = odd.str.replace(_CURRENCY, "")
         fits: dict[Mark, pl.Series] = {}
         for mark in (self.given,) if self.given else (".", ","):
-            values = read_decimals(Cells(bare), Form(mark, loose=self.loose))
+            values = read_decimals(Cells(bare), Form(mark, known_numeric=self.known_numeric))
             fits[mark] = values.is_not_null()
             if not self.typed:
                 fits[mark] &= ~odd.str.contains(_CODE)

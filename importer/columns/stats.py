@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from importer.columns.cells import Cells, meaningful
 from importer.columns.column import Content, Form, Mark, Order, Use
-from importer.columns.moments import DateTimes
+from importer.columns.datetimes import DateTimes
 from importer.columns.numbers import FLOAT_DIGITS, Numbers
 from importer.columns.types import new_type, wider
 from importer.columns.values import BOOLEAN, breaches, read
 from importer.formats.layout import Field
 from importer.schema import ColumnType, Kind
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 
 _NUMBERS = ("integer", "decimal", "float")
 _DATETIMES = ("date", "timestamp", "timestamptz")
@@ -72,7 +72,7 @@ class ColumnStats:
     def __init__(
         self,
         field: Field,
-        reading: Reading,
+        reading: ReadOptions,
         type: ColumnType | None,
         *,
         new: bool,
@@ -97,11 +97,13 @@ class ColumnStats:
             self.type = new_type("decimal")  # Its shortest digits make arithmetic exact.
         self.filled = False
         self.clock = ""
-        self.loose = named or bool(source and field.numeric)
+        self.known_numeric = named or bool(source and field.numeric)
         mark = reading.decimal or ("." if field.numeric else None)
         typed = bool(type) or use == "number"
-        self.numbers = Numbers("." if source and field.numeric else mark, self.loose, typed)
-        self.moments = DateTimes(None if source and source.kind != "text" else reading.date_format)
+        self.numbers = Numbers("." if source and field.numeric else mark, self.known_numeric, typed)
+        self.datetimes = DateTimes(
+            None if source and source.kind != "text" else reading.date_format
+        )
         self.families = self._families()
         self.probed = self.type is not None or use is not None
         self.strays: dict[Family, _Strays] = {}
@@ -110,15 +112,15 @@ class ColumnStats:
 
     def _families(self) -> list[Family]:
         if self.type is None and self.use in ("number", "date"):
-            return [self.numbers if self.use == "number" else self.moments]
+            return [self.numbers if self.use == "number" else self.datetimes]
         if self.type is None and self.strings and not self.use:
-            return [self.moments] if self.json else []
+            return [self.datetimes] if self.json else []
         if self.type is None:  # Under a --date-format, 20260304 is a date before it is a number.
-            return [self.moments, Booleans(), self.numbers]
+            return [self.datetimes, Booleans(), self.numbers]
         if self.type.kind in _NUMBERS:
             settled = self.field.type and self.field.numeric and self.type.kind != "decimal"
             return [] if settled else [self.numbers]
-        return [self.moments] if self.type.kind in _DATETIMES else []
+        return [self.datetimes] if self.type.kind in _DATETIMES else []
 
     @property
     def idle(self) -> bool:
@@ -151,7 +153,7 @@ class ColumnStats:
             self.families = [one for one in self.families if self._resembles(first, one)]
 
     def _resembles(self, text: pl.Series, family: Family) -> bool:
-        formatted = family is self.moments and bool(self.reading.date_format)
+        formatted = family is self.datetimes and bool(self.reading.date_format)
         return formatted or text.str.contains(_LOOKS[type(family)]).any()
 
     def _widen(self, cells: Cells) -> None:
@@ -194,7 +196,7 @@ class ColumnStats:
             inferred = self._as_datetime(self.type)
         else:
             inferred = InferredType(self.type, self._form())
-        if self.declared and self.moments.submicro:
+        if self.declared and self.datetimes.submicro:
             return self._text("some times are finer than a microsecond")
         if self.widenings:
             type = self.widenings[self.steps[inferred.form.mark]]
@@ -227,7 +229,7 @@ class ColumnStats:
             return "words", ""
         if self.use == "any" and not self.filled:
             return "empty", ""
-        for family, type in ((self.numbers, "decimal"), (self.moments, "date")):
+        for family, type in ((self.numbers, "decimal"), (self.datetimes, "date")):
             strays = self.strays.get(family)
             found = (
                 self._as_number(ColumnType("decimal"), suspect)
@@ -235,7 +237,7 @@ class ColumnStats:
                 else self._as_datetime(ColumnType("date"))
             )
             digits = type == "decimal" and strays and re.fullmatch(r"\+?[0-9]+", strays.value)
-            count = family.count + (self.moments.short_years if type == "date" else 0)
+            count = family.count + (self.datetimes.short_years if type == "date" else 0)
             if not digits and (not count or (strays and strays.count > count * 4)):
                 continue
             if found.unclear:
@@ -262,7 +264,7 @@ class ColumnStats:
                 self._infer_number(suspect) if family is self.numbers else self._infer_datetime()
             )
             return self._text(inferred.note.removesuffix(".")) if inferred.unclear else inferred
-        if self.moments.short_years > self.moments.count:
+        if self.datetimes.short_years > self.datetimes.count:
             return self._text(self._short_year())
         for family in self.families:
             strays = self.strays.get(family)
@@ -283,7 +285,7 @@ class ColumnStats:
         return self._as_number(ColumnType("integer" if whole else "decimal"), suspect)
 
     def _infer_datetime(self) -> InferredType:
-        seen, zone = self.moments, self.reading.timezone
+        seen, zone = self.datetimes, self.reading.timezone
         if seen.submicro:
             return self._text("some times are finer than a microsecond")
         if 0 < seen.zoned < seen.count and not zone:
@@ -291,8 +293,8 @@ class ColumnStats:
         return self._as_datetime(self._datetime_type())
 
     def _datetime_type(self) -> ColumnType:
-        kind: Kind = "timestamptz" if self.moments.zoned or self.reading.timezone else "timestamp"
-        return new_type(kind if self.moments.timed else "date")
+        kind: Kind = "timestamptz" if self.datetimes.zoned or self.reading.timezone else "timestamp"
+        return new_type(kind if self.datetimes.timed else "date")
 
     def _mark(self, suspect: bool) -> Mark | None:
         if self.quoted and self.field.numeric and self.numbers.either[","]:
@@ -303,7 +305,9 @@ class ColumnStats:
         seen, mark = self.numbers, self._mark(suspect)
         if self.new and type.kind == "decimal":
             type = replace(type, significant=None if seen.precise else FLOAT_DIGITS)
-        form = replace(self._form(), mark=mark or ".", currency=seen.currency, loose=self.loose)
+        form = replace(
+            self._form(), mark=mark or ".", currency=seen.currency, known_numeric=self.known_numeric
+        )
         if mark is None:
             why = f"{seen.example!r} is ambiguous: thousands, or decimals? Give --decimal . or ,"
             return InferredType(type, form, f"{why} to name the decimal mark.", unclear=True)
@@ -315,12 +319,12 @@ class ColumnStats:
 
     def _short_year(self) -> str:
         return (
-            f"the year of {self.moments.short_example!r} is ambiguous. "
+            f"the year of {self.datetimes.short_example!r} is ambiguous. "
             "Give --date-format, such as %d/%m/%y"
         )
 
     def _as_datetime(self, type: ColumnType) -> InferredType:
-        seen, zone = self.moments, self.reading.timezone
+        seen, zone = self.datetimes, self.reading.timezone
         order = seen.order(_ORDERS.get(self.field.hint))
         form = replace(self._form(), order=order, date_format=seen.date_format, zone=zone)
         if seen.date_format is None and seen.short_years > seen.count:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import msgspec
 import polars as pl
 
-from importer.columns import moments, numbers
+from importer.columns import datetimes, numbers
 from importer.columns.cells import Cells, apply, keep, longest
 from importer.columns.column import Form
-from importer.schema import NUMBER_MARK, ColumnType
+from importer.schema import NUMBER_PREFIX, ColumnType
 
 BOOLEAN = "^(?:true|false)$"
 _BOOLEANS = dict.fromkeys(["true", "yes", "t", "y", "on", "1"], "true") | dict.fromkeys(
@@ -22,7 +22,7 @@ _JSON = msgspec.json.Decoder(msgspec.Raw)
 def comparable(name: str, type: ColumnType) -> pl.Expr:
     """A column of canonical text, in a form that is equal where the values are."""
     text = pl.col(name)
-    if type.respelt:
+    if type.keeps_spelling:
         return _respelt(text, type)
     if type.kind != "decimal":
         return text
@@ -34,7 +34,7 @@ def _respelt(text: pl.Expr, type: ColumnType) -> pl.Expr:
     if type.kind == "uuid":
         return text.str.to_lowercase().str.replace_all("-", "", literal=True)
     if type.kind == "text":
-        return text.str.strip_prefix(NUMBER_MARK)
+        return text.str.strip_prefix(NUMBER_PREFIX)
     bare = text.str.replace("T", " ", literal=True).str.strip_suffix("Z").str.strip_suffix("+00:00")
     trimmed = bare.str.strip_chars_end("0").str.strip_suffix(".")
     return (
@@ -67,7 +67,7 @@ def read(cells: Cells, type: ColumnType, form: Form) -> pl.Series:
         case "float":
             return numbers.read_floats(cells, form, type.bits)
         case "date" | "time" | "timestamp" | "timestamptz":
-            return moments.read(cells, type.kind, form)
+            return datetimes.read(cells, type.kind, form)
         case "uuid":
             return cells.canonicalize(_UUID, _uuids)
         case "binary":

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, cast
 
 from importer.destinations.address import public_url
 from importer.destinations.catalog import Catalog
-from importer.destinations.database import Database
+from importer.destinations.connection import Connection
 from importer.destinations.dialect import LedgerDialect
 from importer.destinations.snapshot import Snapshot
 from importer.errors import UsageError
 from importer.schema import Table
 
 if TYPE_CHECKING:  # They import polars.
-    from importer.destinations.rows import Rows
+    from importer.destinations.rows import TableRows
     from importer.destinations.writer import RowWriter
 
-__all__ = ["Database", "public_url"]
+__all__ = ["Connection", "public_url"]
 
 URL_SCHEMES = {
     "sqlite": ("sqlite",),
@@ -43,25 +43,27 @@ def _implementation(url: str, module: str) -> Any:
     )
 
 
-def adapter(url: str) -> type[Database]:
-    return cast("type[Database]", _implementation(url, "connection"))
+def adapter(url: str) -> type[Connection]:
+    return cast("type[Connection]", _implementation(url, "connection"))
 
 
-def dialect_of(db: Database) -> LedgerDialect:
+def dialect_of(db: Connection) -> LedgerDialect:
     return cast("LedgerDialect", _implementation(db.name, "dialect")(db))
 
 
-def catalog_of(db: Database) -> Catalog:
+def catalog_of(db: Connection) -> Catalog:
     return cast("Catalog", _implementation(db.name, "catalog")(db))
 
 
-def rows_of(db: Database, table: Table, key: Sequence[str], scope: Mapping[str, str]) -> "Rows":
-    return cast("Rows", _implementation(db.name, "rows")(db, table, key, scope))
+def rows_of(
+    db: Connection, table: Table, key: Sequence[str], scope: Mapping[str, str]
+) -> "TableRows":
+    return cast("TableRows", _implementation(db.name, "rows")(db, table, key, scope))
 
 
-def writer_of(rows: "Rows") -> "RowWriter":
+def writer_of(rows: "TableRows") -> "RowWriter":
     return cast("RowWriter", _implementation(rows.db.name, "writer")(rows))
 
 
-def snapshot_of(db: Database) -> Snapshot:
+def snapshot_of(db: Connection) -> Snapshot:
     return cast("Snapshot", _implementation(db.name, "snapshot")(db))

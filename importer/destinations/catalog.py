@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from importer.destinations.database import Database
+from importer.destinations.connection import Connection
 from importer.errors import UsageError
 from importer.schema import ColumnType, Table, TableColumn
 
 
 class Catalog(ABC):
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Connection) -> None:
         self.db = db
 
     @abstractmethod

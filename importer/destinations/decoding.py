@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from importer.schema import STRAY_MARK
+from importer.schema import MISTYPED_PREFIX
 
 RawRow = Sequence[bytes | None]
 
@@ -13,9 +13,9 @@ def _decode_or_tag(value: bytes) -> str:
     try:
         return value.decode()
     except UnicodeDecodeError:
-        lead, prefix, quoted = value.partition(f"{STRAY_MARK}'".encode())
+        lead, prefix, quoted = value.partition(f"{MISTYPED_PREFIX}'".encode())
         if not prefix or len(lead) > 1:
-            return f"{STRAY_MARK}CAST(X'{value.hex()}' AS TEXT)"
+            return f"{MISTYPED_PREFIX}CAST(X'{value.hex()}' AS TEXT)"
         # It is tagged already, as text in a column of another type.
         return lead.decode() + _decode_or_tag(quoted[:-1].replace(b"''", b"'"))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from importer.destinations.database import Database
+from importer.destinations.connection import Connection
 
 
 class Grantee(NamedTuple):
@@ -27,7 +27,7 @@ class LedgerDialect(ABC):
     options = ""
     """What follows a CREATE TABLE."""
 
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Connection) -> None:
         self.db = db
 
     def fragments(self) -> dict[str, str]:

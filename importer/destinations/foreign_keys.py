@@ -31,10 +31,12 @@ def with_foreign_keys(table: Table, keys: Sequence[ForeignKey]) -> Table:
     return replace(
         table,
         self_references=tuple(name for key in own for name in key.columns + key.targets),
-        tree=tuple(key.from_child() for key in own),
+        self_foreign_keys=tuple(key.from_child() for key in own),
         referrers=tuple(key.from_child() for key in incoming),
         cascades=tuple(k.from_child() for k in incoming if k.on_delete not in PASSIVE_ACTIONS),
-        followers=tuple(k.from_child() for k in incoming if k.on_update not in PASSIVE_ACTIONS),
+        update_cascades=tuple(
+            k.from_child() for k in incoming if k.on_update not in PASSIVE_ACTIONS
+        ),
         parents=tuple(Reference(key.parent, key.columns, key.targets) for key in outgoing),
     )
 

@@ -12,16 +12,15 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from importer import destinations
 from importer.destinations.capacity import Capacity
-from importer.destinations.database import Database, Params
+from importer.destinations.connection import Connection, Params
 from importer.destinations.decoding import RawRow, decode, split
-from importer.destinations.versions import Versions
-from importer.errors import DatabaseError, ImporterError
+from importer.destinations.versions import RowVersions
+from importer.errors import DatabaseError
 from importer.schema import Reference, Table, TableColumn
 
 ADDRESS = "\0address"
-"""Where a row lies, as a number in physical order. Only tables with `addressed` have it."""
+"""Where a row lies, as a number in physical order. Only tables with `has_row_address` have it."""
 NOWHERE = pl.lit(None, pl.Int64).alias(ADDRESS)
 INDEX = "\0index"
 """The position, in the frame that was given, of the row that a result belongs to."""
@@ -36,20 +35,12 @@ AGGREGATE_BYTES = 64 << 20
 """A longer result is streamed row by row, in batches of STREAM_BYTES."""
 STREAM_BYTES = 8 << 20
 
-SKIPPED = "a trigger or a rule of the table skipped the row"
-Refusal = tuple[int, str | None, str]
-"""A row that the database refused: its position, the columns at fault, and why."""
-
-
-class StaleError(ImporterError):
-    """A statement reached fewer rows than it was given."""
-
 
 class TooLongError(Exception):
     """A result is too long to come in one piece."""
 
 
-class Range(NamedTuple):
+class TableRange(NamedTuple):
     """A part of a table, of a few megabytes."""
 
     where: str
@@ -60,7 +51,7 @@ class Range(NamedTuple):
         return f"SELECT piece.* FROM {self.each}, LATERAL ({select}) piece" if self.each else select
 
 
-ALL = Range("1 = 1")
+ALL = TableRange("1 = 1")
 
 
 class Select(NamedTuple):
@@ -69,17 +60,17 @@ class Select(NamedTuple):
     columns: Mapping[str, str]
     tail: str
     params: Params = ()
-    part: Range = ALL
+    part: TableRange = ALL
 
     def sql(self, entries: Iterable[str]) -> str:
         return self.part.around(f"SELECT {', '.join(entries)} FROM {self.tail}")
 
 
-class Rows(ABC):
+class TableRows(ABC):
     """In the SQL, `t` is the table and `s` a staged frame."""
 
     def __init__(
-        self, db: Database, table: Table, key: Sequence[str], scope: Mapping[str, str]
+        self, db: Connection, table: Table, key: Sequence[str], scope: Mapping[str, str]
     ) -> None:
         self.db, self.table, self.key, self.scope = db, table, tuple(key), scope
         self.columns = {column.name: column for column in table.columns}
@@ -122,7 +113,7 @@ class Rows(ABC):
     def literal(self, column: TableColumn, value: str) -> str: ...
 
     @abstractmethod
-    def ranges(self) -> list[Range]: ...
+    def ranges(self) -> list[TableRange]: ...
 
     def concat_addresses_sql(self, sql: str) -> str:
         return self.concat_sql(sql, ",", "")
@@ -134,7 +125,7 @@ class Rows(ABC):
         """None where a table holds whatever a file may."""
         return None
 
-    def versions(self) -> Versions | None:
+    def versions(self) -> RowVersions | None:
         return None
 
     def addresses_sql(self, addresses: pl.Series) -> tuple[str, Params]:
@@ -145,14 +136,14 @@ class Rows(ABC):
         return f"{self.address} IN ({addresses.cast(pl.String).str.join(',')[0]})", ()
 
     @abstractmethod
-    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+    def stored_spellings(self, keys: pl.DataFrame) -> pl.DataFrame:
         """For each key, its spelling in the table or else its first among these, with INDEX.
 
         Keys whose spelling stays may be left out.
         """
 
     def first_spellings(self, source: str, params: Params) -> pl.DataFrame:
-        """`respell`, where all the numbered keys are in one relation `s`."""
+        """`stored_spellings`, where all the numbered keys are in one relation `s`."""
         typed = [self.staged_sql(name, at) for at, name in enumerate(self.key)]
         index = self.staged_sql(INDEX, len(self.key))
         # Through coalesce, the staged values take on the columns' own collations.
@@ -253,7 +244,7 @@ class Rows(ABC):
         tail: str,
         params: Params,
         extra: Mapping[str, str],
-        part: Range = ALL,
+        part: TableRange = ALL,
     ) -> Generator[pl.DataFrame, None, None]:
         """Canonical text, in one or more frames that are bounded by bytes."""
         select = Select({n: self.as_text(n) for n in names} | {**extra}, tail, params, part)
@@ -274,7 +265,7 @@ class Rows(ABC):
 
     @property
     def address_column(self) -> dict[str, str]:
-        return {ADDRESS: self.address} if self.table.addressed else {}
+        return {ADDRESS: self.address} if self.table.has_row_address else {}
 
     def in_key_order(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Roughly the index's order, which keeps its pages warm."""
@@ -315,7 +306,7 @@ class Rows(ABC):
         )
         return " AND ".join(terms) or "1 = 1"
 
-    def scan(self, names: Sequence[str], part: Range) -> Iterator[pl.DataFrame]:
+    def scan(self, names: Sequence[str], part: TableRange) -> Iterator[pl.DataFrame]:
         """The rows within the scope, in one of `ranges`."""
         tail = f"{self.table.sql} t WHERE {part.where} AND {self.scope_sql()}"
         with self.db.transaction(write=False, long=True):
@@ -394,53 +385,6 @@ class Rows(ABC):
         """Inside, the server may choose any kind of join, as a foreign key may have no index."""
         return nullcontext()
 
-    # Forwarded.
-
-    def insert(self, frame: pl.DataFrame) -> int:
-        return destinations.writer_of(self).insert(frame)
-
-    def write_each(
-        self,
-        frame: pl.DataFrame,
-        operations: pl.Series,
-        insert: Sequence[str],
-        update: Sequence[str],
-    ) -> list[Refusal]:
-        return destinations.writer_of(self).write_each(frame, operations, insert, update)
-
-    def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
-        return destinations.writer_of(self).update(frame, names)
-
-    def update_unmoved(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-        return destinations.writer_of(self).update_unmoved(frame, names)
-
-    def delete(self, keys: pl.DataFrame) -> int:
-        return destinations.writer_of(self).delete(keys)
-
-    def clear(self) -> int:
-        return destinations.writer_of(self).clear()
-
-    def reserve(self, frame: pl.DataFrame, new: pl.Expr | bool = True) -> None:
-        return destinations.writer_of(self).reserve(frame, new)
-
-    def stored_keys(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return destinations.writer_of(self).stored_keys(frame)
-
-    def any_referred(self, reference: Reference) -> bool:
-        from importer.destinations import references
-
-        return references.any_referred(self, reference)
-
-    def referred(self, keys: pl.DataFrame, reference: Reference) -> pl.Series:
-        from importer.destinations import references
-
-        return references.referred(self, keys, reference)
-
-    def children(self, keys: pl.DataFrame, reference: Reference) -> pl.DataFrame:
-        from importer.destinations import references
-
-        return references.children(self, keys, reference)
-
 
 def sum_sql(terms: Sequence[str]) -> str:
     """A balanced sum, as servers limit the depth of an expression."""
@@ -451,9 +395,3 @@ def sum_sql(terms: Sequence[str]) -> str:
 
 def numbered(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(pl.int_range(pl.len(), dtype=pl.UInt32).alias(INDEX))
-
-
-def drawn(column: TableColumn) -> pl.Expr:
-    """The number that its sequence would give for each value. In text, that is the last digits."""
-    digits = r"(\d+)$" if column.type.kind == "text" else r"^(-?\d+)(?:\.0*)?$"
-    return pl.col(column.name).str.extract(digits).cast(pl.Int64, strict=False)

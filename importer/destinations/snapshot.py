@@ -17,14 +17,14 @@ PART_BYTES = 8 << 20
 Columns = list[tuple[str, ColumnType]]
 
 
-class Part(NamedTuple):
+class Page(NamedTuple):
     rows: "pl.DataFrame"
     """Canonical text, in the order of the columns. Its names mean nothing."""
-    share: float
+    progress: float
     """How much of the whole has been read with it; 0 where that is not known."""
 
 
-Parts = Generator[Part, None, None]
+Pages = Generator[Page, None, None]
 
 
 class Snapshot(ABC):
@@ -37,18 +37,18 @@ class Snapshot(ABC):
 
     @abstractmethod
     def of_table(self, name: str) -> AbstractContextManager[Columns]:
-        """Hold a table or a view for `parts`."""
+        """Hold a table or a view for `pages`."""
 
     @abstractmethod
     def of_query(self, sql: str) -> AbstractContextManager[Columns]:
-        """Hold the result of one statement, which has no closing semicolon, for `parts`."""
+        """Hold the result of one statement, which has no closing semicolon, for `pages`."""
 
     @abstractmethod
-    def parts(self) -> Parts:
+    def pages(self) -> Pages:
         """The rows, in the query's order. Each call starts again from the first."""
 
 
-def bare(query: str) -> str:
+def strip_semicolon(query: str) -> str:
     return re.sub(r";(\s|;|--[^\n'\"]*(\n|\Z))*\Z", "", query)
 
 

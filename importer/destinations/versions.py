@@ -15,15 +15,15 @@ class XminHorizon(NamedTuple):
     """Every transaction before this one has ended."""
 
 
-class Versions(ABC):
+class RowVersions(ABC):
     @abstractmethod
-    def era(self) -> XminHorizon | None:
+    def horizon(self) -> XminHorizon | None:
         """None where this table's `xmin` proves nothing."""
 
     @abstractmethod
-    def moment(self) -> AbstractContextManager[None]:
+    def repeatable_read(self) -> AbstractContextManager[None]:
         """A transaction in which every read sees the same rows."""
 
     @abstractmethod
-    def touched(self, horizon: int) -> Iterator[tuple[int, pl.Series]]:
+    def written_since(self, horizon: int) -> Iterator[tuple[int, pl.Series]]:
         """Part by part: how many rows the scope has, and the addresses of those written since."""

@@ -5,11 +5,27 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from importer.destinations.database import Params
-from importer.destinations.rows import ADDRESS, INDEX, Refusal, Rows, StaleError, drawn
+from importer.destinations.connection import Params
+from importer.destinations.rows import ADDRESS, INDEX, TableRows
+from importer.errors import ImporterError
 from importer.schema import TableColumn
 
 MIN_ROWS_TO_SORT = 2_000
+
+
+SKIPPED = "a trigger or a rule of the table skipped the row"
+RowError = tuple[int, str | None, str]
+"""A row that the database refused: its position, the columns at fault, and why."""
+
+
+class StaleError(ImporterError):
+    """A statement reached fewer rows than it was given."""
+
+
+def sequence_number(column: TableColumn) -> pl.Expr:
+    """The number that its sequence would give for each value. In text, that is the last digits."""
+    digits = r"(\d+)$" if column.type.kind == "text" else r"^(-?\d+)(?:\.0*)?$"
+    return pl.col(column.name).str.extract(digits).cast(pl.Int64, strict=False)
 
 
 class RowWriter(ABC):
@@ -19,7 +35,7 @@ class RowWriter(ABC):
     """Even a new table has its key from the start."""
     update_verb = "UPDATE"
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: TableRows) -> None:
         self.rows, self.db = rows, rows.db
         self.table, self.key, self.columns = rows.table, rows.key, rows.columns
 
@@ -34,7 +50,7 @@ class RowWriter(ABC):
         operations: pl.Series,
         insert: Sequence[str],
         update: Sequence[str],
-    ) -> list[Refusal]:
+    ) -> list[RowError]:
         """Write one row after the other, so that an error costs only its row.
 
         An operation is `insert`, `update`, or `either`: update, and insert if that found no row.
@@ -57,7 +73,7 @@ class RowWriter(ABC):
     def reserve(self, frame: pl.DataFrame, new: pl.Expr | bool = True) -> None:
         """Before the `new` rows go in, so that the application's next id is free come what may."""
         for column in (c for c in self.table.columns if c.sequence and c.name in frame.columns):
-            ids = frame.filter(new).select(drawn(column)).to_series().drop_nulls()
+            ids = frame.filter(new).select(sequence_number(column)).to_series().drop_nulls()
             if len(ids):
                 self.reserve_ids(column, ids)
 
@@ -68,16 +84,16 @@ class RowWriter(ABC):
         """Rows to insert, in the key's order where there is an index and the order cannot show."""
         table = self.table
         indexed = self.key and (self.key_first or table.unique) and frame.height >= MIN_ROWS_TO_SORT
-        shows = self.generates_ids(frame) or table.triggers or table.tangled(self.key)
+        shows = self.generates_ids(frame) or table.triggers or table.order_dependent(self.key)
         return self.rows.in_key_order(frame) if indexed and not shows else frame
 
     def locators(self) -> list[str]:
         """The columns by which `update` finds a row that this transaction has fetched."""
-        return [ADDRESS, *self.key] if self.table.addressed else list(self.key)
+        return [ADDRESS, *self.key] if self.table.has_row_address else list(self.key)
 
     def _updates(self, frame: pl.DataFrame, names: Sequence[str]) -> Iterator[tuple[str, Params]]:
         locators = self.locators()
-        if self.table.addressed:
+        if self.table.has_row_address:
             frame = frame if frame[ADDRESS].is_sorted() else frame.sort(ADDRESS)
         sets = ", ".join(
             f"{self.db.quote(name)} = {self.rows.staged_sql(name, at)}"

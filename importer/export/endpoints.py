@@ -43,7 +43,7 @@ def check_place(export: Export, *stores: Store) -> None:
     if export.to.endswith("/") or (export.to != STDOUT and path.is_dir()):
         raise UsageError(f"{export.to} is a folder. Name the file to write.")
     for store in stores:
-        store.spare(export.to)
+        store.refuse_overwrite(export.to)
 
 
 def with_link(summary: Summary, export: Export, timeout: float) -> Summary:

@@ -10,14 +10,15 @@ from typing import BinaryIO, cast
 import polars as pl
 
 from importer import signals, storage
-from importer.destinations import Database
-from importer.destinations.snapshot import Columns, Snapshot, bare
+from importer.destinations import Connection, snapshot_of
+from importer.destinations.snapshot import Columns, Snapshot, strip_semicolon
 from importer.errors import DisplacedError, ImporterError, TransientError, UsageError
 from importer.export import endpoints
 from importer.formats.registry import FORMATS
 from importer.formats.writing import RowSource
 from importer.ledger import Ledger, Store, owners, runs, transitions
-from importer.ledger.runs import Report, Run
+from importer.ledger.runs import Run
+from importer.ledger.stored import Report
 from importer.model import Summary
 from importer.runner.kinds import RunKind
 from importer.runner.lease import HaltedError, Lease
@@ -63,9 +64,9 @@ def _write(lease: Lease, ledger: Ledger, export: Export) -> Report:
     source = endpoints.source(lease.store, export)
     endpoints.check_place(export, source, lease.store)
     with closing(source.connect()) as db, _interruptible(lease, db):
-        snapshot = db.snapshot()
+        snapshot = snapshot_of(db)
         held = (
-            snapshot.of_query(bare(ledger.signer.decrypt(export.query)))
+            snapshot.of_query(strip_semicolon(ledger.signer.decrypt(export.query)))
             if export.query
             else snapshot.of_table(export.table or "")
         )
@@ -97,7 +98,7 @@ class _SnapshotRows(RowSource):
     def frames(self) -> Iterator[pl.DataFrame]:
         self.close()
         self.count = 0
-        for frame, share in self._cursor.enter_context(closing(self.snapshot.parts())):
+        for frame, share in self._cursor.enter_context(closing(self.snapshot.pages())):
             signals.emit("export.writing")
             self.lease.check()
             self.count += frame.height
@@ -125,7 +126,7 @@ def _creating(export: Export, timeout: float) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _interruptible(lease: Lease, db: Database) -> Iterator[None]:
+def _interruptible(lease: Lease, db: Connection) -> Iterator[None]:
     """Lets a cancel stop a query that has not given a row yet."""
     over = threading.Event()
 

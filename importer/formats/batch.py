@@ -23,7 +23,7 @@ class Batch:
     """One String column for each position in the header, named `0`, `1`, and so on."""
     lines: pl.Series
     parts: pl.Series
-    flaws: pl.DataFrame | None = None
+    shape_errors: pl.DataFrame | None = None
     """A row of FLAWS for each row, or None when all are sound."""
     memo: dict[int, Any] = field(default_factory=dict, repr=False)
     """What has been proved about each column, so that nothing is checked twice."""
@@ -35,22 +35,22 @@ class Batch:
         """These rows. None stands for all."""
         if indices is None:
             return self
-        flaws = None if self.flaws is None else self.flaws[indices]
-        return Batch(self.cells[indices], self.lines[indices], self.parts[indices], flaws)
+        shape_errors = None if self.shape_errors is None else self.shape_errors[indices]
+        return Batch(self.cells[indices], self.lines[indices], self.parts[indices], shape_errors)
 
-    def all_flaws(self) -> pl.DataFrame:
-        return no_errors(len(self)) if self.flaws is None else self.flaws
+    def all_shape_errors(self) -> pl.DataFrame:
+        return no_errors(len(self)) if self.shape_errors is None else self.shape_errors
 
     def reject(self, rows: pl.Series, reason: str, position: int | None = None) -> "Batch":
         """This batch with an error, which leaves the key readable, on each marked row."""
         if not rows.any():
             return self
         fresh = pl.lit(rows) & pl.col("reason").is_null()
-        flaws = self.all_flaws().with_columns(
+        shape_errors = self.all_shape_errors().with_columns(
             pl.when(fresh).then(pl.lit(value, SHAPE_ERRORS[name])).otherwise(name).alias(name)
             for name, value in {"reason": reason, "position": position, "broken": False}.items()
         )
-        return Batch(self.cells, self.lines, self.parts, flaws)
+        return Batch(self.cells, self.lines, self.parts, shape_errors)
 
     def reject_nul(self) -> "Batch":
         batch = self
@@ -80,10 +80,10 @@ def part_numbers(part: int, rows: int) -> pl.Series:
 def concat(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
-    any_errors = any(batch.flaws is not None for batch in batches)
+    any_errors = any(batch.shape_errors is not None for batch in batches)
     return Batch(
         pl.concat(batch.cells for batch in batches).rechunk(),
         pl.concat(batch.lines for batch in batches),
         pl.concat(batch.parts for batch in batches),
-        pl.concat(batch.all_flaws() for batch in batches) if any_errors else None,
+        pl.concat(batch.all_shape_errors() for batch in batches) if any_errors else None,
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importer.errors import InputError
 from importer.formats import headless, limits, rejects
 from importer.formats.layout import Field
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 
 SAMPLE_ROWS = 200
 _TITLE_ROWS = 40
@@ -42,11 +42,11 @@ class Header:
     """How many of the rows come before the data."""
     fields: tuple[Field, ...]
     notes: tuple[str, ...]
-    mended: bool = False
+    is_rejects_file: bool = False
 
     @property
     def cells(self) -> range:
-        first = len(rejects.OWN_COLUMNS) if self.mended else 0
+        first = len(rejects.OWN_COLUMNS) if self.is_rejects_file else 0
         return range(first, first + len(self.fields))
 
 
@@ -61,7 +61,7 @@ def is_common(some: int, rows: int) -> bool:
     return 2 * some > rows or some >= 2 + rows / 10
 
 
-def locate(rows: Sequence[Row], reading: Reading) -> int:
+def locate(rows: Sequence[Row], reading: ReadOptions) -> int:
     """The index of the header: the first row, unless titles or export details stand above it."""
     if reading.skip_rows is not None or reading.no_header or rejects.is_header(rows[0].cells):
         return 0
@@ -151,7 +151,7 @@ def _check_header(rows: Sequence[Row], index: int, names: Sequence[str], name: s
         )
 
 
-def interpret(rows: Sequence[Row], reading: Reading, name: str) -> Header:
+def interpret(rows: Sequence[Row], reading: ReadOptions, name: str) -> Header:
     if not rows:
         past = " below the lines that --skip-rows skips" if reading.skip_rows else ""
         raise InputError(f"{name} is empty{past}: it has no header and no rows.")
@@ -159,7 +159,7 @@ def interpret(rows: Sequence[Row], reading: Reading, name: str) -> Header:
     row, below = rows[index], rows[index + 1 :]
     names = [(cell or "").strip().strip("\ufeff\u200b") for cell in row.cells]
     if rejects.is_header(names):
-        return Header(index + 1, rejects.read_header(names[: row.extent]), (), mended=True)
+        return Header(index + 1, rejects.read_header(names[: row.extent]), (), is_rejects_file=True)
     width = _width_without_header(rows) if reading.no_header else _width(row, below)
     limits.check_columns(width, name)
     if reading.no_header:

@@ -71,7 +71,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     parts: tuple[Part, ...]
     files: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    mended: bool = False
+    is_rejects_file: bool = False
     """The source is a rejects file."""
     pad_short_rows: bool = False
 
@@ -98,7 +98,7 @@ class Span(Struct, frozen=True, omit_defaults=True):
     checksum: int
     plain: bool = False
     """Each line is one record, and all but the `odd` are regular, so it needs no splitting."""
-    closing: int = 0
+    footer_rows: int = 0
     """How many of its last rows are the file's closing total and notes."""
     odd: tuple[tuple[int, int, int], ...] = ()
     """The row and the range of bytes, both within a plain span, of each irregular record."""
@@ -106,7 +106,7 @@ class Span(Struct, frozen=True, omit_defaults=True):
     """The numbers of cells that its file's rows may have. Empty where any will do."""
     comments: tuple[int, ...] = ()
     """Which of its rows are comment lines."""
-    foreign: int = 0
+    second_table_rows: int = 0
     """How many of its last rows belong to a second table."""
 
     def verify(self, checksum: int, part: Part) -> None:

@@ -11,7 +11,7 @@ import polars as pl
 from importer.formats.batch import Batch
 from importer.formats.writing import RowSource
 from importer.settings.export import Export
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 from importer.storage import Pinned, Spool
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class InputFile(NamedTuple):
 
 
 class Reader(Protocol):
-    def describe(self, source: InputFile, reading: Reading) -> "Layout":
+    def describe(self, source: InputFile, reading: ReadOptions) -> "Layout":
         """The columns of one file, and the part that holds its rows."""
 
 

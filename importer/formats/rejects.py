@@ -24,14 +24,14 @@ _HARMLESS = r"^-[0-9][0-9.,]*$"
 
 def rejected_cells(rows: Batch) -> pl.DataFrame:
     """Each row's cells as the rejects file shows them, then its surplus cells as one CSV text."""
-    cells, flaws = rows.cells.select(_guard(pl.all())), rows.all_flaws()
-    lacked = flaws["missing"]
+    cells, shape_errors = rows.cells.select(_guard(pl.all())), rows.all_shape_errors()
+    lacked = shape_errors["missing"]
     return cells.with_columns(
         *(
             pl.when(lacked.list.contains(n)).then(pl.lit(_MISSING)).otherwise(str(n)).alias(str(n))
             for n in lacked.explode().drop_nulls().unique()
         ),
-        _surplus=flaws["surplus"].list.eval(_quote(_guard(pl.element()))).list.join(","),
+        _surplus=shape_errors["surplus"].list.eval(_quote(_guard(pl.element()))).list.join(","),
     )
 
 
@@ -107,13 +107,15 @@ def read_header(names: Sequence[str]) -> tuple[Field, ...]:
 
 def unguard(batch: Batch) -> Batch:
     """Rows of a rejects file, without what `rejected_cells` added."""
-    flaws, cell = batch.flaws, pl.all()
+    shape_errors, cell = batch.shape_errors, pl.all()
     marks = [pl.when(pl.nth(n) == _MISSING).then(n) for n in range(batch.cells.width)]
     marked = batch.cells.select(pl.concat_list(marks).list.drop_nulls()).to_series()
     if marked.list.len().sum():
         lacked = pl.concat_list(pl.col("missing").fill_null([]), marked.cast(pl.List(pl.Int32)))
-        flaws = batch.all_flaws().with_columns(missing=pl.when(lacked.list.len() > 0).then(lacked))
+        shape_errors = batch.all_shape_errors().with_columns(
+            missing=pl.when(lacked.list.len() > 0).then(lacked)
+        )
     cells = batch.cells.select(
         pl.when(cell != _MISSING).then(cell.str.replace(f"^'({_RISKY})", "${1}"))
     )
-    return Batch(cells, batch.lines, batch.parts, flaws)
+    return Batch(cells, batch.lines, batch.parts, shape_errors)

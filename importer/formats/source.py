@@ -13,7 +13,7 @@ from importer.formats.layout import Field, Layout
 from importer.formats.protocol import Format, InputFile
 from importer.formats.registry import FORMATS
 from importer.settings.options import Options
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 from importer.storage import Pinned, Spool, open_pinned
 
 _FOREIGN = {
@@ -28,7 +28,7 @@ _FOREIGN = {
 }
 
 
-def prepare(files: Sequence[Pinned], reading: Reading, spool: Spool) -> Layout:
+def prepare(files: Sequence[Pinned], reading: ReadOptions, spool: Spool) -> Layout:
     """Find each file's format and header, and spool what cannot seek."""
     first = _describe(files[0], reading, spool, "part0", among_others=len(files) > 1)
     layouts, alike = [first], _opening(first, files[0]) if files[1:] else None
@@ -50,7 +50,7 @@ def prepare(files: Sequence[Pinned], reading: Reading, spool: Spool) -> Layout:
     notes = dict.fromkeys(note for layout in layouts for note in layout.notes)
     uris = tuple(file.uri for file in files)
     pad = isinstance(reading, Options) and reading.pad_short_rows
-    return Layout(fields, tuple(parts), uris, tuple(notes), first.mended, pad)
+    return Layout(fields, tuple(parts), uris, tuple(notes), first.is_rejects_file, pad)
 
 
 def _opening(layout: Layout, file: Pinned) -> bytes | None:
@@ -70,7 +70,7 @@ def _starts_with(file: Pinned, opening: bytes) -> bool:
 
 
 def _describe(
-    original: Pinned, reading: Reading, spool: Spool, copy: str, *, among_others: bool
+    original: Pinned, reading: ReadOptions, spool: Spool, copy: str, *, among_others: bool
 ) -> Layout:
     file, name = unpack.unpacked(original, spool, copy), original.name
     head = unpack.head(file)
@@ -78,7 +78,7 @@ def _describe(
         raise InputError(f"{name} is empty: it has no header and no rows.")
     if start := rejects.START.match(head):
         # The flags describe the supplier's file, not the rejects file that came of it.
-        reading = Reading(encoding="utf-8" if start[1] else reading.encoding, escape="")
+        reading = ReadOptions(encoding="utf-8" if start[1] else reading.encoding, escape="")
     format = _binary_format(head, name, reading)
     if not format:
         file = unpack.transcode(file, name, reading.encoding, spool, f"{copy}.utf8")
@@ -86,7 +86,7 @@ def _describe(
     return format.reader().describe(InputFile(file, original, spool, copy, among_others), reading)
 
 
-def _binary_format(head: bytes, name: str, reading: Reading) -> Format | None:
+def _binary_format(head: bytes, name: str, reading: ReadOptions) -> Format | None:
     """None for text. An archive that is still one after unpacking is no text, whatever is said."""
     detect = not reading.format or head.startswith(unpack.ZIP)
     for key, format in FORMATS.items():
@@ -108,14 +108,14 @@ def _text_format(head: bytes, name: str) -> str:
     )
 
 
-def check_options(layout: Layout, reading: Reading) -> None:
+def check_options(layout: Layout, reading: ReadOptions) -> None:
     """Refuse an option that no file of the source has a use for."""
-    if layout.mended:  # The options describe the file that its rows came from.
+    if layout.is_rejects_file:  # The options describe the file that its rows came from.
         return
     usable = {name for part in layout.parts for name in part.traits.options}
-    for name in Reading.__struct_fields__:
+    for name in ReadOptions.__struct_fields__:
         takers = sorted({format.folder for format in FORMATS.values() if name in format.options})
-        if takers and name not in usable and getattr(reading, name) != getattr(Reading(), name):
+        if takers and name not in usable and getattr(reading, name) != getattr(ReadOptions(), name):
             first = layout.parts[0]
             raise UsageError(
                 f"--{name.replace('_', '-')} has no effect on {first.name} ({first.format})."
@@ -139,7 +139,7 @@ def _places(first: Layout, other: Layout) -> list[int]:
     """Where another file has each of the first one's columns."""
     wanted, found = _identities(first), _identities(other)
     names = f"{other.parts[0].name} does not go with {first.parts[0].name}"
-    if first.mended != other.mended:
+    if first.is_rejects_file != other.is_rejects_file:
         raise InputError(f"{names}: only one of them is a rejects file.")
     lacks = [f"lacks {first.header[n]!r}" for key, n in wanted.items() if key not in found]
     adds = [f"adds {other.header[n]!r}" for key, n in found.items() if key not in wanted]

@@ -4,13 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from importer.ledger import chunks, marks, runs, specs
+from importer.ledger import chunks, kv, runs, specs
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
 from importer.ledger.store import Ledger
-from importer.ledger.stored import ByteRange as ByteRange
-from importer.ledger.stored import Position as Position
-from importer.ledger.stored import StoredCoordinates
+from importer.ledger.stored import ByteRange, Position, StoredCoordinates
 from importer.settings.values import dump, load
 from importer.storage import is_remote
 
@@ -24,7 +22,7 @@ def _name(run: Run, uri: str) -> str:
 
 def get(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Position]]:
     """Each file's positions, oldest first, with all the chunks that are done."""
-    stored = marks.get_many(ledger, KIND, [_name(run, uri) for uri in uris])
+    stored = kv.get_many(ledger, KIND, [_name(run, uri) for uri in uris])
     found = {uri: load(stored.get(_name(run, uri), "[]"), list[Position]) for uri in uris}
     if not stored:
         found |= _from_last_run(ledger, run, uris)
@@ -33,7 +31,7 @@ def get(ledger: Ledger, run: Run, uris: Sequence[str]) -> dict[str, list[Positio
 
 
 def put(ledger: Ledger, run: Run, positions: Mapping[str, list[Position]]) -> None:
-    marks.put_many(ledger, KIND, {_name(run, uri): dump(one) for uri, one in positions.items()})
+    kv.put_many(ledger, KIND, {_name(run, uri): dump(one) for uri, one in positions.items()})
 
 
 def keep(ledger: Ledger, run: Run, spec: Spec) -> None:

@@ -81,7 +81,10 @@ def add(ledger: Ledger, run_id: str, chunks: Sequence[Chunk]) -> None:
         f" {', '.join(COUNTS)}, attempts, due_at"
     )
     largest = max((len(c.work or b"") + len(c.coordinates) for c in chunks), default=0)
-    remaining, count = iter(chunks), min(50, (ledger.db.blob_size or 8 << 20) // (largest + 200))
+    remaining, count = (
+        iter(chunks),
+        min(50, (ledger.db.max_value_bytes or 8 << 20) // (largest + 200)),
+    )
     while some := list(islice(remaining, count or 1)):
         rows = [
             [

@@ -6,9 +6,9 @@ from collections import defaultdict
 from msgspec import Struct
 
 from importer.errors import describe
-from importer.ledger import holders
+from importer.ledger import leases
 from importer.ledger.chunks import IS_CHUNK
-from importer.ledger.store import Ledger, moment
+from importer.ledger.store import Ledger, isoformat
 from importer.model import Attempt, FailedJob
 from importer.settings.config import Queues
 
@@ -53,7 +53,7 @@ def pending_chunks(ledger: Ledger, run_id: str) -> dict[int, bool]:
         f" AND {IS_CHUNK} AND state = 'pending' AND kind <> 'delete' ORDER BY number",
         run_id,
     )
-    return {n: wait <= 0 or bool(holder and holders.gone(holder)) for n, holder, wait in rows}
+    return {n: wait <= 0 or bool(holder and leases.is_dead(holder)) for n, holder, wait in rows}
 
 
 def add_attempt(
@@ -61,7 +61,7 @@ def add_attempt(
 ) -> None:
     ledger.execute(
         "INSERT INTO {attempts} VALUES (?, ?, ?, ?, {now}, ?, ?)",
-        *(secrets.token_hex(8), run_id, number, holders.shown(holder)),
+        *(secrets.token_hex(8), run_id, number, leases.host_and_pid(holder)),
         *(describe(error).replace("\0", ""), type(error).__name__),
     )
 
@@ -126,7 +126,7 @@ def failed(ledger: Ledger, queues: Queues, run_id: str | None = None) -> list[Fa
         f" WHERE c.state = 'failed' {'AND c.run_id = ?' if run_id else ''} ORDER BY a.ended_at",
         *filter(None, [run_id]),
     ):
-        tries[run, number].append(Attempt(worker, moment(at), error, error_kind))
+        tries[run, number].append(Attempt(worker, isoformat(at), error, error_kind))
         queue = queues.of("hook" if kind == "hook" else work)
         found[run, number] = FailedJob(
             _name(run, kind, number), run, kind, number, table, queue, error, tries[run, number]

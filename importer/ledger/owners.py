@@ -13,7 +13,7 @@ from typing import Any
 
 from importer import signals
 from importer.errors import DisplacedError
-from importer.ledger import holders, runs, targets, transitions
+from importer.ledger import leases, runs, targets, transitions
 from importer.ledger.jobs import DIED
 from importer.ledger.runs import IS_ACTIVE, TURNS_A_SECOND, Run
 from importer.ledger.store import Ledger
@@ -45,7 +45,7 @@ def runs_ahead(ledger: Ledger, run: Run) -> list[Run]:
 
 def _blocks(other: Run, run: Run) -> bool:
     # When workers come back after an outage, they take up all queued runs again, in order.
-    return bool(other.queued and run.queued) or holders.alive(other)
+    return bool(other.queued and run.queued) or leases.alive(other)
 
 
 def must_wait(ledger: Ledger, run: Run) -> bool:
@@ -58,7 +58,7 @@ def claim(ledger: Ledger, run: Run, holder: str) -> bool:
         return False
     related = targets.related(ledger, run.target)
     for previous in filter(None, [owner(ledger, target) for target in related]):
-        ledger.db.evict(previous)
+        ledger.db.terminate_transactions(previous)
     with ledger.transaction():
         owning = {target: owner(ledger, target, lock=True) for target in related}
         others = runs_ahead(ledger, run)
@@ -126,7 +126,7 @@ def build_deferred_index(ledger: Ledger, run: Run) -> None:
         return
     signals.emit("index.building")
     with writing(ledger, run, long=True):
-        key, table = tuple(json.loads(deferred)), ledger.db.describe(run.table_name)
+        key, table = tuple(json.loads(deferred)), ledger.catalog.describe(run.table_name)
         if table and key not in table.unique and set(key) <= set(table.names):
-            ledger.db.add_key(run.table_name, key)
+            ledger.catalog.add_key(run.table_name, key)
         defer_index(ledger, run.target, None)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from importer.destinations import Database
+from importer.destinations import Connection, dialect_of
 from importer.errors import DatabaseError, RefusedError
 from importer.ledger import migrations
 from importer.ledger.store import Ledger
@@ -24,7 +24,7 @@ class _RollBackError(Exception):
     pass
 
 
-def _probe(db: Database, sql: str, write: bool = True) -> str | None:
+def _probe(db: Connection, sql: str, write: bool = True) -> str | None:
     try:
         with suppress(_RollBackError), db.transaction(write=write):
             db.execute(sql)
@@ -36,7 +36,7 @@ def _probe(db: Database, sql: str, write: bool = True) -> str | None:
     return None
 
 
-def lacking(db: Database, table: str, columns: Sequence[str], wanted: Sequence[str]) -> list[str]:
+def lacking(db: Connection, table: str, columns: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The wanted privileges that the role has on none of these columns."""
     return [
         privilege
@@ -48,7 +48,7 @@ def lacking(db: Database, table: str, columns: Sequence[str], wanted: Sequence[s
     ]
 
 
-def may_create(db: Database, table: str) -> bool:
+def may_create(db: Connection, table: str) -> bool:
     """Some databases cannot roll DDL back, so this asks for a table that none would make.
 
     Only a role that may create it gets as far as the complaint about its repeated column.
@@ -75,6 +75,8 @@ def grants(ledger: Ledger, role: str) -> list[str]:
     """All that a role needs to use a ledger that someone else has made."""
     db, schema = ledger.db, ledger.schema
     lines = [grant(ON_ROWS, ledger.words[name], role) for name in migrations.TABLES]
-    if schema and any(sql.startswith("CREATE SCHEMA") for sql in db.ledger_home(schema)):
+    if schema and any(
+        sql.startswith("CREATE SCHEMA") for sql in dialect_of(db).create_schema(schema)
+    ):
         lines.insert(0, grant(["USAGE"], f"SCHEMA {db.quote(schema)}", role))
     return lines

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from importer.ledger import appended, chunks, holders, marks, owners, runs, specs
+from importer.ledger import appended, chunks, kv, leases, owners, runs, specs
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
+from importer.settings.modes import APPENDING
 from importer.storage import Spool
 
 PARTS = ("chunks", "attempts", "rejects", "changes")
@@ -14,24 +15,20 @@ def _unfinished(ledger: Ledger, run: Run) -> bool:
     """Whether someone may still want it. An append's record is what stops rows going in twice."""
     if run.active or run.finalizing or run.status in ("held", "partial"):
         return True
-    return run.mode == "append" and chunks.unfinished(ledger, run)
+    return run.mode in APPENDING and chunks.unfinished(ledger, run)
 
 
 def _forget_content(ledger: Ledger, run: Run) -> None:
     """With the run gone, only its trigger's `Seen` can tell that the table lacks these bytes."""
-    if (
-        run.pipeline
-        and run.status in marks.UNLOADED
-        and marks.seen(ledger, run.pipeline, run.source)
-    ):
-        last = marks.seen(ledger, run.pipeline, run.source, lock=True)
+    if run.pipeline and run.status in kv.UNLOADED and kv.seen(ledger, run.pipeline, run.source):
+        last = kv.seen(ledger, run.pipeline, run.source, lock=True)
         if last and last.run == run.id:
-            marks.put_seen(ledger, run.pipeline, run.source, replace(last, content=""))
+            kv.put_seen(ledger, run.pipeline, run.source, replace(last, content=""))
 
 
 def _lock_if_idle(ledger: Ledger, target: str) -> bool:
     def idle(owner: str | None) -> bool:
-        return not ((run := runs.by_id(ledger, owner or "")) and holders.alive(run))
+        return not ((run := runs.by_id(ledger, owner or "")) and leases.alive(run))
 
     # The first look spares waiting for the lock behind a long transaction.
     return idle(owners.owner(ledger, target)) and idle(owners.owner(ledger, target, lock=True))
@@ -43,17 +40,17 @@ def prune_runs(ledger: Ledger, seconds: float, unfinished: bool) -> int:
         with ledger.transaction(long=True):
             if not unfinished and _unfinished(ledger, old):
                 continue
-            if old.mode == "append" and not _lock_if_idle(ledger, old.target):
+            if old.mode in APPENDING and not _lock_if_idle(ledger, old.target):
                 continue  # The run that has the table uses the positions that this one would leave.
             if old.active:
-                if holders.alive(old):
+                if leases.alive(old):
                     continue
                 owners.release(ledger, old)
             current = runs.by_id(ledger, old.id, lock=True)
-            if not current or current.status != old.status or holders.held(current):
+            if not current or current.status != old.status or leases.held(current):
                 continue
             spool, spec = specs.spool(ledger, old.id), specs.readable_spec(ledger, old.id)
-            if spec and old.mode == "append" and old.planned:
+            if spec and old.mode in APPENDING and old.planned:
                 appended.keep(ledger, old, spec)
             _forget_content(ledger, old)
             for part in PARTS:

@@ -8,8 +8,9 @@ from msgspec import Struct, field
 from importer.errors import UsageError
 from importer.ledger import scopes, targets
 from importer.ledger.store import Ledger
-from importer.ledger.stored import Report as Report
+from importer.ledger.stored import Report
 from importer.model import ACTIVE, Status
+from importer.settings.modes import APPENDING
 from importer.settings.values import load
 
 IS_ACTIVE = f"status IN {ACTIVE}"
@@ -149,7 +150,7 @@ def competing(ledger: Ledger, run: Run, condition: str, *params: object) -> list
 
 def overlapping(ledger: Ledger, run: Run, others: Sequence[Run]) -> list[Run]:
     """Those of the competing runs that may touch the run's rows, so that their order matters."""
-    others = [other for other in others if not run.mode == other.mode == "append"]
+    others = [other for other in others if not (run.mode in APPENDING and other.mode in APPENDING)]
     apart = scopes.disjoint(ledger.db, run.table_name, run.scope, [one.scope for one in others])
     return [other for other in others if other.scope not in apart]
 

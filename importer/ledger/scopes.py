@@ -4,12 +4,12 @@ import json
 from collections.abc import Collection
 from contextlib import suppress
 
-from importer.destinations import Database
+from importer.destinations import Connection, catalog_of, rows_of
 from importer.errors import DatabaseError
 from importer.schema import Table
 
 
-def disjoint(db: Database, table_name: str, scope: str, others: Collection[str]) -> set[str]:
+def disjoint(db: Connection, table_name: str, scope: str, others: Collection[str]) -> set[str]:
     """Those of the other scopes, all in JSON, that share no row with this one.
 
     A column that does not exist yet holds no rows, so its values are compared as text. Nothing
@@ -20,7 +20,7 @@ def disjoint(db: Database, table_name: str, scope: str, others: Collection[str])
         return set()
     from importer.columns import match  # polars is slow to import.
 
-    table, mine = db.describe(table_name), json.loads(scope)
+    table, mine = catalog_of(db).describe(table_name), json.loads(scope)
     existing = table.names if table else ()
 
     def by_column(values: dict[str, str]) -> dict[str, str]:
@@ -42,13 +42,13 @@ def disjoint(db: Database, table_name: str, scope: str, others: Collection[str])
     }
 
 
-def _distinct(db: Database, table: Table, name: str, values: list[str]) -> bool:
+def _distinct(db: Connection, table: Table, name: str, values: list[str]) -> bool:
     """False too where the database cannot tell."""
     import polars as pl
 
     from importer.columns import canonical
 
-    column, rows = table.column(name), db.rows(table, (), {})
+    column, rows = table.column(name), rows_of(db, table, (), {})
     typed = canonical(pl.Series(values), column.type)
     if typed.has_nulls():
         return False

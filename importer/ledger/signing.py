@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
+from importer.destinations import Connection, dialect_of
 from importer.errors import ImporterError
 from importer.settings import secret
 from importer.settings.config import Config
@@ -18,7 +19,7 @@ from importer.settings.config import Config
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-    from importer.destinations import Database
+    from importer.destinations import Connection
 
 SignatureStatus = Literal["valid", "unsigned", "invalid"]
 SIGNATURE = re.compile(r'\{"signature":"([0-9a-f]{64})",')
@@ -34,20 +35,13 @@ def split(stored: str) -> tuple[str | None, str]:
 class Signer:
     """For one ledger. The key is made only when something is first signed."""
 
-    def __init__(self, config: Config, db: "Database") -> None:
+    def __init__(self, config: Config, db: Connection) -> None:
         self.config, self.db = config, db
         self._key: secret.Key | None = None
         self._ledger: list[str] = []
 
     def _identity(self) -> list[str]:
-        """What tells this ledger from another. Not its URL, which differs between machines."""
-        if not self._ledger:
-            if files := self.db.files(self.db.name):
-                self._ledger = files[:1]
-            else:
-                function = "current_database" if self.db.name.startswith("postgres") else "database"
-                ((name,),) = self.db.query(f"SELECT {function}()")
-                self._ledger = [name, self.config.ledger_schema or ""]
+        self._ledger = self._ledger or dialect_of(self.db).location(self.config.ledger_schema)
         return self._ledger
 
     def _derived(self, purpose: bytes) -> bytes:

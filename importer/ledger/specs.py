@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import DecodeError, Struct
 from msgspec.structs import replace
@@ -11,14 +11,15 @@ from msgspec.structs import replace
 from importer.errors import ImporterError, UsageError
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
-from importer.ledger.stored import VERSION, StoredSpec, Versioned, decode, encode
+from importer.ledger.stored import VERSION, StoredPlan, StoredSpec, Versioned, decode, encode
 from importer.settings.config import Retries, Timeouts
 from importer.settings.export import Export
 from importer.settings.hooks import Hook
 from importer.settings.options import Options
-from importer.settings.values import dump, load
+from importer.settings.values import load
 from importer.storage import Pinned
 
+T = TypeVar("T")
 SIGNED = ("id", "kind", "target", "table_name", "scope", "mode", "pipeline", "fingerprint")
 """The columns that a signature covers, so that signed text is of no use to another run."""
 
@@ -49,7 +50,7 @@ def signed_spec(ledger: Ledger, run: Run, spec: Spec) -> str:
 def signed_plan(ledger: Ledger, run_id: str, plan: object) -> str:
     signed, stored = _stored(ledger, run_id, "spec")
     _check(ledger, "spec", stored, signed)
-    return _signed(ledger, "plan", dump(plan), signed)
+    return _signed(ledger, "plan", encode(plan, StoredPlan), signed)
 
 
 def encrypted(ledger: Ledger, hook: Hook) -> Hook:
@@ -124,10 +125,9 @@ def spec(ledger: Ledger, run_id: str) -> Spec:
     return replace(found, files=tuple(file.with_timeout(ledger.db.timeout) for file in found.files))
 
 
-def plan(ledger: Ledger, run_id: str) -> str | None:
+def plan(ledger: Ledger, run_id: str, working: type[T]) -> T:
     """The plan to act on. Raises UntrustedError unless its signature is valid."""
-    found: str | None = _verified(ledger, run_id, "plan")
-    return found
+    return decode(_verified(ledger, run_id, "plan") or "", StoredPlan, working)
 
 
 def spool(ledger: Ledger, run_id: str) -> str | None:
@@ -156,7 +156,11 @@ def readable_spec(ledger: Ledger, run_id: str) -> Spec | None:
     return None
 
 
-def unverified_plan(ledger: Ledger, run_id: str) -> str | None:
+def unverified_plan(ledger: Ledger, run_id: str, working: type[T]) -> T:
     """For the names and types of columns. Never use a path or SQL from it."""
-    found: str | None = _stored(ledger, run_id, "plan")[1]
-    return found
+    _check_version(stored := _stored(ledger, run_id, "plan")[1] or "", run_id)
+    return decode(stored, StoredPlan, working)
+
+
+def has_plan(ledger: Ledger, run_id: str) -> bool:
+    return bool(ledger.query("SELECT 1 FROM {runs} WHERE id = ? AND plan IS NOT NULL", run_id))

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from importer.destinations import Database, adapter, public_url
+from importer.destinations import Connection, adapter, catalog_of, dialect_of, public_url
 from importer.errors import DatabaseError, UnreachableError, UsageError
 from importer.ledger import migrations
 from importer.ledger.signing import Signer
@@ -19,7 +19,7 @@ from importer.settings.config import Config
 TOO_MANY_CONNECTIONS = "(?i)too many (?:connections|clients)|connection slots|max_user_connections"
 
 
-def moment(seconds: float) -> str:
+def isoformat(seconds: float) -> str:
     """One of the ledger's times, in ISO 8601."""
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
@@ -27,20 +27,26 @@ def moment(seconds: float) -> str:
 class Ledger:
     """One connection, which fills in the table names and dialect words of the ledger's SQL."""
 
-    def __init__(self, db: Database, config: Config) -> None:
+    def __init__(self, db: Connection, config: Config) -> None:
         self.db, self.schema = db, config.ledger_schema
         self.signer = Signer(config, db)
         self.transaction = db.transaction
-        prefix = db.ledger_prefix(self.schema)
-        self.words = {**db.words, **{t: f"{prefix}_importer_{t}" for t in migrations.TABLES}}
+        self.dialect, self.catalog = dialect_of(db), catalog_of(db)
+        prefix = self.dialect.prefix(self.schema)
+        self.words = {
+            **self.dialect.fragments(),
+            **{t: f"{prefix}_importer_{t}" for t in migrations.TABLES},
+        }
 
     def sql(self, template: str) -> str:
-        return self.db.marks(template).format_map(self.words)
+        return self.dialect.placeholders(template).format_map(self.words)
 
     def storable(self, value: Any) -> Any:
         """A character that the database's encoding lacks is stored as its JSON escape."""
         if not self.db.unicode and isinstance(value, str) and not value.isascii():
-            for character in self.db.lacking({one for one in value if not one.isascii()}):
+            for character in self.db.unsupported_characters(
+                {one for one in value if not one.isascii()}
+            ):
                 value = value.replace(character, json.dumps(character)[1:-1])
         return value
 
@@ -57,7 +63,7 @@ class Ledger:
 
     def insert_missing(self, template: str, column: str, *params: object) -> None:
         """Insert a row, unless its key is there. `column` is any one of the key's."""
-        self.execute(f"{template} {self.db.unless_there(column)}", *params)
+        self.execute(f"{template} {self.dialect.ignore_duplicate(column)}", *params)
 
     def round_trip(self) -> float:
         start = time.monotonic()
@@ -65,7 +71,7 @@ class Ledger:
         return time.monotonic() - start
 
     def version(self) -> int:
-        if not self.db.ledger_exists(self.schema):
+        if not self.dialect.exists(self.schema):
             return 0
         found: int = self.value("SELECT max(version) FROM {format}") or 0
         if found > len(migrations.MIGRATIONS):
@@ -78,17 +84,19 @@ class Ledger:
     def statements(self, since: int) -> list[str]:
         """The SQL that brings a ledger from this format version to the present one."""
         db, found = self.db, []
-        if self.schema and not db.has_schema(self.schema):
-            found += db.ledger_home(self.schema) + db.revoke_all("SCHEMA", [db.quote(self.schema)])
+        if self.schema and not self.dialect.has_schema(self.schema):
+            found += self.dialect.create_schema(self.schema) + self.dialect.revoke_all(
+                "SCHEMA", [db.quote(self.schema)]
+            )
         for version, migration in enumerate(migrations.MIGRATIONS[since:], since + 1):
-            found += [db.ledger_statement(self.sql(statement)) for statement in migration]
+            found += [self.dialect.adapt_ddl(self.sql(statement)) for statement in migration]
             new = re.findall(r"CREATE TABLE [A-Z ]*\{(\w+)\}", " ".join(migration))
-            found += db.revoke_all("TABLE", [self.words[name] for name in new])
+            found += self.dialect.revoke_all("TABLE", [self.words[name] for name in new])
             found.append(self.sql(f"INSERT INTO {{format}} VALUES ({version})"))
         return found
 
     def publications(self) -> list[str]:
-        return self.db.publications(self.words["format"])
+        return self.catalog.publications(self.words["format"])
 
     def check_replication(self) -> None:
         if found := self.publications():
@@ -108,7 +116,7 @@ class Ledger:
             ) from error
 
     def _migrate(self) -> None:
-        with self.db.ledger_setup(self.schema):
+        with self.dialect.migrating(self.schema):
             if statements := self.statements(self.version()):
                 self.check_replication()
             for statement in statements:
@@ -127,7 +135,7 @@ class Store:
         self._ready = False
         self._lock = threading.Condition()
 
-    def connect(self) -> Database:
+    def connect(self) -> Connection:
         return self.adapter(self.url, self.config.timeouts.io.amount, self.create)
 
     def _take(self) -> Ledger:
@@ -163,7 +171,7 @@ class Store:
             self._idle.append(ledger)
             self._lock.notify()
 
-    def spare(self, path: str) -> None:
+    def refuse_overwrite(self, path: str) -> None:
         """Refuse to write a file over the database."""
         if str(Path(path).resolve()) in self.adapter.files(self.url):
             raise UsageError(f"{path} holds the database itself. Choose another name.")

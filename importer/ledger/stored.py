@@ -8,13 +8,14 @@ parts of a summary are stored as they are, as users know them by their keys.
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from importer.model import Preview, RejectGroup
 from importer.settings.columns import Lookup
 from importer.settings.config import Retries, Timeouts
 from importer.settings.export import Export
+from importer.settings.hooks import Hook
 from importer.settings.options import Options
 from importer.settings.values import dump, load
 
@@ -75,7 +76,7 @@ class StoredColumnType(_Stored, frozen=True):
     length: int | None = None
     size: int | None = None
     choices: tuple[str, ...] | None = None
-    respelt: bool = False
+    keeps_spelling: bool = field(default=False, name="respelt")
 
 
 class StoredTableColumn(_Stored, frozen=True):
@@ -88,8 +89,8 @@ class StoredTableColumn(_Stored, frozen=True):
     generated: bool = False
     computed: bool = False
     parsed: bool = False
-    loose: bool = False
-    restamped: bool = False
+    inexact_collation: bool = field(default=False, name="loose")
+    auto_updated: bool = field(default=False, name="restamped")
     sequence: str | None = None
 
 
@@ -97,7 +98,7 @@ class StoredReference(_Stored, frozen=True):
     table: str
     columns: tuple[str, ...]
     targets: tuple[str, ...]
-    deletes: bool = False
+    on_delete_cascade: bool = field(default=False, name="deletes")
 
 
 class StoredTable(_Stored, frozen=True):
@@ -107,27 +108,27 @@ class StoredTable(_Stored, frozen=True):
     unique: tuple[tuple[str, ...], ...] = ()
     exclusive: tuple[str, ...] = ()
     self_references: tuple[str, ...] = ()
-    tree: tuple[StoredReference, ...] = ()
+    self_foreign_keys: tuple[StoredReference, ...] = field(default=(), name="tree")
     triggers: tuple[str, ...] = ()
-    rewritten: tuple[str, ...] = ()
-    reassigned: tuple[str, ...] = ()
+    set_by_insert_trigger: tuple[str, ...] = field(default=(), name="rewritten")
+    set_by_update_trigger: tuple[str, ...] = field(default=(), name="reassigned")
     referrers: tuple[StoredReference, ...] = ()
     cascades: tuple[StoredReference, ...] = ()
-    unseen: str | None = None
-    fragile: tuple[str, ...] = ()
-    followers: tuple[StoredReference, ...] = ()
-    maybe_fragile: tuple[str, ...] = ()
+    hidden_references: str | None = field(default=None, name="unseen")
+    set_null_on_update: tuple[str, ...] = field(default=(), name="fragile")
+    update_cascades: tuple[StoredReference, ...] = field(default=(), name="followers")
+    maybe_set_null_on_update: tuple[str, ...] = field(default=(), name="maybe_fragile")
     parents: tuple[StoredReference, ...] = ()
     checks: tuple[str, ...] = ()
-    unfit: str | None = None
-    addressed: bool = False
+    unsupported_reason: str | None = field(default=None, name="unfit")
+    has_row_address: bool = field(default=False, name="addressed")
     estimate: int = 0
 
 
 class StoredForm(_Stored, frozen=True):
     mark: str = "."
     currency: str = ""
-    loose: bool = False
+    known_numeric: bool = field(default=False, name="loose")
     order: str | None = None
     date_format: str | None = None
     zone: str | None = None
@@ -181,7 +182,7 @@ class StoredLayout(_Stored, frozen=True):
     parts: tuple[StoredPart, ...]
     files: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    mended: bool = False
+    is_rejects_file: bool = field(default=False, name="mended")
     pad_short_rows: bool = False
 
 
@@ -224,17 +225,17 @@ class StoredSpan(_Stored, frozen=True):
     stop: int
     checksum: int
     plain: bool = False
-    closing: int = 0
+    footer_rows: int = field(default=0, name="closing")
     odd: tuple[tuple[int, int, int], ...] = ()
     counts: tuple[int, ...] = ()
     comments: tuple[int, ...] = ()
-    foreign: int = 0
+    second_table_rows: int = field(default=0, name="foreign")
 
 
 class StoredCoordinates(_Stored, frozen=True):
     spans: tuple[StoredSpan, ...]
     clean: tuple[str, ...] = ()
-    faults: int = 0
+    errors_digest: int = field(default=msgspec.field(default=0, name="faults"), name="faults")
 
 
 class StoredSeen(_Stored, frozen=True):
@@ -292,3 +293,24 @@ class Position(Struct, omit_defaults=True):
     """A run stopped with rows missing between the ranges."""
     last_row: tuple[str, int, int] | None = None
     """The run, chunk and row of the last record, while that may have been cut short."""
+
+
+class HookJob(Struct):
+    """With no `hook`, the cleanup."""
+
+    ending: float
+    """A run that is resumed ends again, and gets its hooks again."""
+    event: str
+    hook: Hook | None = None
+    job: int | None = None
+    """For the event `failed`, the number of the job that failed."""
+
+    def __str__(self) -> str:
+        return f"The {self.event} hook ({self.hook})" if self.hook else "The cleanup"
+
+
+class SlotMark(Struct):
+    """No slot up to this time is pending."""
+
+    schedule: str
+    until: float

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from importer.ledger import chunks, holders, owners, runs, specs, trust
+from importer.ledger import chunks, leases, owners, runs, specs, trust
 from importer.ledger.runs import Run
-from importer.ledger.store import Ledger, moment
+from importer.ledger.store import Ledger, isoformat
 from importer.model import Summary
 
 
@@ -12,7 +12,7 @@ def _why_stalled(ledger: Ledger, run: Run) -> list[str]:
     """Why a run is not moving."""
     if untrusted := trust.notes(ledger, run):
         return untrusted
-    if run.active and not run.queued and not holders.held(run):
+    if run.active and not run.queued and not leases.held(run):
         return [f"Its process has died. Finish it with `importer resume {run.id}`."]
     if run.status == "queued" and (others := owners.runs_ahead(ledger, run)):
         return [f"Waiting for run {others[-1].id}, which has an earlier turn at the table."]
@@ -33,7 +33,7 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
         rows.read = run.report.read
         if run.kind == "undo":  # A removed row counts as deleted, which is no part of `read`.
             rows.read -= rows.deleted
-        rows.unloaded = rows.read - rows.settled
+        rows.unloaded = rows.read - rows.processed
         done = parts.done / parts.total if parts.total else int(not run.active)
         summaries.append(
             Summary(
@@ -50,7 +50,7 @@ def summarise(ledger: Ledger, found: Sequence[Run]) -> list[Summary]:
                 source=run.source,
                 database=ledger.db.name,
                 pipeline=run.pipeline,
-                created=moment(run.created_at),
+                created=isoformat(run.created_at),
                 progress=round(max(run.progress, done) if run.active else done, 4),
                 scanned=run.report.read or run.scanned,
                 error=run.error,

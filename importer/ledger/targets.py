@@ -2,6 +2,7 @@
 
 import re
 
+from importer.destinations import catalog_of
 from importer.ledger.store import Ledger
 
 
@@ -24,6 +25,9 @@ def related(ledger: Ledger, target: str) -> list[str]:
         other
         for other in others
         if _unquoted(other).lower() == name.lower()
-        and (db.resolve(_unquoted(other)) == db.resolve(name) or not db.describe(name))
+        and (
+            catalog_of(db).resolve(_unquoted(other)) == catalog_of(db).resolve(name)
+            or not catalog_of(db).describe(name)
+        )
     }
-    return sorted(found | set(db.lineage(target)).intersection(others))
+    return sorted(found | set(catalog_of(db).lineage(target)).intersection(others))

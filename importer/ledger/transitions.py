@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from importer import signals
 from importer.errors import describe
-from importer.ledger import holders, runs, specs
+from importer.ledger import leases, runs, specs
 from importer.ledger.runs import COLUMNS, IS_ACTIVE, Run
 from importer.ledger.specs import SIGNED, Spec
 from importer.ledger.store import Ledger
@@ -60,7 +60,7 @@ def reopen(ledger: Ledger, run: Run, holder: str | None, keep_halt: bool = False
     values = {"turn": run.turn, "report": run.report, "halt": halt, "error": error}
     values |= {"queued": int(holder is None), "owed": 0, "error_kind": None, "ended_at": None}
     _update(ledger, run.id, now=(), status="queued", **values)
-    holders.appoint(ledger, run.id, holder, ledger.db.timeout)
+    leases.appoint(ledger, run.id, holder, ledger.db.timeout)
 
 
 def halt(ledger: Ledger, run_id: str, status: Status, error: BaseException | None = None) -> None:
@@ -93,7 +93,7 @@ def mark_undone(ledger: Ledger, run_id: str) -> None:
 
 def finalize_again(ledger: Ledger, run_id: str, holder: str | None) -> None:
     _update(ledger, run_id, owed=1, queued=int(holder is None))
-    holders.appoint(ledger, run_id, holder, ledger.db.timeout)
+    leases.appoint(ledger, run_id, holder, ledger.db.timeout)
 
 
 def mark_finalized(ledger: Ledger, run_id: str, report: Report) -> None:

@@ -1,15 +1,17 @@
 """What becomes of a run whose signature is missing or wrong."""
 
-import json
 import shlex
 import socket
 from collections.abc import Iterator
 
-from importer.ledger import holders, owners, runs, specs, transitions
+from msgspec import DecodeError
+from msgspec.structs import replace
+
+from importer.ledger import leases, owners, runs, specs, transitions
 from importer.ledger.runs import Run
-from importer.ledger.signing import split
 from importer.ledger.specs import Spec, UntrustedError
 from importer.ledger.store import Ledger
+from importer.ledger.stored import StoredPinned, StoredPlan, StoredTable, convert
 from importer.settings.hooks import Archive, Hook
 
 LISTED_FILES = 10
@@ -87,7 +89,7 @@ def notes(ledger: Ledger, run: Run) -> list[str]:
     """For the summary of a run that has something left to do."""
     if run.status in ("succeeded", "planned", "undone") and not run.finalizing:
         return []
-    if holders.held(run) or not (error := problem(ledger, run)):
+    if leases.held(run) or not (error := problem(ledger, run)):
         return []
     why = [] if str(error) in (run.error or "") else [str(error)]
     spec = specs.readable_spec(ledger, run.id)
@@ -101,22 +103,28 @@ def sign(ledger: Ledger, run: Run, spec: Spec) -> None:
         transitions.replace_plan(ledger, run.id, _rebuilt_plan(ledger, run, spec))
 
 
-def _rebuilt_plan(ledger: Ledger, run: Run, spec: Spec) -> object:
+def _rebuilt_plan(ledger: Ledger, run: Run, spec: Spec) -> StoredPlan | None:
     """Nobody reviews a plan, so its SQL is taken from the database and its paths from `spec`."""
-    if not run.planned or not (table := ledger.db.describe(run.table_name)):
+    if not run.planned or not (table := _table(ledger, run.table_name)):
         return None
     try:
-        plan = json.loads(split(specs.unverified_plan(ledger, run.id) or "")[1])
-        plan["table"] = table
-        if plan["layout"]["parts"]:
-            for part, file in zip(plan["layout"]["parts"], spec.files, strict=True):
-                part["file"] = file
-        for derived in plan.get("derived", ()):
-            lookup = derived.get("lookup")
-            derived["other"] = ledger.db.describe(lookup["table"]) if lookup else None
-    except (ValueError, LookupError, TypeError, AttributeError):
+        plan = specs.unverified_plan(ledger, run.id, StoredPlan)
+        if (layout := plan.layout) and layout.parts:
+            pairs = zip(layout.parts, spec.files, strict=True)
+            parts = tuple(replace(part, file=convert(file, StoredPinned)) for part, file in pairs)
+            layout = replace(layout, parts=parts)
+    except (DecodeError, ValueError, TypeError):
         raise UntrustedError(
             f"The plan of run {run.id} is damaged, so it cannot go on."
             f" `importer cancel {run.id}` ends it, and `importer undo {run.id}` takes it back."
         ) from None
-    return plan
+    derived = tuple(
+        replace(one, other=_table(ledger, one.lookup.table) if one.lookup else None)
+        for one in plan.derived
+    )
+    return replace(plan, table=table, layout=layout, derived=derived)
+
+
+def _table(ledger: Ledger, name: str) -> StoredTable | None:
+    table = ledger.catalog.describe(name)
+    return convert(table, StoredTable) if table else None

@@ -7,14 +7,14 @@ import msgspec
 import polars as pl
 
 from importer import formats, signals, storage
-from importer.destinations.rows import Rows
+from importer.destinations import rows_of
+from importer.destinations.rows import TableRows
 from importer.ledger import Ledger, specs
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
 from importer.load.modes import MODES, Mode
 from importer.load.spec import Coordinates, Plan
 from importer.runner.slicing import Pace
-from importer.settings.values import load
 
 
 @dataclass
@@ -29,7 +29,7 @@ class RunContext:
 
     @classmethod
     def load(cls, ledger: Ledger, run: Run, spec: Spec) -> Self:
-        plan = load(specs.plan(ledger, run.id) or "", Plan)
+        plan = specs.plan(ledger, run.id, Plan)
         layout = plan.layout and plan.layout.with_timeout(ledger.db.timeout)
         return cls(run, spec, msgspec.structs.replace(plan, layout=layout))
 
@@ -42,8 +42,8 @@ class RunContext:
         """With no key, all rows within the scope are replaced by the file's."""
         return self.plan.deletes and not self.plan.key
 
-    def rows(self, ledger: Ledger) -> Rows:
-        return ledger.db.rows(self.plan.table, self.plan.key, self.plan.scope)
+    def rows(self, ledger: Ledger) -> TableRows:
+        return rows_of(ledger.db, self.plan.table, self.plan.key, self.plan.scope)
 
     def read(self, coordinates: Coordinates, rows: pl.Series | None) -> formats.Batch:
         signals.emit("chunk.reading")

@@ -10,12 +10,11 @@ from msgspec.structs import replace
 from importer.columns import canonical, comparable
 from importer.errors import UsageError
 from importer.ledger import Ledger, records, runs, specs
-from importer.ledger.store import moment
+from importer.ledger.store import isoformat
 from importer.load.frames import ORIGIN, PART, conform, old
 from importer.load.spec import Plan
 from importer.load.write import changelog
 from importer.model import Change
-from importer.settings.values import load
 
 
 def _key(plan: Plan, given: Sequence[str]) -> pl.DataFrame:
@@ -40,10 +39,10 @@ def _rows(data: bytes, wanted: Sequence[pl.Expr]) -> list[dict[str, Any]]:
 
 def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | None:
     """Oldest first. None if this ledger has no run with a key for the table."""
-    keyed = [run for run in runs.writers(ledger, ledger.db.resolve(table)) if run.report.key]
+    keyed = [run for run in runs.writers(ledger, ledger.catalog.resolve(table)) if run.report.key]
     if not keyed:
         return None
-    plan = load(specs.unverified_plan(ledger, keyed[-1].id) or "", Plan)
+    plan = specs.unverified_plan(ledger, keyed[-1].id, Plan)
     key, hasher, found = _key(plan, given), changelog.hasher(), []
     forms = [comparable(name, plan.table.column(name).type) for name in plan.key]
     wanted = [form == value for form, value in zip(forms, key.select(forms).row(0), strict=True)]
@@ -62,5 +61,7 @@ def history(ledger: Ledger, table: str, given: Sequence[str]) -> list[Change] | 
                 file = run.source
                 if row[PART] is not None:
                     file = specs.unverified_spec(ledger, run.id).files[row[PART]].uri
-                found.append(replace(change, run=run.id, file=file, at=moment(run.started_at or 0)))
+                found.append(
+                    replace(change, run=run.id, file=file, at=isoformat(run.started_at or 0))
+                )
     return found

@@ -129,7 +129,7 @@ class Load(ChunkedKind):
         if not (numbers := loads + chunks.pending(ledger, run.id, deletes=True)):
             return
         with (
-            owners.writing(ledger, run, long=True, yielding=True),
+            owners.writing(ledger, run, long=True, low_priority=True),
             atomic.replacing(ledger, self.context, numbers[0]),
         ):
             self._apply(lease, ledger, loads)
@@ -157,7 +157,7 @@ class Load(ChunkedKind):
 
     def finalize(self, ledger: Ledger) -> None:
         run, path = self.run, self.spec.options.rejects
-        if not (path and specs.unverified_plan(ledger, run.id)):
+        if not (path and specs.has_plan(ledger, run.id)):
             return
         try:
             with storage.creating(path, ledger.db.timeout) as stream:

@@ -17,7 +17,7 @@ class Coordinates(Struct, frozen=True):
     spans: tuple[Span, ...]
     clean: tuple[str, ...] = ()
     """Columns whose cells the planner found to need no conversion."""
-    faults: int = 0
+    errors_digest: int = 0
     """A digest of the rows that it found bad, which a look-up could make differ later."""
 
     @property
@@ -102,7 +102,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def order_dependent(self) -> set[str]:
-        return self.table.tangled(self.key) & set(self.loaded)
+        return self.table.order_dependent(self.key) & set(self.loaded)
 
     @property
     def interacts(self) -> bool:
@@ -111,9 +111,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def set_by_triggers(self) -> list[str]:
         """The columns that the run leaves alone, but that its updates may change by a trigger."""
-        others = (self.table.column(name) for name in self.table.reassigned)
+        others = (self.table.column(name) for name in self.table.set_by_update_trigger)
         own = *self.key, *self.compared, self.touch
-        return [c.name for c in others if not (c.name in own or c.restamped or c.computed)]
+        return [c.name for c in others if not (c.name in own or c.auto_updated or c.computed)]
 
     @property
     def retries_refused(self) -> bool:

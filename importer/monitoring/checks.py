@@ -8,7 +8,7 @@ from importer.api.client import Client
 from importer.destinations import public_url
 from importer.errors import ImporterError
 from importer.executors.celery.broker import Broker, QueueState
-from importer.ledger import Ledger, Store, figures, holders, marks, summaries
+from importer.ledger import Ledger, Store, kv, leases, stats, summaries
 from importer.ledger.runs import Run
 from importer.monitoring.health import Check, DaemonState, Health, PipelineState, Problem, span
 from importer.settings import pipelines
@@ -70,18 +70,18 @@ class Inspection:
                 with store.session() as ledger:
                     self.ledger(ledger)
                     if store is self.stores.get():
-                        self.silences = marks.ages(ledger, "alive")
+                        self.silences = kv.ages(ledger, "alive")
             self.health.databases.setdefault(store.name, True)
         except ImporterError as error:
             self.health.databases[store.name] = False
             self.add_problem("database", f"A database cannot be read. {error}")
 
     def ledger(self, ledger: Ledger) -> None:
-        now = figures.now(ledger)
-        self.health.failed_jobs += figures.failed_jobs(ledger)
-        self.health.failures += figures.failures(ledger, now - self.limits.max_failures.period)
-        self.runs.update(figures.ended(ledger, now - DAY))
-        for run in figures.open_runs(ledger):
+        now = stats.now(ledger)
+        self.health.failed_jobs += stats.failed_jobs(ledger)
+        self.health.failures += stats.failures(ledger, now - self.limits.max_failures.period)
+        self.runs.update(stats.ended(ledger, now - DAY))
+        for run in stats.open_runs(ledger):
             self.runs[run.status] += 1
             self.open_run(run)
 
@@ -90,7 +90,7 @@ class Inspection:
         if run.status == "held":
             advice = f"`importer approve {run.id}` or `importer cancel {run.id}` decides."
             self.add_problem("held", f"{name} is held by a guard. {advice}", **about)
-        elif not holders.alive(run):
+        elif not leases.alive(run):
             died = f"its process has died. `importer resume {run.id}` finishes it"
             why = "no worker is running it" if run.queued else died
             self.add_problem("stuck", f"{name} is stuck: {why}.", **about)
@@ -128,7 +128,7 @@ class Inspection:
             )
 
     def daemons(self, valid: list[Pipeline]) -> None:
-        """Going by their marks, not their processes, lets cron run them with --once."""
+        """Going by their heartbeats, not their processes, lets cron run them with --once."""
         patience = max(self.limits.max_wait.amount, 3 * HEARTBEAT)
         for role, key, command in DAEMONS:
             if not any(getattr(pipeline, key) for pipeline in valid):
@@ -174,9 +174,9 @@ class Inspection:
         name, every, fed = pipeline.name, pipeline.expect_every, None
         if store.exists():
             with store.session() as ledger:
-                if last := figures.last_run(ledger, name):
+                if last := stats.last_run(ledger, name):
                     (state.last,) = summaries.summarise(ledger, [last])
-                    fed = every and figures.fed_since(ledger, name, last.now - every.amount)
+                    fed = every and stats.delivered_since(ledger, name, last.now - every.amount)
         if every and fed is None and (path := pipelines.files(self.config).get(name)):
             fed = time.time() - path.stat().st_mtime <= every.amount
         state.late = fed is False

@@ -13,7 +13,7 @@ from importer.errors import (
     TransientError,
     WorkerLostError,
 )
-from importer.ledger import Ledger, Store, chunks, holders, jobs, owners, runs, transitions
+from importer.ledger import Ledger, Store, chunks, jobs, leases, owners, runs, transitions
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
@@ -133,14 +133,14 @@ def _claim(ledger: Ledger, job: Job) -> float | None:
         if not state or state.state != "pending":
             return None
         other = state.holder if job.kind == "chunk" and state.holder != job.parked else None
-        return None if other and state.wait > 0 and not holders.gone(other) else state
+        return None if other and state.wait > 0 and not leases.is_dead(other) else state
 
     if job.is_step and not jobs.state(ledger, run_id, number):
         chunks.add(ledger, run_id, [Chunk(number=number, kind="step", counts=RowCounts())])
     if not (state := free()):
         return None
     if state.holder:
-        ledger.db.evict(f"{run_id}:{number}:")
+        ledger.db.terminate_transactions(f"{run_id}:{number}:")
     elif state.wait > 0:
         return state.wait
     if wait := _throttle(ledger, job):

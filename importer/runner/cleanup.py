@@ -8,10 +8,11 @@ from pathlib import PurePosixPath
 
 from importer import signals, storage
 from importer.errors import SourceChangedError, SourceMissingError
-from importer.ledger import Ledger, Store, appended, marks, transitions
+from importer.ledger import Ledger, Store, appended, kv, transitions
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
 from importer.settings.hooks import Archive
+from importer.settings.modes import APPENDING
 from importer.settings.values import dump, load
 from importer.storage import Pinned
 
@@ -49,7 +50,7 @@ def clean_up(store: Store, run: Run, spec: Spec) -> None:
 
 
 def _sizes(ledger: Ledger, pipeline: str, lock: bool = False) -> dict[str, int]:
-    return load(marks.get(ledger, KIND, pipeline, lock) or "{}", dict[str, int])
+    return load(kv.get(ledger, KIND, pipeline, lock) or "{}", dict[str, int])
 
 
 def _record(ledger: Ledger, run: Run, moved: Mapping[Pinned, str]) -> None:
@@ -60,8 +61,8 @@ def _record(ledger: Ledger, run: Run, moved: Mapping[Pinned, str]) -> None:
     with ledger.transaction():
         sizes = _sizes(ledger, run.pipeline, lock=True)
         sizes |= {place: file.size for file, place in local.items()}
-        marks.put(ledger, KIND, run.pipeline, dump(dict(list(sizes.items())[-WATCHED:])))
-        if run.mode == "append":
+        kv.put(ledger, KIND, run.pipeline, dump(dict(list(sizes.items())[-WATCHED:])))
+        if run.mode in APPENDING:
             found = appended.get(ledger, run, [file.uri for file in local])
             for positions in found.values():
                 for position in positions:
@@ -78,7 +79,7 @@ def late_writes(ledger: Ledger, pipeline: str) -> list[str]:
                 grown[place] = now
     if grown:
         with ledger.transaction():
-            marks.put(ledger, KIND, pipeline, dump(_sizes(ledger, pipeline, lock=True) | grown))
+            kv.put(ledger, KIND, pipeline, dump(_sizes(ledger, pipeline, lock=True) | grown))
     return [
         f"{place} grew after it was archived, so its last rows are not loaded."
         f" Load them with `importer run {pipeline} --source {place}`."

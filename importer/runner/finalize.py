@@ -7,7 +7,6 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from importer import storage
@@ -16,33 +15,19 @@ from importer.ledger import Ledger, Store, chunks, jobs, runs, specs, summaries,
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec, UntrustedError
-from importer.model import Hooked, RowCounts
+from importer.ledger.stored import HookJob
+from importer.model import HookStatus, RowCounts
 from importer.runner import kinds
 from importer.runner.attempts import Job, attempt
 from importer.runner.cleanup import clean_up
 from importer.runner.kinds import RunKind
 from importer.runner.lease import Lease
 from importer.settings.config import Queues
-from importer.settings.hooks import Hook
 from importer.settings.values import dump, load
 
 log = logging.getLogger("importer")
 SEE_FAILED = "See `importer failed list`."
 RESUMABLE = ("held", "partial", "failed", "cancelled")
-
-
-class HookJob(Struct):
-    """With no `hook`, the cleanup."""
-
-    ending: float
-    """A run that is resumed ends again, and gets its hooks again."""
-    event: str
-    hook: Hook | None = None
-    job: int | None = None
-    """For the event `failed`, the number of the job that failed."""
-
-    def __str__(self) -> str:
-        return f"The {self.event} hook ({self.hook})" if self.hook else "The cleanup"
 
 
 def _wanted(ledger: Ledger, run: Run, spec: Spec, queues: Queues) -> Iterator[HookJob]:
@@ -65,9 +50,9 @@ def _stored(ledger: Ledger, run_id: str) -> list[tuple[Chunk, HookJob]]:
     return [(row, load(row.coordinates, HookJob)) for row in chunks.of_run(ledger, run_id, "hook")]
 
 
-def hooked(ledger: Ledger, run_id: str) -> list[Hooked]:
+def hook_statuses(ledger: Ledger, run_id: str) -> list[HookStatus]:
     found = _stored(ledger, run_id)
-    return [Hooked(one.event, str(one.hook or ""), row.state) for row, one in found]
+    return [HookStatus(one.event, str(one.hook or ""), row.state) for row, one in found]
 
 
 def _is_signed(ledger: Ledger, run: Run, spec: Spec, wanted: HookJob) -> bool:

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from importer.ledger import Ledger, jobs, owners, specs, trust
 from importer.ledger.runs import Run
-from importer.settings.values import load
 
 JobKind = Literal["plan", "chunk", "finish", "hook"]
 
@@ -38,7 +37,7 @@ def next_jobs(ledger: Ledger, run: Run) -> Due | None:
     # The worker that gets the finish job of an untrusted run stops it, and says why.
     if not pending or (run.queued and trust.problem(ledger, run)):
         return Due("finish")
-    scheduling = load(specs.plan(ledger, run.id) or "{}", Scheduling)
+    scheduling = specs.plan(ledger, run.id, Scheduling)
     if scheduling.atomic:  # Its chunks commit as one.
         return Due("finish")
     # One process can keep its threads in order. Workers get the next chunk when one is done.

@@ -7,7 +7,7 @@ from typing import Self
 
 from importer import signals
 from importer.errors import DisplacedError, ImporterError
-from importer.ledger import Store, holders, runs, trust
+from importer.ledger import Store, leases, runs, trust
 from importer.runner.locks import announce
 
 BEAT = 0.25
@@ -38,11 +38,11 @@ class Lease:
     @classmethod
     def take(cls, store: Store, run_id: str) -> Self | None:
         """A lease on the run, unless a live process has one or its signature is not valid."""
-        lease = cls(store, run_id, holders.new())
+        lease = cls(store, run_id, leases.new())
         with store.session() as ledger:
             run = runs.get(ledger, run_id)
-            free = not holders.held(run) and trust.admit(ledger, run)
-            free = free and holders.take(ledger, run, lease.holder, lease.seconds)
+            free = not leases.held(run) and trust.admit(ledger, run)
+            free = free and leases.take(ledger, run, lease.holder, lease.seconds)
         return lease if free else None
 
     def cancel(self) -> None:
@@ -76,7 +76,7 @@ class Lease:
                 )
                 if time.monotonic() - renewed > due:
                     renewed, reported = time.monotonic(), self.progress
-                    holders.renew(ledger, self.run_id, self.holder, self.seconds, reported)
+                    leases.renew(ledger, self.run_id, self.holder, self.seconds, reported)
 
     def __enter__(self) -> Self:
         self._heart.start()
@@ -87,4 +87,4 @@ class Lease:
         self._heart.join()
         # Where the database is out of reach, the lease runs out by itself.
         with suppress(ImporterError), self.store.session() as ledger:
-            holders.release(ledger, self.run_id, self.holder)
+            leases.release(ledger, self.run_id, self.holder)

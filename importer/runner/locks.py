@@ -50,7 +50,7 @@ class Wait:
 
 
 def retry_while_locked(ledger: Ledger, run: Run, transaction: Callable[[], None]) -> None:
-    """Run a yielding transaction that cannot be split, again and again until it meets no lock."""
+    """Run a low-priority transaction that cannot be split, repeatedly until it meets no lock."""
     wait = None
     while True:
         try:

@@ -82,7 +82,7 @@ def in_slices(
         stop = fit(start, start + min(most, pace.take(rows.stop - start)))
         limit = pace.limit if stop - start > 1 else None
         try:
-            with owners.writing(ledger, run, number, yielding=True, limit=limit):
+            with owners.writing(ledger, run, number, low_priority=True, limit=limit):
                 if db.single_writer and not nested and pace.gap_is_due():
                     raise _GapError
                 began = time.monotonic()

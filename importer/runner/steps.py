@@ -62,7 +62,9 @@ def finish(lease: Lease) -> None:
             try:
                 _end(ledger, kind)
             except TransientError:
-                ledger.db.evict(run.id)  # A frozen worker may be holding the table.
+                ledger.db.terminate_transactions(
+                    run.id
+                )  # A frozen worker may be holding the table.
                 _end(ledger, kind)
 
 

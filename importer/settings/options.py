@@ -8,7 +8,8 @@ from msgspec.structs import fields
 
 from importer.settings.columns import Rule
 from importer.settings.hooks import Archive, Hook
-from importer.settings.reading import Reading
+from importer.settings.modes import APPENDING, ModeName
+from importer.settings.reading import ReadOptions
 from importer.settings.values import Limit, Rate, Section
 
 Names = str | Sequence[str]
@@ -20,7 +21,7 @@ def names(value: Names) -> tuple[str, ...]:
     return tuple(name.strip() for name in parts if name.strip())
 
 
-class LoadOptions(Reading, frozen=True, kw_only=True):
+class LoadOptions(ReadOptions, frozen=True, kw_only=True):
     """What to load. These decide the result, so in this order they make up a run's fingerprint."""
 
     table: Annotated[
@@ -30,7 +31,7 @@ class LoadOptions(Reading, frozen=True, kw_only=True):
         Names, Meta(description="The columns that identify a row.", title="COL[,COL]")
     ] = ()
     mode: Annotated[
-        Literal["upsert", "sync", "append", "replace"],
+        ModeName,
         Meta(description="upsert (default); sync also deletes; append only inserts; replace."),
     ] = "upsert"
     scope: Annotated[
@@ -80,7 +81,7 @@ class LoadOptions(Reading, frozen=True, kw_only=True):
         for limit in limits:
             if limit is not None:
                 Limit(limit)
-        if self.mode == "append" and (self.update or self.soft_delete):
+        if self.mode in APPENDING and (self.update or self.soft_delete):
             raise ValueError("update and soft_delete need a key, and append has none")
 
 

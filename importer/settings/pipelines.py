@@ -10,6 +10,7 @@ from importer.settings import validation
 from importer.settings.config import Config, anchored, expand, read_yaml, without_nulls
 from importer.settings.export import STDOUT, Export
 from importer.settings.hooks import Archive
+from importer.settings.modes import DELETING
 from importer.settings.options import Options
 from importer.settings.timing import Trigger, check_schedule, zone
 from importer.settings.values import Duration, checked
@@ -52,7 +53,7 @@ class Pipeline(Options, frozen=True, kw_only=True):
             self.check_one_of_many()
 
     def check_one_of_many(self) -> None:
-        if self.mode in ("sync", "replace") and not self.snapshots:
+        if self.mode in DELETING and not self.snapshots:
             raise ValueError(
                 f"A trigger loads only the file that arrived, so mode {self.mode} would delete the"
                 " other files' rows. If each file is a whole list, say `snapshots: true`"

@@ -36,7 +36,7 @@ class FileShape(Section, frozen=True, kw_only=True, omit_defaults=True):
     )
 
 
-class Reading(FileShape, frozen=True, kw_only=True):
+class ReadOptions(FileShape, frozen=True, kw_only=True):
     decimal: Annotated[Literal[".", ","] | None, Meta(description="The decimal mark.")] = None
     date_format: Annotated[
         str | None, Meta(description="How dates are written, such as %d/%m/%Y.", title="FORMAT")

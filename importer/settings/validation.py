@@ -9,16 +9,17 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from importer.errors import UsageError
+from importer.settings.modes import DELETING, UPDATING
 from importer.settings.options import Options, RunOptions, names
 
 MAY_BE_EMPTY = ("quote", "escape", "null")
 EXPORT_OPTIONS = (*RunOptions.__struct_fields__, "format", "timezone")
 """The options that exports share with loads."""
 MODES = {
-    "max_deleted": ("sync", "replace"),
-    "max_changed": ("upsert", "sync", "replace"),
-    "max_jump": ("upsert", "sync", "replace"),
-    "cascade": ("upsert", "sync", "replace"),
+    "max_deleted": DELETING,
+    "max_changed": UPDATING,
+    "max_jump": UPDATING,
+    "cascade": UPDATING,
 }
 """The modes in which an option has an effect, where that is not all of them."""
 

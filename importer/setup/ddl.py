@@ -3,12 +3,12 @@
 from contextlib import closing
 from urllib.parse import unquote
 
-from importer.destinations import Database
+from importer.destinations import Connection
 from importer.ledger import Ledger, Store, privileges
 from importer.setup.writing import comment
 
 
-def role(db: Database) -> str:
+def role(db: Connection) -> str:
     """The role in the database's URL, quoted for SQL."""
     return db.quote(unquote(db.name.partition("://")[2].rpartition("@")[0]) or "importer")
 

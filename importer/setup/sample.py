@@ -11,7 +11,8 @@ from importer.columns import Column
 from importer.columns.types import parse_type
 from importer.errors import UsageError
 from importer.ledger import Store
-from importer.ledger.runs import Report, Run
+from importer.ledger.runs import Run
+from importer.ledger.stored import Report
 from importer.load.plan.scan import Scanner
 from importer.runner.lease import Lease
 from importer.schema import ColumnType

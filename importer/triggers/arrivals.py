@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from importer.api import sources
 from importer.errors import ImporterError, TransientError, UsageError
-from importer.ledger import Ledger, marks, runs
-from importer.ledger.marks import UNLOADED, Seen
+from importer.ledger import Ledger, kv, runs
+from importer.ledger.kv import UNLOADED, Seen
 from importer.settings import pipelines
 from importer.settings.config import Config, expand, read_yaml
 from importer.settings.pipelines import Pipeline
@@ -48,15 +48,15 @@ def might_want(config: Config, broken: str, notice: Notification) -> bool:
 
 def is_known(starter: Starter, pipeline: Pipeline, file: Pinned) -> bool:
     with starter.store(pipeline).session() as ledger:
-        last = marks.seen(ledger, pipeline.name, file.uri)
+        last = kv.seen(ledger, pipeline.name, file.uri)
     return last is not None and last.file == file
 
 
 def _is_new(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
-    """Locks the marks that it reads."""
+    """Locks the entries that it reads."""
     file = new.file
-    snapshot = marks.seen(ledger, pipeline.name, None, lock=True) if pipeline.snapshots else None
-    last = marks.seen(ledger, pipeline.name, file.uri, lock=True)
+    snapshot = kv.seen(ledger, pipeline.name, None, lock=True) if pipeline.snapshots else None
+    last = kv.seen(ledger, pipeline.name, file.uri, lock=True)
     if last and last.file == file:
         return False
     for loaded in filter(None, [last, snapshot]):
@@ -70,7 +70,7 @@ def _is_new(ledger: Ledger, pipeline: Pipeline, new: Seen) -> bool:
     failed = (run := runs.by_id(ledger, last.run)) and run.status in UNLOADED
     if failed or (snapshot and snapshot.file.uri != file.uri):
         return True
-    marks.put_seen(ledger, pipeline.name, file.uri, replace(last, file=file))
+    kv.put_seen(ledger, pipeline.name, file.uri, replace(last, file=file))
     return False
 
 
@@ -93,9 +93,9 @@ def take(starter: Starter, pipeline: Pipeline, file: Pinned, ack: Ack = lambda: 
     def on_record(ledger: Ledger, run_id: str) -> None:
         if not _is_new(ledger, pipeline, new):
             raise DeclinedError
-        marks.put_seen(ledger, pipeline.name, file.uri, replace(new, run=run_id))
+        kv.put_seen(ledger, pipeline.name, file.uri, replace(new, run=run_id))
         if pipeline.snapshots:
-            marks.put_seen(ledger, pipeline.name, None, replace(new, run=run_id))
+            kv.put_seen(ledger, pipeline.name, None, replace(new, run=run_id))
 
     with starter.store(pipeline).session() as ledger, ledger.transaction():
         is_new = _is_new(ledger, pipeline, new)

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from importer.api.client import Client
 from importer.errors import UsageError, describe
-from importer.ledger import holders, marks
+from importer.ledger import kv, leases
 from importer.settings import pipelines
 from importer.settings.config import read_yaml
 from importer.settings.pipelines import Pipeline
@@ -91,7 +91,7 @@ class Daemon(ABC):
 
     def _beat(self) -> None:
         with self.starter.store().session() as ledger:
-            marks.put(ledger, "alive", self.role, holders.shown(holders.new()))
+            kv.put(ledger, "alive", self.role, leases.host_and_pid(leases.new()))
 
     def keep_alive(self) -> None:
         """Launch what must go on for as long as the process does."""

@@ -3,10 +3,9 @@
 import logging
 import time
 
-from msgspec import Struct
-
 from importer.api.client import Client
-from importer.ledger import Ledger, holders, marks, runs
+from importer.ledger import Ledger, kv, leases, runs
+from importer.ledger.stored import SlotMark
 from importer.settings.pipelines import Pipeline
 from importer.settings.values import dump, load
 from importer.triggers import slots
@@ -17,13 +16,6 @@ log = logging.getLogger("importer")
 GRACE = 300
 """A new or changed schedule has missed nothing, but it does take a slot this many seconds old."""
 DAY = 86400
-
-
-class SlotMark(Struct):
-    """No slot up to this time is pending."""
-
-    schedule: str
-    until: float
 
 
 class Scheduler(Daemon):
@@ -44,11 +36,11 @@ class Scheduler(Daemon):
     def _mark(self, ledger: Ledger, pipeline: Pipeline, now: float) -> SlotMark:
         """Locks the pipeline's mark until the transaction ends."""
         schedule = f"{pipeline.schedule} {slots.zone(self.config, pipeline)}"
-        stored = marks.get(ledger, "slot", pipeline.name, lock=True)
+        stored = kv.get(ledger, "slot", pipeline.name, lock=True)
         mark = load(stored, SlotMark) if stored else SlotMark("", 0)
         if mark.schedule != schedule:
             mark = SlotMark(schedule, max(mark.until, now - GRACE))
-            marks.put(ledger, "slot", pipeline.name, dump(mark))
+            kv.put(ledger, "slot", pipeline.name, dump(mark))
         return mark
 
     def _start_if_due(self, pipeline: Pipeline) -> None:
@@ -66,7 +58,7 @@ class Scheduler(Daemon):
             mark = self._mark(ledger, pipeline, now)
             if mark.until >= slot or _running(ledger, pipeline):
                 raise DeclinedError
-            marks.put(ledger, "slot", pipeline.name, dump(SlotMark(mark.schedule, slot)))
+            kv.put(ledger, "slot", pipeline.name, dump(SlotMark(mark.schedule, slot)))
 
         if not (overlaps or self.stop.is_set()) and (
             run := self.starter.record(pipeline, on_record)
@@ -76,13 +68,13 @@ class Scheduler(Daemon):
     def _prune(self) -> None:
         now = self.clock()
         with self.starter.store().session() as ledger, ledger.transaction():
-            if now - float(marks.get(ledger, "chore", "prune", lock=True) or 0) < DAY:
+            if now - float(kv.get(ledger, "chore", "prune", lock=True) or 0) < DAY:
                 return
-            marks.put(ledger, "chore", "prune", str(now))
+            kv.put(ledger, "chore", "prune", str(now))
         if any((pruned := self.starter.client.prune()).values()):
             log.info("Pruned %(runs)s runs and %(failed_jobs)s failed jobs.", pruned)
 
 
 def _running(ledger: Ledger, pipeline: Pipeline) -> bool:
     """A slot stays pending meanwhile, so the latest one runs when the way is clear."""
-    return any(run.active or holders.held(run) for run in runs.under_way(ledger, pipeline.name))
+    return any(run.active or leases.held(run) for run in runs.under_way(ledger, pipeline.name))

@@ -8,7 +8,7 @@ from importer.api.client import Client
 from importer.api.follow import outcome
 from importer.api.start import start_pipeline
 from importer.api.submit import OnRecord, RunHandle
-from importer.ledger import Store, holders, runs
+from importer.ledger import Store, leases, runs
 from importer.model import Summary
 from importer.settings.pipelines import Pipeline
 from importer.storage import Pinned
@@ -30,7 +30,7 @@ class Starter:
         self.stop = threading.Event()
 
     def store(self, pipeline: Pipeline | None = None) -> Store:
-        """Where a pipeline's runs are recorded, and so its marks too. By default, the default."""
+        """Where a pipeline's runs are recorded, and its state too. By default, the default."""
         if pipeline and pipeline.export:
             store = self.client.connections.export_store()
         else:
@@ -65,7 +65,7 @@ class Starter:
         while not self.stop.is_set():
             with store.session() as ledger:
                 local = [run for run in runs.under_way(ledger, pipeline.name) if not run.queued]
-            dead = [run for run in local if not holders.held(run)]
+            dead = [run for run in local if not leases.held(run)]
             if unfinished := [run for run in dead if run.active]:
                 self.execute(pipeline, RunHandle(store, unfinished[0].id, joined=True))
                 continue

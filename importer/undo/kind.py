@@ -64,7 +64,7 @@ def _retry(ledger: Ledger, context: UndoContext, chunk: Chunk, keys: pl.DataFram
     work = UndoChunk(ledger, context, replace(chunk, work=pack(keys)))
 
     def write() -> None:
-        with owners.writing(ledger, context.run, chunk.number, yielding=True):
+        with owners.writing(ledger, context.run, chunk.number, low_priority=True):
             outcomes = [work.write(ledger, rows.start, rows.stop) for rows in work.pieces]
             changes = [piece for outcome in outcomes for piece in outcome.changes]
             counts = sum((outcome.counts for outcome in outcomes), RowCounts())

@@ -3,6 +3,7 @@
 import polars as pl
 from msgspec.structs import replace
 
+from importer.destinations import references
 from importer.errors import DatabaseError, InputError
 from importer.formats.layout import Field, Layout
 from importer.ledger import Ledger, chunks, owners, records, specs, transitions
@@ -17,7 +18,6 @@ from importer.load.write import cascades
 from importer.model import Preview, RowCounts
 from importer.runner.lease import Lease
 from importer.schema import ColumnType
-from importer.settings.values import load
 from importer.undo.revert import Step, UndoChunk, UndoContext
 
 WIDER = {("integer", "decimal"), ("date", "timestamp"), ("date", "timestamptz")}
@@ -34,8 +34,8 @@ def _narrowed(before: ColumnType, now: ColumnType) -> bool:
 
 def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
     plan, table = (
-        load(specs.unverified_plan(ledger, undone) or "", Plan),
-        ledger.db.describe(run.table_name),
+        specs.unverified_plan(ledger, undone, Plan),
+        ledger.catalog.describe(run.table_name),
     )
     if not table or not set(plan.key) <= set(table.names):
         raise DatabaseError(f"{run.table_name}, or its key, is gone since run {undone}.")
@@ -70,10 +70,12 @@ def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
 def _refuse_blanking(revert: UndoChunk, frame: pl.DataFrame, name: str) -> None:
     table, moving = revert.plan.table, frame.filter(differs(revert.plan.table, name))
     moving = moving.drop_nulls(old(name))
-    links = [link for link in table.followers if name in link.targets] if moving.height else []
-    others = [link.table for link in links if len(revert.rows.referred(moving, link))]
-    if moving.height and name in table.maybe_fragile:
-        others.append(table.unseen or "")
+    links = (
+        [link for link in table.update_cascades if name in link.targets] if moving.height else []
+    )
+    others = [link.table for link in links if len(references.referred(revert.rows, moving, link))]
+    if moving.height and name in table.maybe_set_null_on_update:
+        others.append(table.hidden_references or "")
     if others:
         raise InputError(f"Restoring {name} could blank rows through {others[0]}. {NO_CASCADE}")
 
@@ -89,7 +91,10 @@ def _note(preview: Preview, revert: UndoChunk, step: Step) -> None:
     if step.action == "update":
         for name, count in differing(plan.table, step.frame, step.names).items():
             preview.columns[name] = preview.columns.get(name, 0) + count
-            if name in (*plan.table.fragile, *plan.table.maybe_fragile) and not allowed:
+            if (
+                name in (*plan.table.set_null_on_update, *plan.table.maybe_set_null_on_update)
+                and not allowed
+            ):
                 _refuse_blanking(revert, step.frame, name)
 
 
@@ -165,7 +170,7 @@ def plan_undo(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
         transitions.end(ledger, run.id, "planned", report=report, plan=context.plan)
         return
     table = context.plan.table
-    if context.rows(ledger).cascades() or table.unseen or table.fragile:
+    if context.rows(ledger).cascades() or table.hidden_references or table.set_null_on_update:
         _dry_run(lease, ledger, context, todo)  # To refuse before the first write.
     with owners.writing(ledger, run, long=True):
         chunks.replace_undone(ledger, run.id, todo)

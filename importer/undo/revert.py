@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 import polars as pl
 
 from importer.columns import canonical
+from importer.destinations import rows_of, writer_of
 from importer.destinations.rows import INDEX, INSIDE, numbered
 from importer.ledger import Ledger, records, runs
 from importer.ledger.chunks import Chunk
@@ -54,7 +55,7 @@ class UndoChunk:
     def __init__(self, ledger: Ledger, context: UndoContext, chunk: Chunk) -> None:
         assert context.spec.undoes
         self.context, self.number, self.plan = context, chunk.number, context.plan
-        self.rows = ledger.db.rows(context.plan.table, context.plan.key, {})
+        self.rows = rows_of(ledger.db, context.plan.table, context.plan.key, {})
         self.rows.verbatim = True
         self.written = *self.plan.compared, self.plan.touch, self.plan.soft_delete
         self.source = context.spec.undoes, int(chunk.coordinates)
@@ -169,9 +170,9 @@ class UndoChunk:
     def _insert(self, frame: pl.DataFrame, names: list[str]) -> int:
         rows = self.rows
         if not rows.table.triggers:
-            return rows.insert(frame.select(names))
+            return writer_of(rows).insert(frame.select(names))
         ways = pl.repeat("insert", frame.height, eager=True)
-        return frame.height - len(rows.write_each(frame, ways, names, []))
+        return frame.height - len(writer_of(rows).write_each(frame, ways, names, []))
 
     def _try(self, step: Step) -> pl.DataFrame:
         rows, frame = self.rows, step.frame.drop(REASON, strict=False)
@@ -180,9 +181,9 @@ class UndoChunk:
         if step.action == "update":
             frame = frame.with_columns(cascades.blanked(rows, frame, step.names, lock=True))
             free = frame.filter(pl.col(REASON).is_null())
-            tried = bisect(rows, free, lambda some: rows.update(some, step.names))
+            tried = bisect(rows, free, lambda some: writer_of(rows).update(some, step.names))
             return pl.concat([tried, frame.filter(pl.col(REASON).is_not_null())])
-        rows.reserve(frame)
+        writer_of(rows).reserve(frame)
         return bisect(rows, frame, lambda some: self._insert(some, step.names))
 
     def _record(self, step: Step, frame: pl.DataFrame) -> Sequence[records.Changes]:

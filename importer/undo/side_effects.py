@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from importer.columns import comparable
-from importer.destinations.rows import INDEX, Rows
+from importer.destinations.rows import INDEX, TableRows
 from importer.ledger import Ledger, records, runs
 from importer.ledger.runs import Run
 from importer.load.frames import made, old
@@ -16,14 +16,14 @@ from importer.schema import Table
 
 
 def possible(table: Table) -> bool:
-    return bool(table.triggers) or any(column.restamped for column in table.columns)
+    return bool(table.triggers) or any(column.auto_updated for column in table.columns)
 
 
 def _text(name: str) -> pl.Expr:
     return ("=" + pl.col(name)).fill_null("")
 
 
-def noted(rows: Rows, frame: pl.DataFrame, written: Sequence[str]) -> list[pl.Series]:
+def noted(rows: TableRows, frame: pl.DataFrame, written: Sequence[str]) -> list[pl.Series]:
     """What the database `made` of the rows that were just written, where it overruled the undo."""
     if frame.is_empty() or not possible(rows.table):
         return []
@@ -34,7 +34,7 @@ def noted(rows: Rows, frame: pl.DataFrame, written: Sequence[str]) -> list[pl.Se
     )
     found = []
     for name in names:
-        type, automatic = rows.columns[name].type, rows.columns[name].restamped
+        type, automatic = rows.columns[name].type, rows.columns[name].auto_updated
         meant = frame.select(comparable(name if name in written else old(name), type)).to_series()
         # A coarse timestamp may be the same again, and still not what an earlier run left.
         overruled = comparable(name, type).ne_missing(meant) | (automatic and name not in written)

@@ -24,9 +24,9 @@ def write(name, **keys):
 
 def found(level="problem"):
     findings = list(examine(None, None))
-    assert all(bool(one.mend) == (one.level != "ok") for one in findings)
+    assert all(bool(one.fix) == (one.level != "ok") for one in findings)
     assert PASSWORD not in repr(findings)
-    return [f"{one.subject}: {one.message} {one.mend}" for one in findings if one.level == level]
+    return [f"{one.subject}: {one.message} {one.fix}" for one in findings if one.level == level]
 
 
 def test_a_sound_setup_is_left_as_it_is(cli, db, file):

@@ -6,7 +6,7 @@ import zoneinfo
 import pytest
 
 import importer
-from importer.destinations import adapter
+from importer.destinations import adapter, catalog_of, rows_of
 from importer.destinations.mysql.types import type_of
 from importer.settings.timing import zone
 from tests.support.servers import PASSWORD
@@ -66,9 +66,9 @@ def test_a_size_of_0_does_not_mean_no_rows(postgres, file):
         "INSERT INTO items VALUES (1, 'a'), (2, 'b'), (3, 'c')",
     )
     db = adapter(url)(url, 30, False)
-    table = db.describe("items")
-    assert (table.estimate, table.addressed) == (3, False)
-    assert db.rows(table, ["id"], {}).versions().era() is None
+    table = catalog_of(db).describe("items")
+    assert (table.estimate, table.has_row_address) == (3, False)
+    assert rows_of(db, table, ["id"], {}).versions().horizon() is None
     db.close()
     source = file("id,name", "1,a", "2,x", "4,d")
     rows = importer.run(source, database=url, mode="sync", max_deleted="100%").rows

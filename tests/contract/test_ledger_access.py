@@ -70,7 +70,7 @@ def test_doctor_gives_the_statement_that_closes_an_open_ledger(postgres, role, f
     importer.run(file("id", 1))
     postgres.sql(grant.format(f'"{role}"'))
     (problem,) = problems()
-    postgres.sql(re.search("REVOKE .*", problem.mend)[0])
+    postgres.sql(re.search("REVOKE .*", problem.fix)[0])
     assert (open_tables(postgres, role), problems()) == (0, [])
 
 

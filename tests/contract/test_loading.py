@@ -115,7 +115,7 @@ def test_a_short_row_does_not_erase(db, file):
 
 def test_a_small_file_never_reads_a_large_table(db, file, monkeypatch):
     importer.run(pl.DataFrame({"id": range(5000), "qty": 1}), table="items")
-    monkeypatch.delattr("importer.destinations.rows.Rows.scan")
+    monkeypatch.delattr("importer.destinations.rows.TableRows.scan")
     rows = importer.run(file("id,qty", "7,1", "8,2", "4000,2", "9000,3")).rows
     assert (rows.inserted, rows.updated, rows.unchanged) == (1, 2, 1)
 

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 import importer
-from importer.destinations import adapter
+from importer.destinations import adapter, rows_of, writer_of
+from importer.destinations.postgres.writer import PostgresWriter
 from importer.ledger import chunks
 from importer.runner import slicing
 from tests.support import databases, servers
@@ -99,8 +100,7 @@ def test_evolve_does_not_make_readers_queue(postgres, cli, file):
 
 def test_a_row_that_the_application_moves_costs_only_that_row(postgres, monkeypatch):
     importer.run(feed(1, 100), table="items", database=postgres.url)
-    rows, updated = adapter(postgres.url)(postgres.url, 5, False).rows, []
-    kind = type(rows(importer.schema.Table("", "", ()), (), {}))
+    updated, kind = [], PostgresWriter
     real = kind.update_unmoved
 
     def update(self, frame, names):
@@ -242,7 +242,11 @@ def test_a_character_that_the_encoding_lacks_costs_one_row(postgres_server, file
 
 def test_a_repeated_key_is_not_written_once_for_each_row(db, monkeypatch):
     db.sql("CREATE TABLE items (id INTEGER NOT NULL UNIQUE, ean INTEGER UNIQUE, qty INTEGER)")
-    kind = type(adapter(db.url)(db.url, 5, False).rows(importer.schema.Table("", "", ()), (), {}))
+    kind = type(
+        writer_of(
+            rows_of(adapter(db.url)(db.url, 5, False), importer.schema.Table("", "", ()), (), {})
+        )
+    )
     written, real = [], kind.write_each
     monkeypatch.setattr(
         kind,

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import importer
-from importer.destinations import adapter
+from importer.destinations import adapter, catalog_of, rows_of, snapshot_of, writer_of
 from importer.destinations import rows as bulk
 
 WIDEST = {"sqlite": 1600, "postgres": 1600, "mariadb": 1017}
@@ -28,9 +28,9 @@ def wide(file, columns, *cells):
 
 def exported(db):
     with closing(adapter(db.url)(db.url, 60, False)) as other:
-        snapshot = other.snapshot()
+        snapshot = snapshot_of(other)
         with snapshot.of_table("items"):
-            return [part.rows for part in snapshot.parts()]
+            return [part.rows for part in snapshot.pages()]
 
 
 def test_the_widest_table_loads_twice(db, cli, file):
@@ -59,16 +59,16 @@ def test_long_values_come_in_bounded_batches(db, connection, monkeypatch):
     bodies = ["", None, "\x1d", "é\x1f", *["x" * 50_000] * 40]
     expected = pl.DataFrame({"id": [str(n) for n in range(10, 54)], "body": bodies})
     db.sql("CREATE TABLE items (id INTEGER PRIMARY KEY, body TEXT)")
-    rows = connection.rows(connection.describe("items"), ["id"], {})
+    rows = rows_of(connection, catalog_of(connection).describe("items"), ["id"], {})
     with connection.transaction():
-        rows.insert(expected)
+        writer_of(rows).insert(expected)
     scanned = [frame for part in rows.ranges() for frame in rows.scan(expected.columns, part)]
     with connection.transaction():
         fetched = list(rows.fetch_batches(expected, expected.columns, lock=True))
     for frames in (scanned, fetched, exported(db)):
         assert max(frame.estimated_size() for frame in frames) < 300_000
         assert sorted(pl.concat(frames)[:, :2].rows()) == expected.rows()
-    if rows.table.addressed:
+    if rows.table.has_row_address:
         addresses = pl.concat(scanned)[bulk.ADDRESS]
         assert pl.concat(rows.fetch_at(addresses, ["id"])).height == expected.height
     keys = pl.DataFrame({"id": ["20", "99", "13"]})

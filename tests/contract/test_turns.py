@@ -4,7 +4,7 @@ import pytest
 
 import importer
 from importer import Client, ImporterError
-from importer.ledger import holders
+from importer.ledger import leases
 from tests.support.servers import wait_for
 
 
@@ -110,11 +110,11 @@ def test_a_parent_waits_for_its_partition_and_a_sibling_does_not(partitions, fil
 
 
 def test_a_cloned_host_is_another_machine(tmp_path, monkeypatch):
-    monkeypatch.setattr(holders, "BOOT_ID", tmp_path / "boot_id")
-    holders.BOOT_ID.write_text("one\n")
-    host, machine, _, token = holders.new().split("/")
+    monkeypatch.setattr(leases, "BOOT_ID", tmp_path / "boot_id")
+    leases.BOOT_ID.write_text("one\n")
+    host, machine, _, token = leases.new().split("/")
     dead = f"{host}/{machine}/{2**22 + 1}/{token}"
-    assert holders.gone(dead)
-    assert not holders.gone(dead.replace("one:", ""))  # As the first release wrote it.
-    holders.BOOT_ID.write_text("another\n")
-    assert not holders.gone(dead)
+    assert leases.is_dead(dead)
+    assert not leases.is_dead(dead.replace("one:", ""))  # As the first release wrote it.
+    leases.BOOT_ID.write_text("another\n")
+    assert not leases.is_dead(dead)

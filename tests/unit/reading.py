@@ -48,20 +48,20 @@ def load(source: Path, *, into=None, key=(), chunk_rows=100_000, **options) -> L
     """Scan and settle, then read each chunk again and check that both passes agree."""
     reading, spool = Options(**options), storage.Spool(str(source.parent / ".spool"), 30)
     layout = stored(formats.prepare(storage.find(str(source), 30), reading, spool), formats.Layout)
-    survey, scanned = columns.Survey(layout, reading, into), []
+    inference, scanned = columns.TypeInference(layout, reading, into), []
     for spans, batch in formats.scan(layout, chunk_rows):
         assert 0 < len(batch) <= chunk_rows
-        survey.add(batch)
-        columns.convert(batch, survey.provisional(), key)
+        inference.add(batch)
+        columns.convert(batch, inference.provisional(), key)
         scanned.append((stored(spans, tuple[formats.Span, ...]), batch))
-    settled, notes = survey.settle()
+    settled, notes = inference.settle()
     settled = stored(settled, tuple[columns.Column, ...])
     loaded = Loaded(layout, settled, " ".join([*layout.notes, *notes]), chunks=len(scanned))
     for spans, planned in scanned:
         batch = formats.read(layout, spans)
         assert batch.cells.equals(planned.cells)
         assert batch.lines.equals(planned.lines)
-        assert batch.all_flaws().equals(planned.all_flaws())
+        assert batch.all_shape_errors().equals(planned.all_shape_errors())
         some = pl.int_range(len(batch) // 2, len(batch), 3, dtype=pl.UInt32, eager=True)
         few, same = formats.read(layout, spans, some), planned.take(some)
         assert (few.cells.rows(), *few.lines, *few.parts) == (
@@ -69,12 +69,12 @@ def load(source: Path, *, into=None, key=(), chunk_rows=100_000, **options) -> L
             *same.lines,
             *same.parts,
         )
-        assert few.all_flaws().equals(same.all_flaws())
+        assert few.all_shape_errors().equals(same.all_shape_errors())
         first = columns.convert(planned, settled, key)
         done = columns.convert(batch, settled, key, clean=first.clean)
         assert done.values.equals(first.values)
-        assert done.faults.equals(first.faults)
-        bad = dict(done.faults.select("row", "reason").rows())
+        assert done.errors.equals(first.errors)
+        bad = dict(done.errors.select("row", "reason").rows())
         for row, values in enumerate(done.values.rows()):
             if row in bad:
                 loaded.rejected[batch.lines[row]] = bad[row]
@@ -83,8 +83,8 @@ def load(source: Path, *, into=None, key=(), chunk_rows=100_000, **options) -> L
                 loaded.lines.append(batch.lines[row])
         loaded.short += [(batch.lines[row], name) for row, name in done.short.rows()]
         if bad:
-            rows = done.faults["row"]
-            own = done.faults.select(_line=batch.lines[rows], _column="column", _reason="reason")
+            rows = done.errors["row"]
+            own = done.errors.select(_line=batch.lines[rows], _column="column", _reason="reason")
             loaded.rejects.append(own.hstack(formats.rejected_cells(batch.take(rows))))
     return loaded
 

@@ -278,7 +278,7 @@ def test_rejects_are_safe_and_load_again_unchanged(tmp_path):
     assert header == ["_line", "_column", "_reason", "'=note", "n"]
     assert [row[3] for row in rows[:5]] == ["'=1+1", "''=1", "'tis", "' @x", "-5"]
     mended = load_text(tmp_path, text.replace("?", "1"), into=into, delimiter=";", skip_rows=2)
-    assert mended.layout.mended
+    assert mended.layout.is_rejects_file
     assert mended.rows == [(note, "1") for note in notes]
 
 

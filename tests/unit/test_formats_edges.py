@@ -85,7 +85,9 @@ def test_simple_json_lines_read_as_parsed_ones_do(seed, tmp_path, monkeypatch):
     lines[150] = lines[150][:-1]
     options = {"name": "a.jsonl", "decimal": rng.choice([None, ","])}
     # Such a mix of numbers and strings is refused under a decimal comma, but must read alike.
-    monkeypatch.setattr("importer.columns.Survey.settle", lambda self: (self.provisional(), []))
+    monkeypatch.setattr(
+        "importer.columns.TypeInference.settle", lambda self: (self.provisional(), [])
+    )
     parsed = load_text(tmp_path, "\n".join(lines), **options)
     monkeypatch.setattr(jsonl, "_SAMPLE", 20)
     quick = load_text(tmp_path, "\n".join(lines), **options)

@@ -83,8 +83,10 @@ def split(folder, text, dialect, width, chunk_rows):
         assert 0 < len(batch) <= chunk_rows
         assert again.cells.equals(batch.cells)
         assert again.lines.equals(batch.lines)
-        assert again.all_flaws().equals(batch.all_flaws())
-        found = zip(batch.lines, batch.cells.rows(), batch.all_flaws()["broken"], strict=True)
+        assert again.all_shape_errors().equals(batch.all_shape_errors())
+        found = zip(
+            batch.lines, batch.cells.rows(), batch.all_shape_errors()["broken"], strict=True
+        )
         rows += [(line, None if broken else cells) for line, cells, broken in found]
     return rows
 

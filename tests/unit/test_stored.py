@@ -6,14 +6,13 @@ import pytest
 from msgspec import inspect
 
 from importer.ledger import stored
-from importer.ledger.marks import Seen
+from importer.ledger.kv import Seen
 from importer.ledger.specs import Spec
+from importer.ledger.stored import HookJob, SlotMark
 from importer.load.diff.cache import CacheManifest
 from importer.load.spec import Coordinates, Plan
 from importer.model import RejectGroup
-from importer.runner.finalize import HookJob
 from importer.runner.jobs import Scheduling
-from importer.triggers.scheduler import SlotMark
 from tests.support.command import ROOT
 from tests.support.json_shape import inner_types, shape
 

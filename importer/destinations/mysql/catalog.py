@@ -66,7 +66,7 @@ def _column(db: MysqlConnection, table: str, row: tuple[Any, ...]) -> TableColum
     name, declared, collation, nullable, default, extra, comment = row
     declared = _with_true_labels(db, table, name, declared)
     declared += f" {IN_UTC}" * (comment == "UTC" and declared.startswith("datetime"))
-    type = type_of(declared, db.blob_size or 0)
+    type = type_of(declared, db.max_value_bytes or 0)
     narrow = bool(collation) and not collation.startswith("utf8mb4")
     sequence = re.fullmatch(r"nextval\((.*)\)", default or "")  # MariaDB has sequences too.
     return TableColumn(
@@ -80,8 +80,8 @@ def _column(db: MysqlConnection, table: str, row: tuple[Any, ...]) -> TableColum
         or bool(sequence or re.search(r"(?i)uuid\w*\(", default or "")),
         computed=bool(re.search("(VIRTUAL|STORED) GENERATED|ROW (START|END)", extra)),
         parsed=narrow or declared.startswith(("char(", "binary(", "json", "set(")),
-        loose=bool(collation) and collation not in EXACT,
-        restamped="on update" in extra.lower(),
+        inexact_collation=bool(collation) and collation not in EXACT,
+        auto_updated="on update" in extra.lower(),
         sequence=sequence[1] if sequence else None,
     )
 
@@ -255,7 +255,9 @@ class MysqlCatalog(Catalog):
             for key in _foreign_keys(db, place, where)
         ]
         follows = any(key.parent == sql and key.on_update not in PASSIVE_ACTIONS for key in keys)
-        fragile = set_null_columns(place, partial(_update_links, db)) if several and follows else ()
+        set_null_on_update = (
+            set_null_columns(place, partial(_update_links, db)) if several and follows else ()
+        )
         # A role sees a foreign key only with rights on the table that has it, in whatever database.
         partly_hidden = not _granted(db, "REFERENCES|SELECT|INSERT|UPDATE|DELETE", r"\*\.\*")
         triggers = _triggers(db, place)
@@ -271,14 +273,16 @@ class MysqlCatalog(Catalog):
             unique=tuple(unique),
             exclusive=tuple(exclusive),
             triggers=tuple(event for event in EVENTS if event in dict(triggers)),
-            rewritten=assigned("insert"),
-            reassigned=assigned("update"),
-            unseen=HIDDEN_REFERENCES if partly_hidden else None,
-            fragile=tuple(spelt[name] for name in fragile),
-            maybe_fragile=tuple(name for index in unique for name in index if partly_hidden),
+            set_by_insert_trigger=assigned("insert"),
+            set_by_update_trigger=assigned("update"),
+            hidden_references=HIDDEN_REFERENCES if partly_hidden else None,
+            set_null_on_update=tuple(spelt[name] for name in set_null_on_update),
+            maybe_set_null_on_update=tuple(
+                name for index in unique for name in index if partly_hidden
+            ),
             checks=tuple(_checks(db, place).values()),
             estimate=estimate or 0,
-            unfit=None
+            unsupported_reason=None
             if engine == "InnoDB"
             else f"its engine, {engine}, has no transactions. Convert it: ALTER TABLE"
             f" {sql} ENGINE = InnoDB;",
@@ -292,7 +296,7 @@ class MysqlCatalog(Catalog):
         elif key and declared in ("longtext", "char(36)"):
             declared = f"varchar({KEY_LENGTH}) COLLATE {EXACT[not self.db.mariadb]}"
         return TableColumn(
-            name, type_of(declared, self.db.blob_size or 0), declared, nullable=not key
+            name, type_of(declared, self.db.max_value_bytes or 0), declared, nullable=not key
         )
 
     def create(self, table: Table, key: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from importer.destinations.database import Database, Params
+from importer.destinations.connection import Connection, Params
 from importer.destinations.mysql import driver
 from importer.errors import (
     DatabaseError,
@@ -82,8 +82,8 @@ def _row_error(message: str) -> RefusedError:
     return RefusedError(plain, column[1] if column else None)
 
 
-class MysqlConnection(Database):
-    lacks = ("NaN", "inf", "-inf")
+class MysqlConnection(Connection):
+    unsupported_floats = ("NaN", "inf", "-inf")
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         super().__init__(url, timeout, create)
@@ -111,7 +111,7 @@ class MysqlConnection(Database):
                 f"{self.name} has max_error_count = 0, which hides the warning that a value was"
                 " altered. Raise it on the server."
             )
-        self.blob_size = packet * 2 // 5  # Bytes travel as hexadecimal.
+        self.max_value_bytes = packet * 2 // 5  # Bytes travel as hexadecimal.
 
     def set_session(self, **settings: object) -> None:
         self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in settings.items()))
@@ -132,7 +132,7 @@ class MysqlConnection(Database):
             return LockedError(f"{self.name}: {message}.")
         if code == INTERRUPTED:
             return TransientError(f"{self.name}: {message}.")
-        if self.yielding and writing and code not in SERVER_ERRORS:
+        if self.low_priority and writing and code not in SERVER_ERRORS:
             return _row_error(message)
         return DatabaseError(f"{self.name}: {message}.")
 
@@ -182,19 +182,19 @@ class MysqlConnection(Database):
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
-    def _set_lock_wait(self, yielding: bool, seconds: float | None) -> None:
+    def _set_lock_wait(self, low_priority: bool, seconds: float | None) -> None:
         """InnoDB ends a deadlock at once, and by failing the smaller transaction. So a chunk must
         not wait at all. MySQL waits a second at least, unless a locking read says NOWAIT.
         """
         self.set_session(
-            innodb_lock_wait_timeout=int(not self.mariadb) if yielding else self._wait,
-            lock_wait_timeout=1 if yielding else self._wait,
+            innodb_lock_wait_timeout=int(not self.mariadb) if low_priority else self._wait,
+            lock_wait_timeout=1 if low_priority else self._wait,
             **({"max_statement_time": seconds or 0} if self.mariadb else {}),
         )
 
     def begin(self, write: bool, seconds: float | None, tag: str) -> None:
         self.driver.wait_at_most(seconds and self.timeout)
-        if self.yielding:
+        if self.low_priority:
             self._set_lock_wait(True, seconds)
         self.execute("START TRANSACTION")
         if tag:  # Named locks are the one label of a session that another can read.
@@ -214,7 +214,7 @@ class MysqlConnection(Database):
                 with suppress(ImporterError):
                     if how.get("tag"):
                         self.execute("DO RELEASE_ALL_LOCKS()")
-                    if how.get("yielding"):
+                    if how.get("low_priority"):
                         self._set_lock_wait(False, None)
 
     def lock_holders(self, table: str, since: float) -> list[str]:
@@ -239,7 +239,7 @@ class MysqlConnection(Database):
         )
         return [] if waiting else None
 
-    def evict(self, tag: str) -> None:
+    def terminate_transactions(self, tag: str) -> None:
         for (thread,) in self.query(
             "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID()"
             " AND IS_USED_LOCK(CONCAT(%s, '#', id)) = id",

@@ -8,16 +8,16 @@ import polars as pl
 from pymysql.cursors import SSCursor
 
 from importer.destinations.capacity import Capacity
-from importer.destinations.database import Params
+from importer.destinations.connection import Params
 from importer.destinations.decoding import RawRow
 from importer.destinations.mysql import catalog, driver, types
 from importer.destinations.mysql.connection import MysqlConnection, quoted
 from importer.destinations.rows import (
     ALL,
     INDEX,
-    Range,
-    Rows,
     Select,
+    TableRange,
+    TableRows,
     TooLongError,
     numbered,
 )
@@ -55,13 +55,13 @@ def literals(column: TableColumn, text: pl.Expr) -> pl.Expr:
     return ("UNHEX(" + spelt + ")" if column.type.kind == "binary" else spelt).fill_null("NULL")
 
 
-class MysqlRows(Rows):
+class MysqlRows(TableRows):
     db: MysqlConnection
     address = ""
 
     def pieces(self, items: pl.Series) -> Iterator[str]:
         """The items joined by commas, in as few statements as the server's packet size allows."""
-        room = min(STATEMENT_BYTES, self.db.blob_size or 0)
+        room = min(STATEMENT_BYTES, self.db.max_value_bytes or 0)
         piece = (items.str.len_bytes().cast(pl.Int64) + 1).cum_sum() // room
         start = 0
         for length in piece.rle().struct.field("len"):
@@ -180,7 +180,7 @@ class MysqlRows(Rows):
         sql: str = pl.select(literals(column, pl.lit(value))).item()
         return self.typed(column, sql) if column.type.kind in NUMBERS else sql
 
-    def ranges(self) -> list[Range]:
+    def ranges(self) -> list[TableRange]:
         """Along the index that the rows are stored in."""
         required = (i for i in self.table.unique if not any(self.columns[n].nullable for n in i))
         index = next(
@@ -201,12 +201,12 @@ class MysqlRows(Rows):
             pairs = list(zip(names, map(self.db.driver.escape, found[0]), strict=True))
             parts.append(f"{above} AND {_beyond(pairs, '<', '<')}")
             above = _beyond(pairs, ">", ">=")
-        return [Range(where) for where in (*parts, above)]
+        return [TableRange(where) for where in (*parts, above)]
 
     def locking_sql(self, join: str, fully: bool = False) -> str:
         if self.db.mariadb:
             return f"{join} FOR UPDATE"
-        return f"{join} FOR UPDATE OF t{' NOWAIT' * self.db.yielding}"
+        return f"{join} FOR UPDATE OF t{' NOWAIT' * self.db.low_priority}"
 
     def cascades(self) -> Sequence[Reference]:
         return self._cascades
@@ -227,12 +227,14 @@ class MysqlRows(Rows):
             if (parents := parents.drop_nulls(targets)).height:
                 MysqlRows(self.db, self.table, targets, {}).fetch(parents, [], lock=True)
 
-    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+    def stored_spellings(self, keys: pl.DataFrame) -> pl.DataFrame:
         """The keys may not fit one statement, so the server gives each one's weight to group by."""
         weights = []
         for at, name in enumerate(self.key):
             column, sql = self.columns[name], self.staged_sql(name, at)
-            if column.loose:  # Spaces at the end are dropped only where the collation ignores them.
+            if (
+                column.inexact_collation
+            ):  # Spaces at the end are dropped only where the collation ignores them.
                 space = self.typed(column, "' '")
                 bare = f"TRIM(TRAILING WEIGHT_STRING({space}) FROM WEIGHT_STRING(RTRIM({sql})))"
                 sql = f"IF({space} = '', {bare}, WEIGHT_STRING({sql}))"

@@ -11,7 +11,7 @@ from importer.destinations.mysql import catalog, driver, types
 from importer.destinations.mysql.catalog import MysqlCatalog
 from importer.destinations.mysql.connection import MysqlConnection
 from importer.destinations.mysql.rows import MysqlRows
-from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
+from importer.destinations.snapshot import PART_BYTES, Columns, Page, Pages, Snapshot
 from importer.errors import DatabaseError, UsageError
 from importer.schema import Table, TableColumn
 
@@ -118,13 +118,13 @@ class MysqlSnapshot(Snapshot):
             self.query, self.table = sql, Table("", "", self.columns)
             yield [(column.name, column.type) for column in self.columns]
 
-    def parts(self) -> Parts:
+    def pages(self) -> Pages:
         rows = MysqlRows(self.db, self.table, (), {})
         if self.query is None:
             ranges = rows.ranges()
             for number, where in enumerate(ranges, 1):
                 for frame in rows.scan([column.name for column in self.columns], where):
-                    yield Part(frame, number / len(ranges))
+                    yield Page(frame, number / len(ranges))
                 if self.db.warnings:
                     self.db.check_complete()
             return
@@ -135,7 +135,7 @@ class MysqlSnapshot(Snapshot):
                     rows.canonicalize(c, _text(c, values)).alias(str(n))
                     for n, (c, values) in enumerate(cells)
                 )
-                yield Part(pl.DataFrame(list(texts)), 0)
+                yield Page(pl.DataFrame(list(texts)), 0)
         except driver.Error as error:
             raise self.db.translate_error(error) from error
         self.db.check_complete()

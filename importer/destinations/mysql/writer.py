@@ -12,12 +12,8 @@ import polars as pl
 from importer.destinations.mysql import catalog
 from importer.destinations.mysql.connection import MysqlConnection
 from importer.destinations.mysql.rows import NUMBERS, MysqlRows, literals, server_text
-from importer.destinations.rows import (
-    INDEX,
-    SKIPPED,
-    Refusal,
-)
-from importer.destinations.writer import RowWriter
+from importer.destinations.rows import INDEX
+from importer.destinations.writer import SKIPPED, RowError, RowWriter
 from importer.errors import DatabaseError, RefusedError
 from importer.schema import TableColumn
 
@@ -104,7 +100,7 @@ class MysqlWriter(RowWriter):
     def _only_the_key_can_clash(self, names: Sequence[str]) -> bool:
         """Whether inserting these columns of an existing row does nothing but find that row."""
         table = self.table
-        rules = table.tangled(self.key) or table.triggers or table.checks or table.parents
+        rules = table.order_dependent(self.key) or table.triggers or table.checks or table.parents
         return not rules and not any(
             c.generated or c.computed or not (c.nullable or c.has_default or c.name in names)
             for c in table.columns
@@ -112,7 +108,7 @@ class MysqlWriter(RowWriter):
 
     def update(self, frame: pl.DataFrame, names: Sequence[str]) -> int:
         # Left out, a column with ON UPDATE would take the time in place of the frame's value.
-        kept = [c.name for c in self.table.columns if c.restamped and c.name in frame.columns]
+        kept = [c.name for c in self.table.columns if c.auto_updated and c.name in frame.columns]
         names = list(dict.fromkeys([*names, *kept]))
         frame = self.rows.in_key_order(frame[[*self.key, *names]])
         if self._only_the_key_can_clash(frame.columns):  # Twice as fast as an update with a join.
@@ -140,7 +136,7 @@ class MysqlWriter(RowWriter):
         operations: pl.Series,
         insert: Sequence[str],
         update: Sequence[str],
-    ) -> list[Refusal]:
+    ) -> list[RowError]:
         def listed(names: Sequence[str], separator: str, typed: bool) -> pl.Expr:
             terms = []
             for name in names:
@@ -159,7 +155,7 @@ class MysqlWriter(RowWriter):
             (f"UPDATE {self.table.sql} SET " + sets + " WHERE " + where).alias(INDEX)
         )[INDEX]
         adding = self._insert_sql(insert) + self._values(frame.select(insert))
-        errors: list[Refusal] = []
+        errors: list[RowError] = []
         for index, (operation, change, add) in enumerate(
             zip(operations, changing, adding, strict=True)
         ):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from importer.destinations.catalog import Catalog, not_a_table
-from importer.destinations.database import Database
+from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import Link, set_null_columns
 from importer.destinations.postgres.connection import PostgresConnection
 from importer.destinations.postgres.types import DECLARED, NAME_BYTES, type_of
@@ -171,7 +171,9 @@ def _column(column: dict[str, Any]) -> TableColumn:
         generated=column["generated"],
         computed=column["computed"],
         parsed=type.kind == "other" or column["type"] in ("jsonb", "bpchar", "float4"),
-        loose=column["nondeterministic"] or column["type"] == "citext" or type.kind == "other",
+        inexact_collation=column["nondeterministic"]
+        or column["type"] == "citext"
+        or type.kind == "other",
         sequence=column["sequence"] if type.kind in ("integer", "decimal", "text") else None,
     )
 
@@ -200,7 +202,7 @@ def _reference(link: dict[str, Any], sql: str) -> Reference:
     return Reference(table, tuple(link["columns"]), tuple(link["targets"]), link["deletes"])
 
 
-def _set_null_columns(db: Database, sql: str) -> tuple[str, ...]:
+def _set_null_columns(db: Connection, sql: str) -> tuple[str, ...]:
     return set_null_columns(
         sql, lambda table: [(row[0], Link(*row[1:])) for row in db.query(UPDATE_LINKS, [table])]
     )
@@ -271,24 +273,26 @@ class PostgresCatalog(Catalog):
                 for event, bit in zip(EVENTS, (ON_INSERT, ON_UPDATE), strict=True)
                 if events & bit
             ),
-            tree=tuple(_reference(link, sql) for link in incoming if link["own"]),
-            rewritten=assigned(ON_INSERT),
-            reassigned=assigned(ON_UPDATE),
+            self_foreign_keys=tuple(_reference(link, sql) for link in incoming if link["own"]),
+            set_by_insert_trigger=assigned(ON_INSERT),
+            set_by_update_trigger=assigned(ON_UPDATE),
             referrers=tuple(_reference(link, sql) for link in incoming),
             cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
-            unseen=f"rows of {hidden[0]} that row security hides from this role"
+            hidden_references=f"rows of {hidden[0]} that row security hides from this role"
             if hidden
             else None,
-            fragile=_set_null_columns(db, sql) if any(link["follows"] for link in incoming) else (),
-            followers=tuple(_reference(link, sql) for link in incoming if link["follows"]),
+            set_null_on_update=_set_null_columns(db, sql)
+            if any(link["follows"] for link in incoming)
+            else (),
+            update_cascades=tuple(_reference(link, sql) for link in incoming if link["follows"]),
             parents=tuple(
                 Reference(link["parent"], tuple(link["columns"]), tuple(link["targets"]))
                 for link in references
                 if link["out"]
             ),
             checks=tuple(facts["checks"] or ()),
-            unfit=INHERITED if facts["heirs"] else None,
-            addressed=not facts["parent"] and facts["kind"] == "r" and not elsewhere,
+            unsupported_reason=INHERITED if facts["heirs"] else None,
+            has_row_address=not facts["parent"] and facts["kind"] == "r" and not elsewhere,
             estimate=facts["estimate"] or elsewhere,
         )
 

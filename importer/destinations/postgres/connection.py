@@ -13,7 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import Conninfo, TransactionStatus
 
 from importer.destinations.address import check_parameters
-from importer.destinations.database import Database, Params
+from importer.destinations.connection import Connection, Params
 from importer.errors import (
     DatabaseError,
     ImporterError,
@@ -97,9 +97,9 @@ def without_value(message: str) -> str:
     return re.sub(r'(?s): ".*"$', "", message)
 
 
-class PostgresConnection(Database):
-    stamps_rows = True
-    key_size = 2600
+class PostgresConnection(Connection):
+    has_xmin = True
+    max_key_bytes = 2600
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         super().__init__(url, timeout, create)
@@ -196,7 +196,7 @@ class PostgresConnection(Database):
         limit = math.ceil(self.timeout * 1000)
         settings = {
             "statement_timeout": math.ceil((seconds or 0) * 1000),
-            "lock_timeout": SHORT_LOCK_TIMEOUT if self.yielding else limit,
+            "lock_timeout": SHORT_LOCK_TIMEOUT if self.low_priority else limit,
             "idle_in_transaction_session_timeout": 5 * limit if seconds else 0,
             **({"transaction_timeout": 0} if self.version >= 170000 else {}),
             **SETTINGS,
@@ -237,14 +237,14 @@ class PostgresConnection(Database):
     def table_lock_holders(self, table: str) -> list[str] | None:
         return [name for (name,) in self.query(TABLE_HOLDERS, [table])] or None
 
-    def lacking(self, characters: Collection[str]) -> set[str]:
+    def unsupported_characters(self, characters: Collection[str]) -> set[str]:
         for character in set(characters) - self._has.keys():
             self._has[character] = False
             with suppress(RefusedError), self.transaction(write=False), self.savepoint():
                 self._has[character] = self.query("SELECT $1::text", [character]) == [(character,)]
         return {character for character in characters if not self._has[character]}
 
-    def evict(self, tag: str) -> None:
+    def terminate_transactions(self, tag: str) -> None:
         self.query(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid()"
             " AND usename = current_user AND starts_with(application_name, $1)",

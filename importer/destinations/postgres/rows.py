@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import polars as pl
 
 from importer.destinations.capacity import Capacity
-from importer.destinations.database import Params
+from importer.destinations.connection import Params
 from importer.destinations.decoding import RawRow
 from importer.destinations.postgres import tids
 from importer.destinations.postgres.connection import PostgresConnection, quoted
@@ -17,13 +17,13 @@ from importer.destinations.rows import (
     ADDRESS,
     AGGREGATE_BYTES,
     INDEX,
-    Range,
-    Rows,
     Select,
+    TableRange,
+    TableRows,
     TooLongError,
     numbered,
 )
-from importer.destinations.versions import Versions
+from importer.destinations.versions import RowVersions
 from importer.errors import RefusedError
 from importer.schema import Kind, Table, TableColumn
 
@@ -63,7 +63,7 @@ def _unlimited(declared: str) -> str:
     )
 
 
-class PostgresRows(Rows):
+class PostgresRows(TableRows):
     db: PostgresConnection
     address = "t.ctid"
     _has_long_values = False
@@ -172,7 +172,7 @@ class PostgresRows(Rows):
     def literal(self, column: TableColumn, value: str) -> str:
         return quoted("\\x" + value if column.type.kind == "binary" else value)
 
-    def ranges(self) -> list[Range]:
+    def ranges(self) -> list[TableRange]:
         return tids.page_ranges(self.db, self.table, PART_BYTES)
 
     def concat_addresses_sql(self, sql: str) -> str:
@@ -181,7 +181,7 @@ class PostgresRows(Rows):
     def split_addresses(self, pieces: Sequence[bytes]) -> pl.Series:
         return tids.split(b"".join(pieces))
 
-    def versions(self) -> Versions:
+    def versions(self) -> RowVersions:
         return PostgresVersions(self.db, self.table, self.scope_sql())
 
     def addresses_sql(self, addresses: pl.Series) -> tuple[str, Params]:
@@ -202,7 +202,7 @@ class PostgresRows(Rows):
             yield
             self.db.execute("SET LOCAL enable_hashjoin = off")
 
-    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+    def stored_spellings(self, keys: pl.DataFrame) -> pl.DataFrame:
         ((source, params),) = self.staged(numbered(keys))
         return self.first_spellings(source, params)
 

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from importer.destinations.database import Database
+from importer.destinations.connection import Connection
 from importer.errors import DatabaseError
 from importer.schema import Table, TableColumn
 
@@ -18,7 +18,7 @@ FROM pg_sequence WHERE seqrelid = $1::regclass
 """
 
 
-def reserve(db: Database, table: Table, column: TableColumn, ids: pl.Series) -> None:
+def reserve(db: Connection, table: Table, column: TableColumn, ids: pl.Series) -> None:
     sequence, name = column.sequence, db.quote(column.name)
     ((step, least, most, readable, usable, settable),) = db.query(FACTS, [sequence])
     # An id at the very end is a placeholder, and to go past it would use the sequence up.

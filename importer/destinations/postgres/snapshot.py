@@ -15,8 +15,8 @@ from importer.destinations.postgres.catalog import PostgresCatalog
 from importer.destinations.postgres.connection import PostgresConnection, quoted
 from importer.destinations.postgres.rows import PostgresRows
 from importer.destinations.postgres.types import type_of
-from importer.destinations.rows import ALL, Range
-from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
+from importer.destinations.rows import ALL, TableRange
+from importer.destinations.snapshot import PART_BYTES, Columns, Page, Pages, Snapshot
 from importer.errors import UnreachableError
 from importer.schema import Table, TableColumn
 
@@ -34,7 +34,7 @@ class PostgresSnapshot(Snapshot):
     def __init__(self, db: PostgresConnection) -> None:
         self.db = db
         self.readers = [db]
-        self.ranges: list[Range] = []
+        self.ranges: list[TableRange] = []
 
     @contextmanager
     def of_table(self, name: str) -> Iterator[Columns]:
@@ -87,11 +87,11 @@ class PostgresSnapshot(Snapshot):
     def _source(self) -> str:
         return f"{self.table.sql} t({', '.join(self.table.names)})"
 
-    def parts(self) -> Parts:
+    def pages(self) -> Pages:
         # A table with no pages here may have any number of rows elsewhere, as under Citus.
         return self._fetched() if self.ranges in ([], [ALL]) else self._scanned(self.ranges)
 
-    def _scanned(self, ranges: list[Range]) -> Parts:
+    def _scanned(self, ranges: list[TableRange]) -> Pages:
         """Each reader fetches the first batch of its next range while the others' are written."""
         readers = [PostgresRows(db, self.table, (), {}) for db in self.readers]
         started: deque[tuple[Generator[pl.DataFrame, None, None], Future[pl.DataFrame]]] = deque()
@@ -111,16 +111,16 @@ class PostgresSnapshot(Snapshot):
                     batches, first = started[0]
                     last = first.result()
                     for batch in batches:
-                        yield Part(last, number / len(ranges))
+                        yield Page(last, number / len(ranges))
                         last = batch
                     started.popleft()
                     start(number + len(readers))
-                    yield Part(last, (number + 1) / len(ranges))
+                    yield Page(last, (number + 1) / len(ranges))
         finally:
             for batches, _ in started:
                 batches.close()
 
-    def _fetched(self) -> Parts:
+    def _fetched(self) -> Pages:
         """Through a cursor, each row as one text. It cannot go back, so separators are long."""
         db, columns = self.db, self.table.columns
         rows, cursor = PostgresRows(db, self.table, (), {}), f"export_{secrets.token_hex(4)}"
@@ -133,7 +133,7 @@ class PostgresSnapshot(Snapshot):
             text = separator.encode().join(chain.from_iterable(found))
             count = max(1, min(count * 8, FETCH_ROWS, count * PART_BYTES // (len(text) + 1)))
             values = split([text], separator, null)[0]
-            yield Part(
+            yield Page(
                 pl.DataFrame(
                     [
                         rows.canonicalize(column, values.gather_every(len(columns), at)).alias(

@@ -6,9 +6,9 @@ import polars as pl
 from psycopg.adapt import Dumper
 from psycopg.pq import Format
 
-from importer.destinations.database import Database
+from importer.destinations.connection import Connection
 from importer.destinations.integers import from_bytes, to_bytes
-from importer.destinations.rows import ALL, Range
+from importer.destinations.rows import ALL, TableRange
 from importer.schema import Table
 
 TID, TID_ARRAY = 27, 1010
@@ -53,7 +53,7 @@ def split(data: bytes) -> pl.Series:
     return from_bytes(bytes(numbers))
 
 
-def page_ranges(db: Database, table: Table, part_bytes: int) -> list[Range]:
+def page_ranges(db: Connection, table: Table, part_bytes: int) -> list[TableRange]:
     ((pages, size),) = db.query(SIZE, [table.sql])
     if not pages:  # The rows may be on other servers, as under Citus.
         return [ALL]
@@ -64,5 +64,5 @@ def page_ranges(db: Database, table: Table, part_bytes: int) -> list[Range]:
         some = edges[at : at + PIECES + 1]
         lows, highs = (f"'{{{','.join(side)}}}'::tid[]" for side in (some[:-1], some[1:]))
         each = f"unnest({lows}, {highs}) edge(low, high)"
-        parts.append(Range("t.ctid >= edge.low AND t.ctid < edge.high", each))
+        parts.append(TableRange("t.ctid >= edge.low AND t.ctid < edge.high", each))
     return parts

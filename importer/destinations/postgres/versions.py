@@ -7,7 +7,7 @@ import polars as pl
 
 from importer.destinations.postgres import tids
 from importer.destinations.postgres.connection import PostgresConnection
-from importer.destinations.versions import Versions, XminHorizon
+from importer.destinations.versions import RowVersions, XminHorizon
 from importer.errors import DatabaseError
 from importer.schema import Table
 
@@ -28,11 +28,11 @@ WHERE c.oid = to_regclass($1) AND relkind = 'r' AND NOT relhassubclass AND NOT r
 """
 
 
-class PostgresVersions(Versions):
+class PostgresVersions(RowVersions):
     def __init__(self, db: PostgresConnection, table: Table, scope_sql: str) -> None:
         self.db, self.table, self.scope_sql = db, table, scope_sql
 
-    def era(self) -> XminHorizon | None:
+    def horizon(self) -> XminHorizon | None:
         try:
             found = self.db.query(HORIZON, [self.table.sql])
         except DatabaseError:  # A hosted server may withhold pg_control_system.
@@ -44,10 +44,10 @@ class PostgresVersions(Versions):
         elsewhere = not size and self.db.query(f"SELECT 1 FROM {self.table.sql} LIMIT 1")
         return None if elsewhere else XminHorizon(identity, horizon)
 
-    def moment(self) -> AbstractContextManager[None]:
+    def repeatable_read(self) -> AbstractContextManager[None]:
         return self.db.repeatable_read()
 
-    def touched(self, horizon: int) -> Iterator[tuple[int, pl.Series]]:
+    def written_since(self, horizon: int) -> Iterator[tuple[int, pl.Series]]:
         # The age of a very old row wraps round, so that it only counts as written since.
         recent = f"age(t.xmin) <= (SELECT age('{horizon % (1 << 32)}'::xid))"
         for part in tids.page_ranges(self.db, self.table, PART_BYTES):

@@ -11,14 +11,8 @@ import polars as pl
 from importer.destinations.postgres import sequences, tids
 from importer.destinations.postgres.connection import SERVER_ERRORS, PostgresConnection, quoted
 from importer.destinations.postgres.rows import PostgresRows
-from importer.destinations.rows import (
-    ADDRESS,
-    INDEX,
-    SKIPPED,
-    Refusal,
-    numbered,
-)
-from importer.destinations.writer import RowWriter
+from importer.destinations.rows import ADDRESS, INDEX, numbered
+from importer.destinations.writer import SKIPPED, RowError, RowWriter
 from importer.errors import RefusedError
 from importer.schema import TableColumn
 
@@ -122,7 +116,7 @@ class PostgresWriter(RowWriter):
         operations: pl.Series,
         insert: Sequence[str],
         update: Sequence[str],
-    ) -> list[Refusal]:
+    ) -> list[RowError]:
         names = list(dict.fromkeys([*self.key, *insert, *update]))
         frame = numbered(frame[names].with_columns(operations.cast(pl.String).alias(OPERATION)))
         value = {name: self.rows.staged_sql(name, at) for at, name in enumerate(frame.columns)}
@@ -138,7 +132,7 @@ class PostgresWriter(RowWriter):
         )
         errors = self._each(frame, body)
         columns = dict(self.db.query(CONSTRAINED, [self.table.sql])) if errors else {}
-        refused: list[Refusal] = []
+        refused: list[RowError] = []
         for index, column, rule, why, code, context in errors:
             if not isinstance(
                 error := self.db.error_from(code, why, context, column), RefusedError
@@ -148,7 +142,7 @@ class PostgresWriter(RowWriter):
         return refused
 
     def update_unmoved(self, frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-        if not self.table.addressed or self.table.triggers:  # A rule forbids the WITH.
+        if not self.table.has_row_address or self.table.triggers:  # A rule forbids the WITH.
             return super().update_unmoved(frame, names)
         ((sql, params),) = self._updates(frame, names)
         found = (

@@ -10,7 +10,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from importer.destinations.catalog import Catalog, not_a_table
-from importer.destinations.database import Database
+from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import (
     PASSIVE_ACTIONS,
     ForeignKey,
@@ -91,7 +91,7 @@ def type_of(declared: str) -> ColumnType:
 def _as_stored(declared: str) -> ColumnType:
     """Times and UUIDs are spelt in many ways, and a column of no type holds anything."""
     type = type_of(declared)
-    return replace(type, respelt=type.kind in (*TIMES, "uuid") or not declared)
+    return replace(type, keeps_spelling=type.kind in (*TIMES, "uuid") or not declared)
 
 
 def _takes_text_for_numbers(declared: str) -> bool:
@@ -99,7 +99,7 @@ def _takes_text_for_numbers(declared: str) -> bool:
     return type_of(declared).kind in ("json", "other") and "TEXT" not in declared.upper()
 
 
-def foreign_keys(db: Database, name: str) -> list[ForeignKey]:
+def foreign_keys(db: Connection, name: str) -> list[ForeignKey]:
     """Those that start or end at the table, with columns spelt as their own tables spell them."""
     found = db.query(
         'SELECT m.name, f.id, f."table", f."from", coalesce((SELECT name FROM'
@@ -116,7 +116,7 @@ def foreign_keys(db: Database, name: str) -> list[ForeignKey]:
     ]
 
 
-def _update_links(db: Database, name: str) -> Iterator[tuple[str, Link]]:
+def _update_links(db: Connection, name: str) -> Iterator[tuple[str, Link]]:
     for link in foreign_keys(db, name):
         if link.parent.lower() == name and link.on_update not in PASSIVE_ACTIONS:
             for column, target in zip(link.columns, link.targets, strict=True):
@@ -132,7 +132,7 @@ def _rewritten(name: str, columns: list[str], triggers: list[str]) -> tuple[str,
     return tuple(c for c in columns if re.search(rf"(?i)(?<![\w.]){re.escape(c)}(?!\w)", sets))
 
 
-def collations(db: Database, name: str) -> dict[str, str]:
+def collations(db: Connection, name: str) -> dict[str, str]:
     """The collation of each column under a unique index."""
     return dict(
         db.query(
@@ -144,7 +144,9 @@ def collations(db: Database, name: str) -> dict[str, str]:
     )
 
 
-def _indexes(db: Database, name: str, columns: list[str]) -> tuple[list[tuple[str, ...]], set[str]]:
+def _indexes(
+    db: Connection, name: str, columns: list[str]
+) -> tuple[list[tuple[str, ...]], set[str]]:
     unique, exclusive = [], set()
     for index, is_partial, sql in db.query(
         "SELECT i.name, partial, sql FROM pragma_index_list(?) i"
@@ -159,7 +161,7 @@ def _indexes(db: Database, name: str, columns: list[str]) -> tuple[list[tuple[st
     return unique, exclusive
 
 
-def _rolls_back(db: Database, sql: str, columns: list[str]) -> bool:
+def _rolls_back(db: Connection, sql: str, columns: list[str]) -> bool:
     """Whether a write can end the transaction. Its program holds all the triggers that it fires."""
     sets = ", ".join(f"{name} = {name}" for name in map(db.quote, columns))
     ((version,),) = db.query("PRAGMA schema_version")  # A cached EXPLAIN never sees a new schema.
@@ -212,7 +214,7 @@ class SqliteCatalog(Catalog):
         rowid = primary[0] if primary and not indexed else None
         collation = collations(db, name)
         definition = next(text for kind, text in objects if kind == "table")
-        addressed = not re.search(
+        has_row_address = not re.search(
             r"(?i)WITHOUT\s+ROWID[\w\s,]*$", definition
         ) and "_rowid_" not in map(str.lower, names)
         triggers = [text for kind, text in objects if kind == "trigger"]
@@ -226,7 +228,7 @@ class SqliteCatalog(Catalog):
         ]
         size = (
             "coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {0}) + 1, 0)"
-            if addressed
+            if has_row_address
             else "count(*)"
         )
         table = Table(
@@ -244,7 +246,7 @@ class SqliteCatalog(Catalog):
                         generated=column == rowid or "randomblob" in (default or "").lower(),
                         computed=hidden > 0,
                         parsed=_takes_text_for_numbers(declared),
-                        loose=collation.get(column, "BINARY") != "BINARY",
+                        inexact_collation=collation.get(column, "BINARY") != "BINARY",
                     )
                     for column, declared, required, default, pk, hidden in found
                 ),
@@ -259,14 +261,16 @@ class SqliteCatalog(Catalog):
                     re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text) for text in triggers
                 )
             ),
-            rewritten=_rewritten(name, names, triggers),
-            reassigned=_rewritten(name, names, triggers),
-            fragile=set_null_columns(name.lower(), partial(_update_links, db)) if keys else (),
+            set_by_insert_trigger=_rewritten(name, names, triggers),
+            set_by_update_trigger=_rewritten(name, names, triggers),
+            set_null_on_update=set_null_columns(name.lower(), partial(_update_links, db))
+            if keys
+            else (),
             checks=tuple(_checks(definition)),
-            unfit=ROLLS_BACK
+            unsupported_reason=ROLLS_BACK
             if _rolls_back(db, sql, [row[0] for row in found if not row[5]])
             else None,
-            addressed=addressed,
+            has_row_address=has_row_address,
             estimate=db.query(f"SELECT {size.format(sql)} FROM {sql}")[0][0],
         )
         return with_foreign_keys(table, keys)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from importer.destinations.address import check_parameters
-from importer.destinations.database import Database, Params
+from importer.destinations.connection import Connection, Params
 from importer.errors import (
     DatabaseError,
     ImporterError,
@@ -40,9 +40,9 @@ STEPS = 5_000_000
 """Of SQLite's virtual machine, between looks at the clock."""
 
 
-class SqliteConnection(Database):
+class SqliteConnection(Connection):
     single_writer = True
-    lacks = ("NaN",)
+    unsupported_floats = ("NaN",)
 
     def __init__(self, url: str, timeout: float, create: bool) -> None:
         super().__init__(url, timeout, create)
@@ -68,7 +68,7 @@ class SqliteConnection(Database):
     def translate_error(self, error: sqlite3.Error) -> ImporterError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         # A trigger's functions fail with the same general code as a name that is unknown.
-        in_trigger = self.yielding and code == sqlite3.SQLITE_ERROR
+        in_trigger = self.low_priority and code == sqlite3.SQLITE_ERROR
         if code in ROW_ERRORS or (in_trigger and not re.search(BAD_STATEMENT, str(error))):
             return RefusedError(str(error))
         if code == sqlite3.SQLITE_INTERRUPT:
@@ -79,7 +79,7 @@ class SqliteConnection(Database):
         """A statement that finds the file locked has done nothing, and can be tried again."""
         started, logged = time.monotonic(), False
         # While a commit waits for a reader, it shuts out all others.
-        max_wait = LONG_WAIT if self.yielding and sql == "COMMIT" else self.timeout
+        max_wait = LONG_WAIT if self.low_priority and sql == "COMMIT" else self.timeout
         while True:
             try:
                 return finish(self.driver.execute(sql, params))
@@ -123,7 +123,7 @@ class SqliteConnection(Database):
             return [f"process {pid}" for pid in pids if int(pid) != os.getpid()]
         return []
 
-    def evict(self, tag: str) -> None:
+    def terminate_transactions(self, tag: str) -> None:
         """A dead process's locks go with it, and a frozen one's cannot be taken."""
 
     def interrupt(self) -> None:

@@ -7,26 +7,26 @@ from contextlib import suppress
 
 import polars as pl
 
-from importer.schema import NUMBER_MARK, STRAY_MARK, ColumnType
+from importer.schema import MISTYPED_PREFIX, NUMBER_PREFIX, ColumnType
 
 RAW_TEXT = b"\0text that is not UTF-8\0"
 """The driver cannot send such text, so it goes as a blob that starts with this."""
 
 
 def to_text_sql(sql: str) -> str:
-    return f"char({ord(STRAY_MARK)}) || nullif(quote({sql}), 'NULL')"
+    return f"char({ord(MISTYPED_PREFIX)}) || nullif(quote({sql}), 'NULL')"
 
 
 def tagged(type: ColumnType, text: pl.Series) -> pl.Series:
-    found = text.str.starts_with(STRAY_MARK)
-    if type.kind == "text" and type.respelt:
-        found |= text.str.starts_with(NUMBER_MARK)
+    found = text.str.starts_with(MISTYPED_PREFIX)
+    if type.kind == "text" and type.keeps_spelling:
+        found |= text.str.starts_with(NUMBER_PREFIX)
     return found.fill_null(False)
 
 
 def value(text: str) -> int | float | str | bytes:
     literal = text[1:]
-    if text.startswith(STRAY_MARK):
+    if text.startswith(MISTYPED_PREFIX):
         if literal.startswith("'"):
             return literal[1:-1].replace("''", "'")
         if literal.startswith(("X'", "CAST(X'")):

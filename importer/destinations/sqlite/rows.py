@@ -13,13 +13,13 @@ from typing import Any
 import polars as pl
 
 from importer.columns import canonical
-from importer.destinations.database import Params
+from importer.destinations.connection import Params
 from importer.destinations.decoding import RawRow
 from importer.destinations.rows import (
     ALL,
-    Range,
-    Rows,
     Select,
+    TableRange,
+    TableRows,
     TooLongError,
     numbered,
 )
@@ -27,7 +27,7 @@ from importer.destinations.sqlite import catalog, mistyped
 from importer.destinations.sqlite.catalog import TIMES
 from importer.destinations.sqlite.connection import SqliteConnection
 from importer.errors import ImporterError, RefusedError
-from importer.schema import NUMBER_MARK, STRAY_MARK, ColumnType, TableColumn
+from importer.schema import MISTYPED_PREFIX, NUMBER_PREFIX, ColumnType, TableColumn
 
 MAX_PARAMETERS = 32_000
 """Parameters in one statement. SQLite allows 32,766."""
@@ -66,7 +66,7 @@ def _stored(type: ColumnType, text: pl.Series, verbatim: bool = False) -> pl.Ser
     return found if found.null_count() == text.null_count() else text
 
 
-class SqliteRows(Rows):
+class SqliteRows(TableRows):
     db: SqliteConnection
     address = "t._rowid_"
 
@@ -107,7 +107,7 @@ class SqliteRows(Rows):
         return catalog.collations(self.db, self.table.name)
 
     def collated(self, name: str, sql: str) -> str:
-        inexact = name in self.key and self.columns[name].loose
+        inexact = name in self.key and self.columns[name].inexact_collation
         return f"{sql} COLLATE {self.db.quote(self._collations[name])}" if inexact else sql
 
     def staged_sql(self, name: str, position: int) -> str:
@@ -116,7 +116,7 @@ class SqliteRows(Rows):
     def equal_sql(self, name: str, stored: str, given: str) -> str:
         """A key is found in each usual spelling, and still through its index."""
         column = self.columns.get(name)
-        if not column or not column.type.respelt or column.loose:
+        if not column or not column.type.keeps_spelling or column.inexact_collation:
             return f"{stored} = {given}"
         if column.type.kind == "text":
             forms = [f"iif(CAST({given} + 0 AS TEXT) = {given}, {given} + 0, NULL)"]
@@ -163,11 +163,11 @@ class SqliteRows(Rows):
             return sql
         if type.kind == "integer":
             return f"CASE WHEN {sql} = {sql} | 0 THEN {sql} ELSE {mistyped_sql} END"
-        if type.kind == "text" and type.respelt:
-            number = f"'{NUMBER_MARK}' || quote({sql})"
+        if type.kind == "text" and type.keeps_spelling:
+            number = f"'{NUMBER_PREFIX}' || quote({sql})"
             return (
                 f"CASE WHEN {sql} < '' THEN {number} WHEN {sql} >= x'' OR unicode({sql}) ="
-                f" {ord(NUMBER_MARK)} THEN {mistyped_sql} ELSE {sql} END"
+                f" {ord(NUMBER_PREFIX)} THEN {mistyped_sql} ELSE {sql} END"
             )
         if type.kind == "text":
             return f"CASE WHEN {sql} >= x'' THEN {mistyped_sql} ELSE {sql} END"
@@ -193,12 +193,12 @@ class SqliteRows(Rows):
                 other = text.str.slice(1)
                 real = other.cast(pl.Float64, strict=False).cast(pl.String)
                 real = canonical(real, ColumnType("decimal")).fill_null(other)
-                printed = other.str.contains(r"\de[+-]") & ~other.str.starts_with(STRAY_MARK)
+                printed = other.str.contains(r"\de[+-]") & ~other.str.starts_with(MISTYPED_PREFIX)
                 number = real.zip_with(printed, other).zip_with(unusual, number)
             if kind == "float":
                 return number.cast(pl.Float64, strict=False).cast(pl.String).fill_null(number)
             return number
-        if kind in (*TIMES, "uuid") and not column.type.respelt:
+        if kind in (*TIMES, "uuid") and not column.type.keeps_spelling:
             return canonical(text, column.type).fill_null(text)
         return text
 
@@ -232,12 +232,12 @@ class SqliteRows(Rows):
         )
         return str(sql)
 
-    def ranges(self) -> list[Range]:
-        if not self.table.addressed:
+    def ranges(self) -> list[TableRange]:
+        if not self.table.has_row_address:
             return [ALL]
         step = max(1000, PART_CELLS // len(self.columns))
         following = f"SELECT min(_rowid_) FROM {self.table.sql} WHERE _rowid_ >= ?"
-        parts: list[Range] = []
+        parts: list[TableRange] = []
         start = -(2**63)
         dense = self.table.estimate < 50_000_000
         while start < 2**63 and (first := self.db.query(following, [start])[0][0]) is not None:
@@ -245,10 +245,10 @@ class SqliteRows(Rows):
             if not dense:  # The ids lie far apart, so count rows off instead.
                 sql = f"SELECT _rowid_ FROM {self.table.sql} WHERE _rowid_ >= ? LIMIT 1 OFFSET ?"
                 start = (self.db.query(sql, [first, step]) or [(2**63,)])[0][0]
-            parts.append(Range(f"t._rowid_ BETWEEN {first} AND {start - 1}"))
+            parts.append(TableRange(f"t._rowid_ BETWEEN {first} AND {start - 1}"))
         return parts
 
-    def respell(self, keys: pl.DataFrame) -> pl.DataFrame:
+    def stored_spellings(self, keys: pl.DataFrame) -> pl.DataFrame:
         columns = ", ".join(f"column{n + 1}" for n in range(len(self.key) + 1))
         with self.db.temporary("TABLE", [f"({columns})"]):
             for values, cells in self.values_sql(numbered(keys)):

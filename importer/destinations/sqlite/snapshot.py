@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from importer.destinations import snapshot
-from importer.destinations.snapshot import PART_BYTES, Columns, Part, Parts, Snapshot
+from importer.destinations.snapshot import PART_BYTES, Columns, Page, Pages, Snapshot
 from importer.destinations.sqlite import catalog
 from importer.destinations.sqlite.catalog import SqliteCatalog
 from importer.destinations.sqlite.connection import SqliteConnection
@@ -59,7 +59,7 @@ class SqliteSnapshot(Snapshot):
             return catalog.type_of(declared)
         return ColumnType(KIND_OF_VALUES.get(" ".join(sorted(row[0] for row in held)), "text"))
 
-    def parts(self) -> Parts:
+    def pages(self) -> Pages:
         ((pages,),), ((page,),) = (
             self.db.query(f"PRAGMA temp.page_{what}") for what in ("count", "size")
         )
@@ -68,4 +68,4 @@ class SqliteSnapshot(Snapshot):
         for start in range(0, count, step):
             tail = f"{COPY} t WHERE _rowid_ > ? AND _rowid_ <= ?"
             for frame in rows.read_batches(self.table.names, tail, [start, start + step], {}):
-                yield Part(frame, min(1, (start + step) / count))
+                yield Page(frame, min(1, (start + step) / count))

@@ -7,15 +7,11 @@ from contextlib import AbstractContextManager, suppress
 
 import polars as pl
 
-from importer.destinations.rows import (
-    ADDRESS,
-    SKIPPED,
-    Refusal,
-)
+from importer.destinations.rows import ADDRESS
 from importer.destinations.sqlite import catalog, mistyped
 from importer.destinations.sqlite.connection import SqliteConnection
 from importer.destinations.sqlite.rows import SqliteRows, quoted
-from importer.destinations.writer import RowWriter
+from importer.destinations.writer import SKIPPED, RowError, RowWriter
 from importer.errors import RefusedError
 
 
@@ -25,7 +21,7 @@ class SqliteWriter(RowWriter):
     update_verb = "UPDATE OR ABORT"  # A table's own ON CONFLICT REPLACE would delete other rows.
 
     def locators(self) -> list[str]:
-        return [ADDRESS] if self.table.addressed else list(self.key)
+        return [ADDRESS] if self.table.has_row_address else list(self.key)
 
     def _immediate_foreign_keys(self) -> AbstractContextManager[None]:
         """Makes foreign keys fail at once and name their columns, even the deferred ones."""
@@ -73,7 +69,7 @@ class SqliteWriter(RowWriter):
     def delete_sql(self, source: str, where: str) -> str:
         found = (
             ["_rowid_"]
-            if self.table.addressed
+            if self.table.has_row_address
             else [self.db.quote(n) for n in self.table.unique[0]]
         )
         return (
@@ -88,7 +84,7 @@ class SqliteWriter(RowWriter):
         operations: pl.Series,
         insert: Sequence[str],
         update: Sequence[str],
-    ) -> list[Refusal]:
+    ) -> list[RowError]:
         names = list(dict.fromkeys([*self.key, *insert, *update]))
         frame = self.rows.native(frame[names])
         value = {
@@ -106,7 +102,7 @@ class SqliteWriter(RowWriter):
         )
         changing = f"{self.update_verb} {self.table.sql} SET {sets} WHERE {where} AND {last}"
         statements = {"insert": [adding], "update": [changing], "either": [changing, adding]}
-        errors: list[Refusal] = []
+        errors: list[RowError] = []
         run = self.db.driver.execute
         # RAISE(FAIL) refuses a row, but keeps what its statement has written so far.
         fails = self.table.triggers and self.db.query(
@@ -136,7 +132,7 @@ class SqliteWriter(RowWriter):
 
     def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
         """OR REPLACE also holds for the triggers' statements, so no stored row is in the way."""
-        if not self.table.addressed:
+        if not self.table.has_row_address:
             return []
         adding = (
             f"INSERT OR REPLACE INTO {self.table.sql} ({self.db.listed(frame.columns)})"

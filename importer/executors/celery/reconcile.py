@@ -6,7 +6,7 @@ from contextlib import suppress
 from importer.errors import ImporterError, TransientError, describe
 from importer.executors.celery.sending import Sender
 from importer.executors.celery.upgrade import move_old_messages
-from importer.ledger import Ledger, holders, runs
+from importer.ledger import Ledger, leases, runs
 from importer.ledger.runs import Run
 from importer.ledger.stores import Stores
 
@@ -20,14 +20,14 @@ def interval(stores: Stores) -> float:
 
 
 def _reconcile(ledger: Ledger, run: Run, sender: Sender, seconds: float) -> None:
-    if holders.held(run):
+    if leases.held(run):
         return
     if (
         run.queued
         and run.active
         and run.lease_until - run.now < 2 * seconds + ledger.db.timeout / 4
     ):
-        holders.keep_alive(ledger, run, ledger.db.timeout)
+        leases.keep_alive(ledger, run, ledger.db.timeout)
     broker = sender.broker
     if broker.drop(f"sent:{run.id}"):  # Only 0.1.0 leaves this marker.
         move_old_messages(broker)

@@ -1,6 +1,5 @@
 """Sending whatever a run needs next. The ledger says what that is, so sending twice is harmless."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,8 +12,10 @@ from importer.ledger import Ledger, chunks, specs
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
+from importer.ledger.stored import StoredCoordinates
 from importer.runner.jobs import next_jobs
 from importer.settings.config import Config
+from importer.settings.values import load
 
 ADVANCE, CHUNK, WRAP_UP = "importer.advance", "importer.chunk", "importer.wrap_up"
 SENT_SECONDS = 1800
@@ -22,10 +23,10 @@ SENT_SECONDS = 1800
 
 
 def _payload(run: Run, spec: Spec, chunk: Chunk) -> Payload:
-    if not (spec.files and (spans := json.loads(chunk.coordinates)["spans"])):
+    if not (spec.files and (spans := load(chunk.coordinates, StoredCoordinates).spans)):
         return Payload.of(run.id, chunk.number)
-    path, rows = spec.files[spans[0]["part"]].uri, sum(span["rows"] for span in spans)
-    return Payload.of(run.id, chunk.number, path, spans[0]["first_row"], rows)
+    path, rows = spec.files[spans[0].part].uri, sum(span.rows for span in spans)
+    return Payload.of(run.id, chunk.number, path, spans[0].first_row, rows)
 
 
 class Sender:

@@ -21,7 +21,7 @@ from importer.errors import (
 from importer.executors.celery import payload as payloads
 from importer.executors.celery.payload import Payload
 from importer.executors.celery.sending import Sender
-from importer.ledger import Store, chunks, holders, runs, specs
+from importer.ledger import Store, chunks, leases, runs, specs
 from importer.ledger.runs import Run
 from importer.ledger.stores import Stores
 from importer.runner.attempts import Job, attempt
@@ -31,7 +31,6 @@ from importer.runner.jobs import Due, Scheduling, next_jobs
 from importer.runner.kinds import ChunkedKind
 from importer.runner.lease import Lease
 from importer.runner.steps import run_step
-from importer.settings.values import load
 
 log = logging.getLogger("importer")
 PARK_SECONDS = 3.0
@@ -77,7 +76,7 @@ class Tasks:
             run = runs.get(ledger, run_id)
             if run.epoch != epoch or run.status != "running":
                 raise DisplacedError("The run is being planned anew.")
-            return open_run(ledger, run), load(specs.plan(ledger, run_id) or "", Scheduling)
+            return open_run(ledger, run), specs.plan(ledger, run_id, Scheduling)
 
     def _check_breaker(self, store: Store) -> None:
         if self.broker.get(f"down:{store.name}"):
@@ -166,7 +165,7 @@ class Tasks:
                 limit = self.sender.config.timeouts.job
                 raise TimedOutError(f"The job ran for more than {limit}.") from None
 
-        job = Job("chunk", run, kind.spec, holders.new(), number, payload.parked)
+        job = Job("chunk", run, kind.spec, leases.new(), number, payload.parked)
         self._attempt(store, job, partial(attempt, store, job, work))
         return "failed" if job.error else "done" if job.parked == job.holder else "skipped"
 

@@ -14,7 +14,7 @@ from importer.formats.header import Row
 from importer.formats.layout import Dialect, Layout, Part
 from importer.formats.lines import count_lines, not_encoded, split_lines, whole_lines
 from importer.formats.protocol import InputFile
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 from importer.storage import open_pinned
 
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "pipes", ",": "commas"}  # Rarest first.
@@ -33,7 +33,7 @@ class _Trial:
     malformed: set[int]
     records: pl.DataFrame
 
-    def score(self, reading: Reading) -> tuple[float, int]:
+    def score(self, reading: ReadOptions) -> tuple[float, int]:
         """How many rows agree with the header, and how wide that is."""
         if not self.rows:
             return 0, 0
@@ -51,7 +51,7 @@ class _Trial:
         return 1 + sum(1 if len(row.cells) >= width else 0.9 for row in fitting), width
 
 
-def describe(source: InputFile, reading: Reading) -> Layout:
+def describe(source: InputFile, reading: ReadOptions) -> Layout:
     file, name, size = source.file, source.original.name, SAMPLE_BYTES
     with open_pinned(file) as stream:
         data = b""
@@ -81,9 +81,9 @@ def describe(source: InputFile, reading: Reading) -> Layout:
     cells, line = found.cells, 1 + count_lines(data[:start])
     lengths = Counter(len(row.cells) for row in best.rows[found.rows :])
     usual = lengths.most_common(1)[0][0] if lengths else 0
-    if found.mended:
+    if found.is_rejects_file:
         usual = len(best.rows[found.rows - 1].cells)
-    trusted = found.mended or reading.quote is not None
+    trusted = found.is_rejects_file or reading.quote is not None
     top, counts = best.records.head(found.rows), {cells.stop, max(usual, cells.stop)}
     if not trusted and (stray := Grammar(best.dialect).first_swallowing(top, counts)):
         raise stray_quote(name, stray)
@@ -95,10 +95,10 @@ def describe(source: InputFile, reading: Reading) -> Layout:
     notes = (*_guesses(best.dialect, reading), *found.notes)
     if best.rows[found.rows :] and usual > len(best.rows[max(found.rows - 1, 0)].cells):
         notes += ("Most rows have more separators than the header. Check that it lacks none.",)
-    return Layout(found.fields, (part,), notes=notes, mended=found.mended)
+    return Layout(found.fields, (part,), notes=notes, is_rejects_file=found.is_rejects_file)
 
 
-def _skip(data: bytes, reading: Reading) -> tuple[int, str | None]:
+def _skip(data: bytes, reading: ReadOptions) -> tuple[int, str | None]:
     """Where the table may start, and the delimiter that a `sep=` line names."""
     start = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
     stated = _SEP_LINE.match(data, start)
@@ -107,7 +107,9 @@ def _skip(data: bytes, reading: Reading) -> tuple[int, str | None]:
     return (max(start, stated.end()), stated[1].decode("latin-1")) if stated else (start, None)
 
 
-def _candidates(sample: bytes, name: str, reading: Reading, stated: str | None) -> list[Dialect]:
+def _candidates(
+    sample: bytes, name: str, reading: ReadOptions, stated: str | None
+) -> list[Dialect]:
     """The dialects worth trying, best first on a tie. The last serves a file of one column."""
     given = reading.delimiter or ("\t" if reading.format == "tsv" else stated)
     given = "\t" if given in ("tab", "\\t") else given
@@ -145,7 +147,7 @@ def _try(dialect: Dialect, lines: pl.Series, name: str, line: int, final: bool) 
     return _Trial(dialect, rows, records["end"].to_list(), malformed, records)
 
 
-def _guesses(dialect: Dialect, reading: Reading) -> list[str]:
+def _guesses(dialect: Dialect, reading: ReadOptions) -> list[str]:
     notes = []
     if dialect.delimiter != "," and not reading.delimiter:
         separators = _DELIMITERS.get(dialect.delimiter, repr(dialect.delimiter))

@@ -49,17 +49,17 @@ def count(last: pl.DataFrame, part: Part) -> int:
     apart = (last["start"] > last["end"].shift()).fill_null(False).to_list()
     data = [row for row in rows if sum(map(bool, row)) > 1 and not _is_labelled(row)]
     wordy = any(" " in row[0] for row in data)  # Then a few words are a name, not a remark.
-    closing = 0
+    found_rows = 0
     for number, (cells, row, gap) in enumerate([*zip(found, rows, apart, strict=True)][::-1], 1):
         if _is_labelled(row) and (gap or _is_total(row, data)):
-            closing = number
+            found_rows = number
         elif any(row[1:]) or not row[0]:
             break
         elif wordy and not _SENTENCE.search(row[0]):
             continue
         elif (gap and " " in row[0]) or (len(cells) == 1 and _REMARK.search(row[0])):
-            closing = number
-    return closing
+            found_rows = number
+    return found_rows
 
 
 def _is_labelled(row: Sequence[str]) -> bool:

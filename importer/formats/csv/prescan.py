@@ -76,7 +76,7 @@ def _counts(lengths: Counter[tuple[int, bool]], layout: Layout, part: Part) -> s
     width, rows = part.width, lengths.total()
     short = set(range(1, width))
     padded = short if layout.pad_short_rows else set()
-    if layout.mended:  # A spreadsheet that saves it makes each row as long as the header.
+    if layout.is_rejects_file:  # A spreadsheet that saves it makes each row as long as the header.
         return {width, part.usual} | padded
     for (count, empty), found in lengths.items():
         trailing = count > width and empty and 2 * found > rows

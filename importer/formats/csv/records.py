@@ -27,7 +27,7 @@ _FOREIGN = "belongs to a second table; load that from a file of its own"
 _EXTRA = "(extra)"  # An empty surplus cell in a rejects file, where it must stay visible.
 _CUT_OFF = "is short and has no line end: the file may have been cut off"
 
-_Table = tuple[pl.DataFrame, pl.DataFrame | None]  # Cells, and their flaws.
+_Table = tuple[pl.DataFrame, pl.DataFrame | None]  # Cells, and their shape errors.
 
 
 class Text(NamedTuple):
@@ -40,7 +40,9 @@ class Text(NamedTuple):
     @property
     def simple(self) -> bool:
         span = self.span
-        return span.plain and not (span.odd or span.closing or span.comments or span.foreign)
+        return span.plain and not (
+            span.odd or span.footer_rows or span.comments or span.second_table_rows
+        )
 
     def kind(self, layout: Layout) -> object:
         """Equal for texts that read as one, put end to end."""
@@ -68,17 +70,17 @@ def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
     part, data = layout.parts[span.part], b"".join(text.data for text in texts)
     lines, parts = _places(texts)
     if records is None:
-        cells, flaws = _read_lines(data, span, part)
+        cells, shape_errors = _read_lines(data, span, part)
     else:
-        (cells, flaws), lines = _read_records(records, span, part), records["line"]
+        (cells, shape_errors), lines = _read_records(records, span, part), records["line"]
     if part.traits.copied:
         lines, error = cells.to_series(0).cast(pl.Int64).alias("line"), cells.to_series(1)
         if error.null_count() < len(error):
-            flaws = (no_errors(len(error)) if flaws is None else flaws).with_columns(
-                reason=pl.coalesce(error, "reason"), broken=True
-            )
-    batch = Batch(arrange(cells, part.order), lines, parts, flaws)
-    if layout.mended:
+            shape_errors = (
+                no_errors(len(error)) if shape_errors is None else shape_errors
+            ).with_columns(reason=pl.coalesce(error, "reason"), broken=True)
+    batch = Batch(arrange(cells, part.order), lines, parts, shape_errors)
+    if layout.is_rejects_file:
         reasons = cells.to_series(min(part.order) - 1)
         batch = _reject_uncorrected(unguard(batch), reasons, layout)
     batch = _reject_non_rows(batch, span)
@@ -90,29 +92,29 @@ def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
 
 
 def _reject_non_rows(batch: Batch, span: Span) -> Batch:
-    if not (span.closing or span.comments or span.foreign):
+    if not (span.footer_rows or span.comments or span.second_table_rows):
         return batch
     row, reason = pl.int_range(pl.len()), pl.col("reason")
-    closing = (row >= span.rows - span.closing) & (reason.is_null() | (reason == _SHORT))
+    in_footer = (row >= span.rows - span.footer_rows) & (reason.is_null() | (reason == _SHORT))
     found = (
         pl.when(row.is_in(span.comments))
         .then(pl.lit(_COMMENT))
-        .when(row >= span.rows - span.foreign)
+        .when(row >= span.rows - span.second_table_rows)
         .then(pl.lit(_FOREIGN))
-        .when(closing)
+        .when(in_footer)
         .then(pl.lit("is a closing total or note, not data"))
     )
-    flaws = batch.all_flaws().with_columns(
+    shape_errors = batch.all_shape_errors().with_columns(
         reason=pl.coalesce(found, reason), broken=pl.coalesce(found == _FOREIGN, "broken")
     )
-    return Batch(batch.cells, batch.lines, batch.parts, flaws)
+    return Batch(batch.cells, batch.lines, batch.parts, shape_errors)
 
 
 def _reject_uncorrected(batch: Batch, reasons: pl.Series, layout: Layout) -> Batch:
     """A rejects file gives each row a full set of cells, so only `_reason` shows the errors."""
     for reason in (_COMMENT, _FOREIGN):
         batch = batch.reject(reasons.eq_missing(reason), reason)
-    short = batch.all_flaws()["missing"].is_not_null()
+    short = batch.all_shape_errors()["missing"].is_not_null()
     for reason in (_UNCLOSED, _MALFORMED, _CUT_OFF, _SHORT):
         if not layout.pad_short_rows:
             batch = batch.reject(short & reasons.eq_missing(reason), reason)
@@ -158,16 +160,16 @@ def _read_records(records: pl.DataFrame, span: Span, part: Part) -> _Table:
 
 
 def _merge(
-    plain: pl.Series, cells: pl.DataFrame, others: pl.DataFrame, flaws: pl.DataFrame | None
+    plain: pl.Series, cells: pl.DataFrame, others: pl.DataFrame, shape_errors: pl.DataFrame | None
 ) -> _Table:
     """The regular rows and the others, back in the file's order."""
     odd = (~plain).arg_true()
     places = pl.int_range(len(odd), dtype=pl.Int64, eager=True)
     rows = (plain.cum_sum().cast(pl.Int64) - 1).scatter(odd, places + cells.height)
     cells = pl.concat([cells, others]).rechunk()[rows]
-    if flaws is not None:
-        flaws = flaws[places.clear(len(plain)).scatter(odd, places)]
-    return cells, flaws
+    if shape_errors is not None:
+        shape_errors = shape_errors[places.clear(len(plain)).scatter(odd, places)]
+    return cells, shape_errors
 
 
 def _read_irregular(records: pl.DataFrame, span: Span, part: Part) -> _Table:
@@ -203,7 +205,7 @@ def _read_irregular(records: pl.DataFrame, span: Span, part: Part) -> _Table:
     )
     position = pl.element().replace_strict(part.order, range(len(part.order)), default=None)
     lacked = pl.int_ranges(pl.when(short).then(count), part.width)
-    flaws = records.select(
+    shape_errors = records.select(
         reason=reason,
         position=None,
         broken=reason.is_not_null(),
@@ -213,5 +215,9 @@ def _read_irregular(records: pl.DataFrame, span: Span, part: Part) -> _Table:
         .when((unusual | glued) & (count >= part.width))
         .then(pl.lit([_EXTRA])),
     ).cast(SHAPE_ERRORS)
-    sound = flaws["reason"].null_count() == flaws["missing"].null_count() == flaws.height
-    return table, None if sound else flaws
+    sound = (
+        shape_errors["reason"].null_count()
+        == shape_errors["missing"].null_count()
+        == shape_errors.height
+    )
+    return table, None if sound else shape_errors

@@ -43,7 +43,7 @@ class Sections:
 
     def second_table(self, records: pl.DataFrame) -> int | None:
         """The line on which another table starts. Give it each block's records, with `count`."""
-        if len(self.part.order) < 2 or self._layout.mended or records.is_empty():
+        if len(self.part.order) < 2 or self._layout.is_rejects_file or records.is_empty():
             return None
         # A heading is judged by its neighbours, which may lie in the block before.
         records = pl.concat([self._tail, records]) if self._tail.height else records

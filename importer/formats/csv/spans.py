@@ -56,7 +56,7 @@ def scan_part(
                     odd=odd or (),
                     counts=() if odd == () else found.counts,
                     comments=tuple(chunk["comment"].arg_true()),
-                    foreign=int(chunk["foreign"].sum()),
+                    second_table_rows=int(chunk["foreign"].sum()),
                 )
                 yield Text(span, data, None if plain else chunk)
                 first_row += rows

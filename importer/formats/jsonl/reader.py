@@ -18,7 +18,7 @@ from importer.formats.lines import count_lines, read_block, split_lines, whole_l
 from importer.formats.protocol import InputFile
 from importer.prefetch import mapped
 from importer.schema import ColumnType
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 from importer.storage import open_pinned
 
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -31,7 +31,7 @@ _SIMPLE_KEYS = 200  # More would make too large a pattern.
 _SIMPLE_KEY = re.compile(r'[^\s,:}"\\\x00-\x1f][^"\\\x00-\x1f]*')  # Never what follows a value.
 
 
-def describe(source: InputFile, reading: Reading) -> Layout:
+def describe(source: InputFile, reading: ReadOptions) -> Layout:
     file, name, spool, copy = source.file, source.original.name, source.spool, f"{source.copy}.csv"
     starts: dict[str, set[str]] = {}  # The first characters of each key's values tell their types.
     with open_pinned(file) as stream, spool.create(copy) as target:
@@ -98,7 +98,7 @@ def _lines(data: bytes, line: int, name: str, skip: int) -> pl.DataFrame:
 
 
 def _simple(
-    lines: pl.DataFrame, starts: dict[str, set[str]], reading: Reading
+    lines: pl.DataFrame, starts: dict[str, set[str]], reading: ReadOptions
 ) -> tuple[list[pl.DataFrame], pl.DataFrame]:
     """The lines that need no parsing, as CSV records, and the others."""
     if not (0 < len(starts) <= _SIMPLE_KEYS and all(map(_SIMPLE_KEY.fullmatch, starts))):
@@ -109,7 +109,7 @@ def _simple(
 
 
 def _parsed(
-    lines: pl.DataFrame, starts: dict[str, set[str]], name: str, reading: Reading
+    lines: pl.DataFrame, starts: dict[str, set[str]], name: str, reading: ReadOptions
 ) -> Iterator[pl.DataFrame]:
     """Each line as a CSV record. Adds to `starts`."""
     objects = list(map(_parse, lines["text"].cast(pl.Binary).to_list()))
@@ -124,7 +124,7 @@ def _parsed(
         yield table.select("line", record=record)
 
 
-def _simple_line(starts: dict[str, set[str]], reading: Reading) -> str:
+def _simple_line(starts: dict[str, set[str]], reading: ReadOptions) -> str:
     """A pattern for flat objects that have every key in order, no escapes, and no new types."""
     fraction = "" if reading.decimal == "," else r"(?:\.[0-9]+)?"
     values = {
@@ -162,7 +162,7 @@ def _table(
     lines: pl.DataFrame,
     objects: list[dict[str, msgspec.Raw] | None],
     starts: dict[str, set[str]],
-    reading: Reading,
+    reading: ReadOptions,
 ) -> pl.DataFrame:
     """Each line's number, error and cells. A line that is no object is kept in the first cell."""
     bad = pl.Series([found is None for found in objects])
@@ -184,7 +184,7 @@ def _table(
     )
 
 
-def _text(raw: pl.Series, reading: Reading) -> pl.Series:
+def _text(raw: pl.Series, reading: ReadOptions) -> pl.Series:
     value = pl.first()
     string = value.str.starts_with('"')
     escaped = string & value.str.contains("\\", literal=True)

@@ -19,7 +19,7 @@ from importer.formats.layout import Field, Layout, Part, Span
 from importer.formats.parquet.arrow import column_type, to_text
 from importer.formats.protocol import InputFile
 from importer.schema import ColumnType
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 from importer.storage import is_remote, open_pinned
 
 # A chunk decodes whole row groups, so a file with larger ones than this is copied.
@@ -75,7 +75,7 @@ def _groups(metadata: pq.FileMetaData) -> list[pq.RowGroupMetaData]:
     return [metadata.row_group(number) for number in range(metadata.num_row_groups)]
 
 
-def describe(source: InputFile, reading: Reading) -> Layout:
+def describe(source: InputFile, reading: ReadOptions) -> Layout:
     file, original, spool, copy, among_others = source
     name = original.name
     with open_pinned(file) as stream:

@@ -88,8 +88,8 @@ class Column:
                     raise DoesNotFitError
                 if type.kind == "time":
                     return text.str.to_time(FORMATS["time"], strict=False)
-                moments = text.str.to_datetime(FORMATS[type.kind], time_unit="us", strict=False)
-                return moments.dt.replace_time_zone("UTC" if type.kind == "timestamptz" else None)
+                datetimes = text.str.to_datetime(FORMATS[type.kind], time_unit="us", strict=False)
+                return datetimes.dt.replace_time_zone("UTC" if type.kind == "timestamptz" else None)
             case "binary":
                 return text.str.decode("hex", strict=False)
         return text

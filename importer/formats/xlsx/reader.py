@@ -19,7 +19,7 @@ from importer.formats.protocol import InputFile
 from importer.formats.xlsx import markup, merged, sheet
 from importer.formats.xlsx.book import Book, Sheet
 from importer.formats.xlsx.package import Package
-from importer.settings.reading import Reading
+from importer.settings.reading import ReadOptions
 from importer.storage import open_pinned
 
 _DAMAGE = (
@@ -32,7 +32,7 @@ _SIZE = _TEXT.str.len_bytes().cast(pl.Int64)
 _FIRST, _LAST = _ROW.ne_missing(_ROW.shift()), _ROW.ne_missing(_ROW.shift(-1))
 
 
-def describe(source: InputFile, reading: Reading) -> Layout:
+def describe(source: InputFile, reading: ReadOptions) -> Layout:
     file, name, spool, copy = source.file, source.original.name, source.spool, f"{source.copy}.csv"
     notes: list[str] = []
     merges: list[pl.DataFrame] = []
@@ -64,10 +64,14 @@ def describe(source: InputFile, reading: Reading) -> Layout:
     kept = {cell: field for cell, field in pairs if field.header or cell in used}
     fields = tuple(replace(field, numeric=cell in numeric) for cell, field in kept.items())
     part = Part(name, spool.pin(copy), "xlsx", width + 2, tuple(cell + 2 for cell in kept))
-    return Layout(fields, (part,), notes=(*notes, *found.notes), mended=found.mended)
+    return Layout(
+        fields, (part,), notes=(*notes, *found.notes), is_rejects_file=found.is_rejects_file
+    )
 
 
-def _header(rows: list[Row], merges: pl.DataFrame, reading: Reading, name: str) -> header.Header:
+def _header(
+    rows: list[Row], merges: pl.DataFrame, reading: ReadOptions, name: str
+) -> header.Header:
     """A header whose cells are merged down over a row of subheadings ends with that row."""
     found = header.interpret(rows, reading, name)
     if not 0 < found.rows < len(rows) or rows[found.rows].figures:
@@ -84,7 +88,7 @@ def _blocks(
     stream: BinaryIO,
     size: int,
     name: str,
-    reading: Reading,
+    reading: ReadOptions,
     notes: list[str],
     merges: list[pl.DataFrame],
 ) -> Generator[pl.DataFrame, None, None]:
@@ -106,7 +110,7 @@ def _blocks(
         raise unpack.damaged(name, error) from error
 
 
-def _choose(book: Book, reading: Reading, notes: list[str]) -> Sheet:
+def _choose(book: Book, reading: ReadOptions, notes: list[str]) -> Sheet:
     """--sheet, or the first visible sheet that holds a table."""
     titles = [each.title for each in book.sheets]
     if reading.sheet is None:

@@ -15,11 +15,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from importer.destinations.versions import XminHorizon
-from importer.ledger import Ledger, marks
+from importer.ledger import Ledger, kv
 from importer.ledger.runs import Run
+from importer.ledger.stored import StoredCacheManifest, decode, encode
 from importer.load.diff.spill import BUCKETS, SpillBuffer
 from importer.load.spec import Plan
-from importer.settings.values import dump, load
+from importer.settings.values import dump
 from importer.storage import cache
 from importer.version import __version__
 
@@ -45,8 +46,10 @@ class HashCache:
         self.run, self.keeps = run, keeps
         self.name = f"{run.target} {run.scope} {run.pipeline}"
         self.file = f"{ledger.db.name} {self.name}"
-        stored = marks.get(ledger, "hashes", self.name) if ledger.db.stamps_rows else None
-        self.manifest = load(stored, CacheManifest) if stored else CacheManifest("", 0)
+        stored = kv.get(ledger, "hashes", self.name) if ledger.db.has_xmin else None
+        self.manifest = (
+            decode(stored, StoredCacheManifest, CacheManifest) if stored else CacheManifest("", 0)
+        )
         if time.time() - self.manifest.since > cache.KEEP_SECONDS:
             self.manifest = CacheManifest(secrets.token_hex(8), time.time())
 
@@ -78,4 +81,4 @@ class HashCache:
             self.manifest = replace(
                 self.manifest, meaning=meaning, seals=seals, horizon=era.horizon
             )
-            marks.put(ledger, "hashes", self.name, dump(self.manifest))
+            kv.put(ledger, "hashes", self.name, encode(self.manifest, StoredCacheManifest))

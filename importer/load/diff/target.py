@@ -8,8 +8,9 @@ from functools import partial
 
 import polars as pl
 
-from importer.destinations.rows import ADDRESS, INSIDE, NOWHERE, Range, Rows
-from importer.destinations.versions import Versions, XminHorizon
+from importer.destinations import rows_of
+from importer.destinations.rows import ADDRESS, INSIDE, NOWHERE, TableRange, TableRows
+from importer.destinations.versions import RowVersions, XminHorizon
 from importer.ledger import Ledger, Store
 from importer.load.diff.cache import HashCache
 from importer.load.diff.hashing import KEY, ROW, key_hash, row_hash
@@ -58,10 +59,10 @@ class TargetHashes:
     def _hashed(self, frame: pl.DataFrame) -> pl.DataFrame:
         plan = self.plan
         absent = [pl.lit(None, pl.String).alias(n) for n in plan.compared if n not in frame.columns]
-        frame = frame.with_columns(*absent, *([] if self.table.addressed else [NOWHERE]))
+        frame = frame.with_columns(*absent, *([] if self.table.has_row_address else [NOWHERE]))
         return frame.with_columns(key_hash(plan), row_hash(plan), plan.is_live.alias(LIVE))
 
-    def meet(self, rows: Rows, typed: Typed) -> None:
+    def meet(self, rows: TableRows, typed: Typed) -> None:
         """Take notice of some of the file's rows. A whole table is read while the others come."""
         if self.whole:
             self._start()
@@ -78,17 +79,17 @@ class TargetHashes:
             pool.shutdown(wait=False)
         return self._reading
 
-    def _rows(self, ledger: Ledger) -> Rows:
-        return ledger.db.rows(self.table, self.plan.key, self.plan.scope)
+    def _rows(self, ledger: Ledger) -> TableRows:
+        return rows_of(ledger.db, self.table, self.plan.key, self.plan.scope)
 
     def _read(self) -> None:
         with self.store.session() as ledger:
             versions = self._rows(ledger).versions() if self.hash_cache else None
-            era = versions.era() if versions else None
+            era = versions.horizon() if versions else None
             try:
                 if not (versions and era):
                     raise CacheMissError
-                parts: list[Range] = []
+                parts: list[TableRange] = []
                 outdated = self._from_cache(ledger, versions, era)
             except CacheMissError:
                 parts, outdated = self._rows(ledger).ranges(), True
@@ -97,7 +98,7 @@ class TargetHashes:
             with self.store.session() as ledger:
                 self.hash_cache.keep(ledger, self.plan, era, self.buffer)
 
-    def _scan(self, parts: Sequence[Range]) -> None:
+    def _scan(self, parts: Sequence[TableRange]) -> None:
         with self.store.session() as ledger:
             rows = self._rows(ledger)
             # One transaction saves round trips, but in SQLite it would hold up every writer.
@@ -107,16 +108,16 @@ class TargetHashes:
                     for frame in () if self._stop.is_set() else rows.scan(self.names, part):
                         self.buffer.add(self._hashed(frame))
 
-    def _from_cache(self, ledger: Ledger, versions: Versions, era: XminHorizon) -> bool:
+    def _from_cache(self, ledger: Ledger, versions: RowVersions, era: XminHorizon) -> bool:
         """Fill the buffer from the cache and the rows written since. True if those are many."""
         assert self.hash_cache
         reader = self._held.enter_context(closing(self.hash_cache.open(self.plan, era)))
         fresh = self._held.enter_context(closing(self.buffer.blank()))
-        with versions.moment():
+        with versions.repeatable_read():
             total = self._touched(
                 self._rows(ledger), versions, self.hash_cache.manifest.horizon, fresh
             )
-        now = versions.era()  # A migration may have held that read up.
+        now = versions.horizon()  # A migration may have held that read up.
 
         def bucket(number: int) -> pl.DataFrame:
             old, new = pl.read_ipc(reader.piece(number)), fresh.get(number)
@@ -132,10 +133,12 @@ class TargetHashes:
             self.buffer.link(number, size, partial(bucket, number))
         return fresh.rows > OUTDATED * total
 
-    def _touched(self, rows: Rows, versions: Versions, horizon: int, fresh: SpillBuffer) -> int:
+    def _touched(
+        self, rows: TableRows, versions: RowVersions, horizon: int, fresh: SpillBuffer
+    ) -> int:
         """Read the rows written since the horizon, and count all."""
         total, step = 0, max(1, FETCH_CELLS // len(self.names))
-        for count, addresses in versions.touched(horizon):
+        for count, addresses in versions.written_since(horizon):
             total += count
             if (
                 fresh.rows + len(addresses) > MOST_TOUCHED * self.table.estimate

@@ -7,13 +7,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from importer.errors import DatabaseError, InputError
-from importer.formats import Layout, Span, delimited
-from importer.formats.grammar import count_lines
+from importer.formats import Layout, Span
+from importer.formats.csv.spans import read_span
 from importer.formats.layout import Part
+from importer.formats.lines import count_lines
 from importer.ledger import Ledger, appended, owners, records
-from importer.ledger.appended import ByteRange, Position
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
+from importer.ledger.stored import ByteRange, Position
 from importer.load.frames import AT, unpack
 from importer.load.modes import MODES
 from importer.storage import Pinned, open_pinned
@@ -32,7 +33,7 @@ def skip_appended(ledger: Ledger, run: Run, spec: Spec, layout: Layout) -> Layou
     files = {
         number: file
         for number, file in enumerate(spec.files)
-        if layout.parts[number].format != "parquet" and not file.uri.startswith(spec.spool)
+        if layout.parts[number].delimited and not file.uri.startswith(spec.spool)
     }
     stored = appended.get(ledger, run, [file.uri for file in files.values()])
     known = {
@@ -70,7 +71,7 @@ def _pop_own(positions: list[Position], run: Run) -> Position | None:
 
 
 def _is_empty(ledger: Ledger, run: Run) -> bool:
-    table = ledger.db.describe(run.table_name)
+    table = ledger.catalog.describe(run.table_name)
     with suppress(DatabaseError):  # The role may only insert.
         return not (table and ledger.db.query(f"SELECT 1 FROM {table.sql} LIMIT 1"))
     return False
@@ -112,7 +113,7 @@ def _next_record(ledger: Ledger, layout: Layout, number: int, position: Position
     assert position.last_row
     part, last = layout.parts[number], position.ranges[-1]
     span = Span(number, 0, 0, 1, last.start, last.stop, last.checksum)
-    found = delimited.read(layout, span).records
+    found = read_span(layout, span).records
     assert found is not None
     with open_pinned(part.file) as stream:
         stream.seek(last.stop - 1)

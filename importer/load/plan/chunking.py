@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from importer.ledger import Ledger, chunks, records
 from importer.ledger.chunks import Chunk
+from importer.ledger.stored import StoredCoordinates, encode
 from importer.load.context import RunContext
 from importer.load.frames import (
     AT,
@@ -21,7 +22,6 @@ from importer.load.frames import (
 from importer.load.plan.scan import ScanResult
 from importer.load.write.read import work_list
 from importer.model import RowCounts
-from importer.settings.values import dump
 
 
 def plan_chunks(
@@ -36,7 +36,9 @@ def plan_chunks(
     begun = {chunk.number for chunk in earlier if chunk.begun}
     loads, more = [], []
     for number, place in enumerate(found.chunks):
-        chunk = Chunk(number=number, coordinates=dump(place), counts=diff.counts[number])
+        chunk = Chunk(
+            number=number, coordinates=encode(place, StoredCoordinates), counts=diff.counts[number]
+        )
         chunk.weight = place.rows
         if diff.work is not None:
             chunk.weight = diff.weights.get(number, 0)

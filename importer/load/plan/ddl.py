@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from importer.columns import match
-from importer.destinations import Database
-from importer.destinations.rows import Rows
+from importer.destinations import Connection, catalog_of
+from importer.destinations.rows import TableRows
 from importer.errors import DatabaseError
 from importer.ledger import Ledger, owners
 from importer.load.context import RunContext
@@ -12,9 +12,9 @@ from importer.schema import Table
 from importer.settings.options import names
 
 
-def _statements(db: Database, before: Table, after: Table, key: Sequence[str]) -> list[str]:
+def _statements(db: Connection, before: Table, after: Table, key: Sequence[str]) -> list[str]:
     if not before.columns:
-        create = f"CREATE TABLE {after.sql} ({db.definitions(after)}"
+        create = f"CREATE TABLE {after.sql} ({catalog_of(db).definitions(after)}"
         if key:
             return [f"{create}, PRIMARY KEY ({db.listed(key)}))"]
         return [f"{create})", f"ALTER TABLE {after.sql} REPLICA IDENTITY FULL"]
@@ -28,10 +28,10 @@ def _statements(db: Database, before: Table, after: Table, key: Sequence[str]) -
     ]
 
 
-def check_ddl(db: Database, before: Table, after: Table, key: Sequence[str]) -> None:
+def check_ddl(db: Connection, before: Table, after: Table, key: Sequence[str]) -> None:
     """`before` has no columns if the table is new."""
     statements = _statements(db, before, after, key)
-    if statements and (publications := db.publications(after.sql)):
+    if statements and (publications := catalog_of(db).publications(after.sql)):
         verb = "Changing" if before.columns else "Creating"
         refresh = "" if before.columns else ", then ALTER SUBSCRIPTION … REFRESH PUBLICATION there"
         raise DatabaseError(
@@ -47,7 +47,7 @@ def new_key(context: RunContext) -> tuple[str, ...]:
     return plan.key or tuple(match(n, plan.loaded) or n for n in names(context.spec.options.key))
 
 
-def alter(ledger: Ledger, context: RunContext, rows: Rows, notes: list[str]) -> None:
+def alter(ledger: Ledger, context: RunContext, rows: TableRows, notes: list[str]) -> None:
     """Create the table, or add and widen its columns. Readers would queue behind a wait here."""
     db, run, plan, before = ledger.db, context.run, context.plan, rows.table
     run.report.notes = list(notes)
@@ -62,20 +62,20 @@ def alter(ledger: Ledger, context: RunContext, rows: Rows, notes: list[str]) -> 
     ):
         run.report.notes.append(f"{before.name} was not created: no row shows its columns' types.")
         return
-    with owners.writing(ledger, run, long=True, yielding=True):
+    with owners.writing(ledger, run, long=True, low_priority=True):
         if not before.columns:
             key = new_key(context)
             owners.defer_index(ledger, run.target, plan.key)
-            db.create(plan.table, key)
+            catalog_of(db).create(plan.table, key)
             # The key is built last, unless an append may repeat it or chunks will look rows up.
             if key and (plan.ordered or not plan.key):
-                db.add_key(run.table_name, key)
+                catalog_of(db).add_key(run.table_name, key)
             run.report.notes.append(f"Created the table {before.name}.")
         for column in changed if before.columns else ():
             if column.name not in before.names:
-                if column.name not in (db.describe(run.table_name) or before).names:
-                    db.add_column(before, column)  # In MySQL, an earlier try may have.
+                if column.name not in (catalog_of(db).describe(run.table_name) or before).names:
+                    catalog_of(db).add_column(before, column)  # In MySQL, an earlier try may have.
                 run.report.notes.append(f"Added the column {column.name}, as {column.declared}.")
             elif column.declared != before.column(column.name).declared:
-                db.widen(before, column)
+                catalog_of(db).widen(before, column)
                 run.report.notes.append(f"Widened the column {column.name} to {column.declared}.")

@@ -25,7 +25,7 @@ def _may_delete(run: Run, scanner: Scanner) -> bool:
     if not (scanner.mode.deletes and scanner.rows.columns):
         return False
     why = None
-    if plan.layout and plan.layout.mended:
+    if plan.layout and plan.layout.is_rejects_file:
         why = "a rejects file holds only some of the rows"
     elif found.read == sum(found.invalid):
         why = "the file has no rows that can be loaded"
@@ -53,7 +53,7 @@ def _check_cascades(scanner: Scanner, cascade: bool) -> None:
         if not cascade:
             with rows.db.transaction(write=False, long=True):
                 cascades.refuse_other_tables(rows, keys)
-    if rows.table.tree and diff.absent:
+    if rows.table.self_foreign_keys and diff.absent:
         absent = pl.concat(unpack(keys) for _, keys in diff.absent)
         cascades.refuse_own_table(rows, plan, absent, scanner.valid_rows())
         levels = tree.levels(rows, absent)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from importer.destinations.rows import Rows
+from importer.destinations.rows import TableRows
 from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
 from importer.load.plan.approval import RowSamples
@@ -15,7 +15,9 @@ from importer.settings.values import Limit
 EXAMPLES = {"max_deleted": "delete", "max_changed": "update"}
 
 
-def _counted(context: RunContext, found: ScanResult, rows: Rows, done: RowCounts) -> list[Breach]:
+def _counted(
+    context: RunContext, found: ScanResult, rows: TableRows, done: RowCounts
+) -> list[Breach]:
     """The breaches that the comparison shows by itself. `done` is what the run did before."""
     options, diff = context.spec.options, found.diff
     stored, deletes = diff.live, diff.deletes
@@ -61,7 +63,7 @@ def review(
     lease: Lease,
     context: RunContext,
     found: ScanResult,
-    rows: Rows,
+    rows: TableRows,
     chunks: Sequence[Chunk],
     done: RowCounts,
 ) -> Preview | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import polars as pl
 
-from importer.destinations.rows import INDEX, Rows
+from importer.destinations.rows import INDEX, TableRows
 from importer.errors import UsageError
 from importer.load.diff.diff import unmatched
 from importer.load.diff.hashing import KEY, key_hash
@@ -50,7 +50,11 @@ def choose(
 
 
 def unify(
-    file: SourceHashes, table: TargetHashes, plan: Plan, rows: Rows, values: Callable[[int], Typed]
+    file: SourceHashes,
+    table: TargetHashes,
+    plan: Plan,
+    rows: TableRows,
+    values: Callable[[int], Typed],
 ) -> bool:
     """Give keys that the database holds equal one hash. True if any two spellings met."""
     wanted = unmatched(file, table).to_frame()
@@ -63,7 +67,7 @@ def unify(
     if keys.is_empty():
         return False
     with rows.db.transaction(write=False, long=True):
-        spelt = rows.respell(keys.select(plan.key))
+        spelt = rows.stored_spellings(keys.select(plan.key))
     own = keys[spelt[INDEX].cast(pl.UInt32)].select(AT, key_hash(plan).alias("own"))
     moved = own.hstack(spelt.select(key_hash(plan))).filter(pl.col(KEY) != pl.col("own"))
     if moved.is_empty():

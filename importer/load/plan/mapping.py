@@ -6,7 +6,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from importer.columns import Column, canonical, match
-from importer.destinations import Database
+from importer.destinations import Connection, catalog_of
 from importer.errors import UsageError, nearest
 from importer.formats import Layout
 from importer.load.modes import MODES
@@ -70,14 +70,14 @@ def left_out(table: Table | None, options: Options) -> set[str]:
 
 
 def _existing_key(
-    db: Database, table: Table, given: Sequence[str], covered: set[str]
+    db: Connection, table: Table, given: Sequence[str], covered: set[str]
 ) -> tuple[str, ...]:
     if given:
         if any(set(index) <= set(given) for index in table.unique):
             return tuple(given)
         raise UsageError(
             f"{table.name} has no unique index on ({', '.join(given)}), so a key could match"
-            f" several rows. Add one: {db.unique_index(table, given)};"
+            f" several rows. Add one: {catalog_of(db).unique_index(table, given)};"
         )
     usable = {frozenset(index): index for index in table.unique if set(index) <= covered}
     if len(usable) == 1:
@@ -91,7 +91,7 @@ def _existing_key(
 
 
 def _key(
-    db: Database,
+    db: Connection,
     table: Table | None,
     options: Options,
     given: list[str],
@@ -132,7 +132,7 @@ def _scope(options: Options, table: Table | None, loaded: Sequence[str]) -> dict
 
 
 def draft(
-    db: Database,
+    db: Connection,
     before: Table,
     layout: Layout,
     columns: Sequence[Column],
@@ -160,7 +160,7 @@ def draft(
     present = {column.name: column for column in table.columns} if table else {}
     for column in columns:
         if column.widened and column.name in present and column.name not in rules.inputs:
-            wider = db.declare(column.name, column.type)
+            wider = catalog_of(db).declare(column.name, column.type)
             present[column.name] = replace(
                 present[column.name], type=wider.type, declared=wider.declared
             )
@@ -169,14 +169,14 @@ def draft(
     wanted |= {one.name: one.type for one in derived if one.name in loaded}
     wanted |= dict.fromkeys(filter(None, [created, touch, soft_delete]), TIMESTAMP)
     for missing in [name for name in wanted if name not in present]:
-        present[missing] = db.declare(missing, wanted[missing], missing in key)
+        present[missing] = catalog_of(db).declare(missing, wanted[missing], missing in key)
     whole = replace(before, columns=tuple(present.values()))
 
-    if before.unfit:
-        raise UsageError(f"Cannot load {before.name}: {before.unfit}")
+    if before.unsupported_reason:
+        raise UsageError(f"Cannot load {before.name}: {before.unsupported_reason}")
     mode, updated = MODES[options.mode], update or loaded
     changing = mode.compared([*updated, *(c.name for c in before.columns if c.computed)])
-    fragile = [name for name in before.fragile if name in changing and name not in key]
+    fragile = [name for name in before.set_null_on_update if name in changing and name not in key]
     if fragile and key and not options.cascade:
         raise UsageError(
             f"A change to {fragile[0]} would blank the rows of another table that refer to it."
@@ -197,7 +197,7 @@ def draft(
         touch=touch,
         created=(*filter(None, [created]), *required),
         soft_delete=soft_delete,
-        blob_size=db.blob_size,
+        blob_size=db.max_value_bytes,
         cascade=options.cascade,
     )
 

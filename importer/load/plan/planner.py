@@ -8,11 +8,13 @@ from msgspec.structs import replace
 
 from importer import formats, signals, storage
 from importer.columns import match
+from importer.destinations import writer_of
 from importer.errors import InputError, nearest
-from importer.ledger import Ledger, chunks, marks, owners, records, specs, transitions
+from importer.ledger import Ledger, chunks, kv, owners, records, specs, transitions
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
+from importer.ledger.stored import StoredCoordinates, decode
 from importer.load.context import RunContext
 from importer.load.plan import ddl, guards
 from importer.load.plan.appending import skip_appended
@@ -52,7 +54,7 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     lease.progress = 0, 0
     if found.ids and found.diff.inserts:  # From here on, the application draws other ids.
         with owners.writing(ledger, run, long=True):
-            rows.reserve(pl.concat(found.ids))
+            writer_of(rows).reserve(pl.concat(found.ids))
     if not run.planned:
         alter = partial(ddl.alter, ledger, context, rows, list(run.report.notes))
         retry_while_locked(ledger, run, alter)
@@ -66,7 +68,7 @@ def _chunk_rows(ledger: Ledger, spec: Spec) -> int:
         rate := spec.options.rate_limit
     ):  # A chunk is written at full speed: a second's rows at most.
         rows = min(rows, max(1, int(Rate(rate).amount)))
-    if most := ledger.db.blob_size:  # A chunk's list of rows to write must fit one statement.
+    if most := ledger.db.max_value_bytes:  # A chunk's list of rows to write must fit one statement.
         rows = min(rows, most // WORK_BYTES)
     return rows
 
@@ -83,8 +85,12 @@ def _scan(
     ledger: Ledger, run: Run, spec: Spec, scanner: Scanner, earlier: list[Chunk]
 ) -> ScanResult:
     if run.planned:
-        places = [load(c.coordinates, Coordinates) for c in earlier if c.kind == "load"]
-        return scanner.rescan(load(specs.plan(ledger, run.id) or "", Plan), places)
+        places = [
+            decode(c.coordinates, StoredCoordinates, Coordinates)
+            for c in earlier
+            if c.kind == "load"
+        ]
+        return scanner.rescan(specs.plan(ledger, run.id, Plan), places)
     found = scanner.first()
     _check_drift(ledger, run, spec, found.plan)
     run.report.notes = found.notes
@@ -98,17 +104,17 @@ def _start(ledger: Ledger, context: RunContext, todo: list[Chunk]) -> None:
             records.clear_rejects(ledger, run.id)
         chunks.replace_undone(ledger, run.id, todo)
         owners.overtake(ledger, run)
-        if run.pipeline and plan.layout and not plan.layout.mended:
-            marks.put(ledger, "columns", _feed(run), dump(plan.given))
+        if run.pipeline and plan.layout and not plan.layout.is_rejects_file:
+            kv.put(ledger, "columns", _feed(run), dump(plan.given))
         run.report.preview, run.report.rejects = None, []
         transitions.start_running(ledger, run, plan)
 
 
 def _check_drift(ledger: Ledger, run: Run, spec: Spec, plan: Plan) -> None:
     """A supplier's rename must not freeze a column's values unnoticed."""
-    if not run.pipeline or spec.options.evolve or not plan.layout or plan.layout.mended:
+    if not run.pipeline or spec.options.evolve or not plan.layout or plan.layout.is_rejects_file:
         return
-    for name in load(marks.get(ledger, "columns", _feed(run)) or "[]", list[str]):
+    for name in load(kv.get(ledger, "columns", _feed(run)) or "[]", list[str]):
         if name in plan.table.names and name not in (*plan.loaded, *plan.timestamps):
             spare = [header for header in plan.layout.header if not match(header, plan.loaded)]
             raise InputError(

@@ -6,6 +6,7 @@ from functools import partial
 
 import polars as pl
 
+from importer.destinations import rows_of
 from importer.destinations.rows import INSIDE
 from importer.errors import UsageError
 from importer.ledger import records
@@ -88,7 +89,7 @@ class DryRun:
         self.lease.check()
         plan = self.context.plan
         with self.lease.store.session() as ledger:
-            rows = ledger.db.rows(self.before, plan.key, plan.scope)
+            rows = rows_of(ledger.db, self.before, plan.key, plan.scope)
             load = LoadChunk(
                 self.context, chunk, rows, lambda number: self.chunks[number].coordinates
             )

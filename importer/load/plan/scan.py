@@ -8,9 +8,10 @@ import polars as pl
 from msgspec.structs import replace
 
 from importer import formats, signals
-from importer.columns import Column, Survey
+from importer.columns import Column, TypeInference
+from importer.destinations import rows_of
 from importer.destinations.capacity import WIDE
-from importer.destinations.rows import drawn
+from importer.destinations.writer import sequence_number
 from importer.errors import DatabaseError, InputError
 from importer.formats.chunks import is_oversized
 from importer.ledger import Ledger
@@ -65,14 +66,14 @@ class Scanner:
     ) -> None:
         self.lease, self.db, self.options, self.layout = lease, ledger.db, options, layout
         self.name = name = run.table_name
-        self.table = ledger.db.describe(name)
-        self.before = self.table or Table(name, ledger.db.resolve(name), ())
+        self.table = ledger.catalog.describe(name)
+        self.before = self.table or Table(name, ledger.catalog.resolve(name), ())
         self.hash_cache = HashCache(ledger, run, keeps=not options.dry_run)
         self.stack = ExitStack()
         self.file = SourceHashes(compare=False)
         self.stored: TargetHashes | None = None
         self.mode = MODES[options.mode]
-        self.deletes = self.mode.deletes and not layout.mended
+        self.deletes = self.mode.deletes and not layout.is_rejects_file
 
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
@@ -82,7 +83,7 @@ class Scanner:
         """Begin a pass under this plan."""
         self.close()
         self.found = ScanResult(plan)
-        self.rows = self.db.rows(self.before, plan.key, plan.scope)
+        self.rows = rows_of(self.db, self.before, plan.key, plan.scope)
         comparing = bool(
             self.table and plan.key and {*plan.key, *plan.scope} <= set(self.before.names)
         )
@@ -103,7 +104,7 @@ class Scanner:
         unknown = rekeying.as_stored(read, plan, self.rows)
         self.file.rows += len(batch)
         if counted := [c for c in self.before.columns if c.sequence and c.name in plan.loaded]:
-            ids = read.values.filter(read.valid).select(map(drawn, counted))
+            ids = read.values.filter(read.valid).select(map(sequence_number, counted))
             found.ids += [ids.min().cast(pl.String), ids.max().cast(pl.String)]
         if plan.key:
             self.file.add(len(found.chunks), read, plan)
@@ -127,39 +128,39 @@ class Scanner:
         """Settle the columns, the key and the chunks, and compare."""
         options = self.options
         self.rules = Rules(self.db, options, self.layout.header, self.table)
-        survey = Survey(
+        inference = TypeInference(
             self.layout,
             self.rules.reading,
             self.rules.as_read(),
             leave_out=mapping.left_out(self.table, options),
             uses=self.rules.uses,
         )
-        if not survey.names:
+        if not inference.names:
             raise InputError(
                 f"No header of the file ({', '.join(self.layout.header[:8])}) matches a column of"
                 f" {self.name}. --rename OLD=NEW maps one."
             )
         choosing = not (self.table or names(options.key)) and self.mode.needs_key
-        key = keys.usual(survey.names)[:1] if choosing else []
+        key = keys.usual(inference.names)[:1] if choosing else []
         spans: list[Coordinates] = []
         distinct, steady = [], True
         scanned = formats.scan(self.layout, options.chunk_rows)
         for some, batch in prefetch(scanned, lambda chunk: is_oversized(chunk[1])):
             self.lease.check()
-            survey.add(batch)
+            inference.add(batch)
             if not spans:
                 expected = len(batch) / max(formats.share(self.layout, some[-1]), 1e-9)
-                columns = survey.provisional(names(options.key) or key)
+                columns = inference.provisional(names(options.key) or key)
                 self._start(self._draft(columns, key), expected)
                 if choosing:
                     sample = batch.cells.head(2000)
                     distinct = [c.name for c in columns if sample[:, c.position].is_unique().all()]
             spans.append(Coordinates(some))
-            if steady := steady and survey.provisional(names(options.key) or key) == columns:
+            if steady := steady and inference.provisional(names(options.key) or key) == columns:
                 self._add(some, batch)
 
         def hashed(key: Sequence[str]) -> SourceHashes:
-            columns, _ = survey.settle(names(options.key) or key)
+            columns, _ = inference.settle(names(options.key) or key)
             self.rules.verify(columns)
             plan = self._draft(columns, key)
             if not spans or len(self.found.chunks) < len(spans) or plan != self.found.plan:
@@ -169,10 +170,10 @@ class Scanner:
         chosen = []
         if choosing:
             read = sum(chunk.rows for chunk in spans)
-            key = [keys.choose(survey.names, distinct, read, lambda name: hashed([name]))]
+            key = [keys.choose(inference.names, distinct, read, lambda name: hashed([name]))]
             chosen.append(f"The key is {key[0]}, which is unique in the whole file.")
         hashed(key)
-        _, notes = survey.settle(names(options.key) or key)
+        _, notes = inference.settle(names(options.key) or key)
         self.found.notes = [*self.layout.notes, *notes, *chosen]
         self._check_capacity()
         return self._compare(ordered=None)
@@ -197,7 +198,7 @@ class Scanner:
         respelt = False
         if self.stored:
             self.stored.wait()
-            if any(plan.table.column(name).loose for name in plan.key):
+            if any(plan.table.column(name).inexact_collation for name in plan.key):
                 respelt = keys.unify(file, self.stored, plan, self.rows, self._values)
         self.lease.check()
         if ordered is None:
@@ -230,7 +231,7 @@ class Scanner:
 def _unreadable(batch: formats.Batch, read: Typed, plan: Plan) -> int | None:
     """The line of a record that may stand for a row of the table, without saying which."""
     rows, doubtful = read.errors["row"], read.errors["broken"]
-    sound = batch.all_flaws()["reason"][rows].is_null()
+    sound = batch.all_shape_errors()["reason"][rows].is_null()
     for column in plan.columns:
         if column.name in plan.key:
             given = (

@@ -9,7 +9,8 @@ import polars as pl
 from importer.columns import Column, canonical, convert
 from importer.columns.cells import Cells, keep
 from importer.columns.values import breaches, read
-from importer.destinations.rows import INDEX, Rows, numbered
+from importer.destinations import rows_of
+from importer.destinations.rows import INDEX, TableRows, numbered
 from importer.errors import RefusedError
 from importer.formats import Batch
 from importer.load.spec import Derived, Plan
@@ -50,7 +51,7 @@ def digest(rows: pl.Series) -> int:
     return zlib.crc32(rows.cast(pl.String).str.join(",")[0].encode()) if len(rows) else 0
 
 
-def _parsed(rows: Rows, column: TableColumn, values: pl.Series) -> pl.DataFrame:
+def _parsed(rows: TableRows, column: TableColumn, values: pl.Series) -> pl.DataFrame:
     """Each distinct value as the database would store it, or its reason for refusing."""
     found = pl.DataFrame({"value": values, "stored": None, "reason": None}).cast(pl.String)
     try:
@@ -63,7 +64,7 @@ def _parsed(rows: Rows, column: TableColumn, values: pl.Series) -> pl.DataFrame:
     return pl.concat(_parsed(rows, column, part) for part in (values[:half], values[half:]))
 
 
-def _looked_up(rows: Rows, derived: Derived, cells: pl.Series) -> pl.DataFrame:
+def _looked_up(rows: TableRows, derived: Derived, cells: pl.Series) -> pl.DataFrame:
     """The database says what matches, so its collation holds."""
     assert derived.lookup
     assert derived.other
@@ -72,7 +73,7 @@ def _looked_up(rows: Rows, derived: Derived, cells: pl.Series) -> pl.DataFrame:
     if distinct.is_empty():
         return pl.DataFrame({"value": cells, "reason": cells})
     with rows.db.transaction(write=False):
-        found = rows.db.rows(derived.other, [match], {}).fetch(distinct, [take])
+        found = rows_of(rows.db, derived.other, [match], {}).fetch(distinct, [take])
     matches = found.group_by(INDEX).agg(value=pl.col(take).first(), matches=pl.len())
     known = numbered(distinct.rename({match: "cell"})).join(matches, on=INDEX, how="left")
     where = f"{derived.other.name}.{match}"
@@ -98,7 +99,7 @@ def _as_written(batch: Batch, values: pl.DataFrame, columns: Sequence[Column]) -
     )
 
 
-def _derive(result: Typed, batch: Batch, plan: Plan, rows: Rows) -> None:
+def _derive(result: Typed, batch: Batch, plan: Plan, rows: TableRows) -> None:
     columns = {column.name: column for column in plan.columns}
     written = result.values
     if plan.checks or any(one.expr for one in plan.derived):
@@ -131,10 +132,10 @@ def _derive(result: Typed, batch: Batch, plan: Plan, rows: Rows) -> None:
     result.values = result.values.drop(plan.unloaded)
 
 
-def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> Typed:
+def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()) -> Typed:
     given = [name for name in plan.key if name not in plan.scope]
     converted = convert(batch, plan.columns, given, clean=clean)
-    result = Typed(converted.values, converted.faults, converted.short, converted.clean)
+    result = Typed(converted.values, converted.errors, converted.short, converted.clean)
     _derive(result, batch, plan, rows)
     for name, value in plan.scope.items():
         if name in result.values.columns:
@@ -157,12 +158,12 @@ def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> 
         ):  # The reader has not heard of this database's limits.
             for invalid, reason in breaches(values, column.type):
                 result.reject(invalid, name, reason)
-        if column.type.kind == "float" and rows.db.lacks:
-            lacking = values.is_in(rows.db.lacks).fill_null(False)
+        if column.type.kind == "float" and rows.db.unsupported_floats:
+            lacking = values.is_in(rows.db.unsupported_floats).fill_null(False)
             result.reject(lacking, name, "is a float that this database cannot hold")
         if not rows.db.unicode and column.type.kind in ("text", "json", "other"):
             unusual = values.str.extract_all(r"[^\x00-\x7f]").explode().drop_nulls().unique()
-            if absent := rows.db.lacking(unusual.to_list()):
+            if absent := rows.db.unsupported_characters(unusual.to_list()):
                 lacking = values.str.contains_any(list(absent)).fill_null(False)
                 result.reject(lacking, name, "has a character that the database's encoding lacks")
                 values = values.set(lacking, None)
@@ -175,7 +176,7 @@ def typed(batch: Batch, plan: Plan, rows: Rows, clean: Collection[str] = ()) -> 
             )
             result.reject(stored["reason"].is_not_null(), name, stored["reason"])
             result.values = result.values.with_columns(stored["stored"].alias(name))
-    if given and (limit := rows.db.key_size):
+    if given and (limit := rows.db.max_key_bytes):
         size = result.values.select(pl.sum_horizontal(pl.col(plan.key).str.len_bytes())).to_series()
         result.reject(size > limit, given[0], f"makes a key of more than {limit} bytes")
     return result

@@ -2,14 +2,15 @@
 
 import polars as pl
 
-from importer.destinations.rows import INDEX, Rows, numbered
+from importer.destinations import writer_of
+from importer.destinations.rows import INDEX, TableRows, numbered
 from importer.errors import InputError
 from importer.load.spec import Plan
 from importer.load.transform import timestamps
 from importer.load.transform.cast import Typed
 
 
-def _ask(rows: Rows, plan: Plan, some: pl.DataFrame) -> pl.DataFrame:
+def _ask(rows: TableRows, plan: Plan, some: pl.DataFrame) -> pl.DataFrame:
     """The INDEX and the stored key of those rows for which the database tells."""
     some = some.with_columns(timestamps.now(plan.table, plan.timestamps))
     names = [name for name in some.columns if name in rows.columns]
@@ -18,15 +19,15 @@ def _ask(rows: Rows, plan: Plan, some: pl.DataFrame) -> pl.DataFrame:
     found = [some.select(INDEX, *plan.key).clear()]
     for given in [names] if needed == names else [names, needed]:
         if some.height:
-            told = rows.stored_keys(some.select(given)).drop_nulls()
+            told = writer_of(rows).stored_keys(some.select(given)).drop_nulls()
             found.append(told.with_columns(some[INDEX].gather(told[INDEX])))
             some = some.join(found[-1], on=INDEX, how="anti")
     return pl.concat(found)
 
 
-def as_stored(read: Typed, plan: Plan, rows: Rows) -> pl.Series:
+def as_stored(read: Typed, plan: Plan, rows: TableRows) -> pl.Series:
     """Change the keys in place. Gives the positions of the rows whose keys remain unknown."""
-    if not set(plan.key) & set(rows.table.rewritten):
+    if not set(plan.key) & set(rows.table.set_by_insert_trigger):
         return pl.Series(dtype=pl.UInt32)
     new = numbered(read.values).drop_nulls(plan.key)
     if new.height:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from importer.columns import Column, Use, match
 from importer.columns.names import assign, new_names
 from importer.columns.types import new_type, parse_type
-from importer.destinations import Database
+from importer.destinations import Connection, catalog_of
 from importer.errors import InputError, UsageError, nearest
 from importer.load.modes import MODES
 from importer.load.spec import Derived
@@ -27,7 +27,7 @@ class Rules:
     """Turns `columns` into reading options, and into the columns that the reader should see."""
 
     def __init__(
-        self, db: Database, options: Options, header: Sequence[str], table: Table | None
+        self, db: Connection, options: Options, header: Sequence[str], table: Table | None
     ) -> None:
         self.db, self.table = db, table
         known = table.names if table else ()
@@ -122,7 +122,7 @@ class Rules:
         return operand_kind(declared) if (declared := self._declared(name)) else None
 
     def _other(self, name: str, lookup: Lookup) -> tuple[Table, Lookup]:
-        other = self.db.describe(lookup.table)
+        other = catalog_of(self.db).describe(lookup.table)
         if other is None:
             raise UsageError(f"columns.{name}.lookup: there is no table {lookup.table}.")
         found = [match(wanted, other.names) for wanted in (lookup.match, lookup.take)]

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from importer.columns import comparable
-from importer.destinations.rows import INDEX, Rows
+from importer.destinations import references
+from importer.destinations.rows import INDEX, TableRows
 from importer.errors import InputError
 from importer.load.frames import REASON, old
 from importer.load.spec import Plan
@@ -15,61 +16,68 @@ REMEDY = "Use --soft-delete COL to mark the rows instead, or --cascade to let it
 KEEP_PARENTS = "List their parents in the file, or use --soft-delete COL to mark those instead."
 
 
-def guarded(rows: Rows, cascade: bool) -> list[Reference]:
+def guarded(rows: TableRows, cascade: bool) -> list[Reference]:
     """The foreign keys whose action a delete must not set off. Rows that stay in the table itself
     are listed in the file or lie outside its scope, so not even `cascade` lets them be deleted.
     """
-    return [k for k in rows.cascades() if not cascade or (k.deletes and k in rows.table.tree)]
+    return [
+        k
+        for k in rows.cascades()
+        if not cascade or (k.on_delete_cascade and k in rows.table.self_foreign_keys)
+    ]
 
 
-def _refuse(rows: Rows, other: str, remedy: str) -> InputError:
+def _refuse(rows: TableRows, other: str, remedy: str) -> InputError:
     return InputError(f"Deleting from {rows.table.name} could cascade into {other}. {remedy}")
 
 
-def refuse_other_tables(rows: Rows, keys: pl.DataFrame | None, remedy: str = REMEDY) -> None:
+def refuse_other_tables(rows: TableRows, keys: pl.DataFrame | None, remedy: str = REMEDY) -> None:
     """`keys` of None stands for all rows within the scope."""
-    if rows.table.unseen:
-        raise _refuse(rows, rows.table.unseen, remedy)
+    if rows.table.hidden_references:
+        raise _refuse(rows, rows.table.hidden_references, remedy)
     for link in rows.cascades():
         if keys is None:
-            reached = rows.any_referred(link)
+            reached = references.any_referred(rows, link)
         else:
-            reached = link not in rows.table.tree and not rows.referred(keys, link).is_empty()
+            reached = (
+                link not in rows.table.self_foreign_keys
+                and not references.referred(rows, keys, link).is_empty()
+            )
         if reached:
             raise _refuse(rows, link.table, remedy)
 
 
-def blanked(rows: Rows, frame: pl.DataFrame, names: Sequence[str], lock: bool) -> pl.Series:
+def blanked(rows: TableRows, frame: pl.DataFrame, names: Sequence[str], lock: bool) -> pl.Series:
     """A REASON for each row whose update in these columns would pass a NULL on to its children.
 
     ON UPDATE CASCADE cuts their link then, and no undo could tie it again.
     """
     reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True).alias(REASON)
-    for link in rows.table.followers:
+    for link in rows.table.update_cascades:
         for name in set(link.targets).intersection(names):
             places = (frame[name].is_null() & frame[old(name)].is_not_null()).arg_true()
             if len(places):
                 if lock:
                     rows.lock_parents(frame[places], [link])
-                referred = places.gather(rows.referred(frame[places], link))
+                referred = places.gather(references.referred(rows, frame[places], link))
                 reasons.scatter(referred.unique(), f"emptying it would blank rows of {link.table}")
     return reasons
 
 
 def refuse_own_table(
-    rows: Rows, plan: Plan, keys: pl.DataFrame, source: Iterable[pl.DataFrame]
+    rows: TableRows, plan: Plan, keys: pl.DataFrame, source: Iterable[pl.DataFrame]
 ) -> None:
     """A branch may go as a whole, and a parent whose children the file moves elsewhere.
 
     `source` gives the file's valid rows, in order.
     """
-    links = [link for link in guarded(rows, plan.cascade) if link in rows.table.tree]
+    links = [link for link in guarded(rows, plan.cascade) if link in rows.table.self_foreign_keys]
     if not links:
         return
 
     def alike(names: Iterable[str]) -> list[pl.Expr]:
         columns = map(plan.table.column, names)
-        texts = ((comparable(c.name, c.type), c.loose) for c in columns)
+        texts = ((comparable(c.name, c.type), c.inexact_collation) for c in columns)
         return [text.str.to_lowercase() if loose else text for text, loose in texts]
 
     def among(frame: pl.DataFrame, names: Iterable[str], others: pl.Series) -> pl.Series:
@@ -81,7 +89,9 @@ def refuse_own_table(
     # For each foreign key: the keys of the rows that stay, and refer to one that goes.
     orphans: dict[Reference, pl.Series] = {}
     for link in links:
-        children = rows.children(keys, link).drop(INDEX).join(keys, on=plan.key, how="anti")
+        children = (
+            references.children(rows, keys, link).drop(INDEX).join(keys, on=plan.key, how="anti")
+        )
         orphans[link] = joined(children, plan.key)
     settable = {*plan.key, *plan.compared, *plan.scope}
     with rows.db.transaction(write=False, long=True):

@@ -7,7 +7,7 @@ import polars as pl
 
 from importer.columns import comparable
 from importer.destinations.integers import to_bytes
-from importer.destinations.rows import INDEX, Rows
+from importer.destinations.rows import INDEX, TableRows
 from importer.ledger.records import Changes
 from importer.load.context import RunContext
 from importer.load.frames import (
@@ -21,7 +21,7 @@ from importer.load.frames import (
 )
 from importer.load.spec import Plan
 from importer.model import Change
-from importer.schema import NUMBER_MARK, STRAY_MARK
+from importer.schema import MISTYPED_PREFIX, NUMBER_PREFIX
 
 
 def key_hashes(keys: pl.DataFrame, plan: Plan) -> bytes:
@@ -45,7 +45,7 @@ def change(plan: Plan, action: Any, row: dict[str, Any], names: Sequence[str]) -
     key = {name: row[name] for name in plan.key}
     key, before, after = (
         {
-            name: value and value.removeprefix(NUMBER_MARK).removeprefix(STRAY_MARK)
+            name: value and value.removeprefix(NUMBER_PREFIX).removeprefix(MISTYPED_PREFIX)
             for name, value in side.items()
         }
         for side in (key, before, after)
@@ -74,7 +74,7 @@ def changes(
 class Recorder:
     """Made before a slice is written, as it reads the columns that only a trigger may change."""
 
-    def __init__(self, context: RunContext, rows: Rows, frame: pl.DataFrame) -> None:
+    def __init__(self, context: RunContext, rows: TableRows, frame: pl.DataFrame) -> None:
         self.plan, self.rows = context.plan, rows
         self.enabled = bool(self.plan.key and context.spec.options.record and frame.height)
         self.before: pl.DataFrame | None = None

@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 import polars as pl
 
-from importer.destinations.rows import Rows
+from importer.destinations import writer_of
+from importer.destinations.rows import TableRows
 from importer.errors import DatabaseError
 from importer.ledger import Ledger, chunks
 from importer.ledger.chunks import Chunk
+from importer.ledger.stored import StoredCoordinates, decode
 from importer.load.context import RunContext
 from importer.load.frames import (
     AT,
@@ -28,14 +30,13 @@ from importer.load.write.read import Reader, work_list
 from importer.load.write.upsert import Upserter
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
-from importer.settings.values import load
 
 
 class LoadChunk:
     """Its rows are read and typed on construction, outside any transaction."""
 
     def __init__(
-        self, context: RunContext, chunk: Chunk, rows: Rows, locate: Callable[[int], str]
+        self, context: RunContext, chunk: Chunk, rows: TableRows, locate: Callable[[int], str]
     ) -> None:
         self.context, self.chunk, self.rows = context, chunk, rows
         self.reader, self.classifier = Reader(context, rows, locate), Classifier(context, rows)
@@ -43,7 +44,11 @@ class LoadChunk:
         self.size = self.source.frame.height
         self.result = self.source.frame.clear()
         """The rows of the last slice, each with its ACTION."""
-        planned = load(chunk.coordinates, Coordinates).faults if chunk.kind == "load" else 0
+        planned = (
+            decode(chunk.coordinates, StoredCoordinates, Coordinates).errors_digest
+            if chunk.kind == "load"
+            else 0
+        )
         if digest(self.source.errors[AT] % CHUNK) != planned:
             raise DatabaseError(
                 "A table that the run looks values up in has changed since its plan."
@@ -58,7 +63,7 @@ class LoadChunk:
         frame, errors = self.source.slice(start, stop)
         if refused is None and has_repeats(frame):
             refused = chunks.refused_repeats(ledger, self.context.run.id)
-        self.rows.reserve(frame, ~pl.col(EXISTS))
+        writer_of(self.rows).reserve(frame, ~pl.col(EXISTS))
         recorder = changelog.Recorder(self.context, self.rows, frame)
         outcome = self.run(frame, errors, Upserter(self.classifier).write, refused or Counter())
         outcome.changes = recorder.changes(self.result)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from importer.destinations.rows import ADDRESS, INDEX, INSIDE, Rows, numbered
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, TableRows, numbered
 from importer.load.context import RunContext
 from importer.load.frames import (
     ACTION,
@@ -49,7 +49,7 @@ def with_rejects(frame: pl.DataFrame, rejects: pl.DataFrame) -> pl.DataFrame:
 
 
 class Classifier:
-    def __init__(self, context: RunContext, rows: Rows) -> None:
+    def __init__(self, context: RunContext, rows: TableRows) -> None:
         self.context, self.plan, self.rows = context, context.plan, rows
         self.simulated: pl.DataFrame | None = None
         """In a dry run: for each GROUP, the `old` values that earlier chunks would have left."""
@@ -94,9 +94,11 @@ class Classifier:
             taken = ~pl.col(EXISTS) & pl.col(INSIDE).is_not_null() & first
             reason = "another writer took this id while the run was under way"
             frame = rejecting(frame, taken, name, reason)
-        for name in () if plan.cascade else set(plan.table.maybe_fragile) & set(plan.compared):
+        for name in (
+            () if plan.cascade else set(plan.table.maybe_set_null_on_update) & set(plan.compared)
+        ):
             moves = ~new & pl.col(old(name)).is_not_null() & differs(plan.table, name)
-            reason = f"changing it could blank rows of {plan.table.unseen}"
+            reason = f"changing it could blank rows of {plan.table.hidden_references}"
             frame = rejecting(frame, moves, name, reason)
         if frame[LACKS].count() and plan.key and not self.context.spec.options.pad_short_rows:
             reason = "the row is too short, and would erase a value; --pad-short-rows lets it"
@@ -121,7 +123,7 @@ class Classifier:
                     reason = "a new row needs this column, and the file lacks it"
                     frame = rejecting(frame, new, name, reason)
         if not plan.cascade:
-            followed = {name for link in plan.table.followers for name in link.targets}
+            followed = {name for link in plan.table.update_cascades for name in link.targets}
             for name in followed.intersection(plan.compared):
                 reasons = pl.lit(cascades.blanked(self.rows, frame, [name], lock))
                 frame = rejecting(frame, reasons.is_not_null(), name, reasons)

@@ -5,7 +5,9 @@ from contextlib import suppress
 
 import polars as pl
 
-from importer.destinations.rows import ADDRESS, INDEX, INSIDE, SKIPPED, Rows, numbered
+from importer.destinations import references, writer_of
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, TableRows, numbered
+from importer.destinations.writer import SKIPPED
 from importer.errors import DatabaseError, RefusedError
 from importer.ledger import Ledger
 from importer.ledger.chunks import Chunk
@@ -19,7 +21,9 @@ from importer.runner.slicing import MOST_BYTES
 from importer.schema import Reference
 
 
-def bisect(rows: Rows, frame: pl.DataFrame, write: Callable[[pl.DataFrame], int]) -> pl.DataFrame:
+def bisect(
+    rows: TableRows, frame: pl.DataFrame, write: Callable[[pl.DataFrame], int]
+) -> pl.DataFrame:
     """Write the frame, and give it back with a REASON on each row that the database refused."""
     reason = None
     try:
@@ -34,36 +38,38 @@ def bisect(rows: Rows, frame: pl.DataFrame, write: Callable[[pl.DataFrame], int]
 
 
 def _referred(
-    rows: Rows, frame: pl.DataFrame, links: Sequence[Reference], reason: str
+    rows: TableRows, frame: pl.DataFrame, links: Sequence[Reference], reason: str
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The rows that some other row refers to, with a REASON, and the rest."""
     reasons = pl.repeat(None, frame.height, dtype=pl.String, eager=True).alias(REASON)
     for link in links if frame.height else ():
-        if link in rows.table.tree:  # A row that refers to itself is in nobody's way.
+        if link in rows.table.self_foreign_keys:  # A row that refers to itself is in nobody's way.
             own = numbered(frame.select(rows.key))
-            places = rows.children(frame, link).join(own, on=own.columns, how="anti")[INDEX]
+            places = references.children(rows, frame, link).join(own, on=own.columns, how="anti")[
+                INDEX
+            ]
         else:
-            places = rows.referred(frame, link)
+            places = references.referred(rows, frame, link)
         reasons.scatter(places.unique(), reason.format(link.table))
     return frame.with_columns(reasons).drop_nulls(REASON), frame.filter(reasons.is_null())
 
 
-def _delete_level(rows: Rows, level: pl.DataFrame) -> list[pl.DataFrame]:
+def _delete_level(rows: TableRows, level: pl.DataFrame) -> list[pl.DataFrame]:
     """Where the database refuses, one query for each foreign key finds most of the culprits."""
     tried = []
     restricting = [link for link in rows.table.referrers if link not in rows.cascades()]
     if restricting and level.height > 1:
         with suppress(RefusedError), rows.db.savepoint():
-            if rows.delete(level) != level.height:
+            if writer_of(rows).delete(level) != level.height:
                 raise RefusedError(SKIPPED)
             return [level.with_columns(pl.lit(None, pl.String).alias(REASON))]
         with suppress(DatabaseError), rows.db.savepoint():  # The role may not read those tables.
             held, level = _referred(rows, level, restricting, "a row of {} refers to it")
             tried.append(held)
-    return [*tried, bisect(rows, level, rows.delete)]
+    return [*tried, bisect(rows, level, writer_of(rows).delete)]
 
 
-def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFrame:
+def delete(rows: TableRows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFrame:
     """Delete rows by their keys, children first. They come back in that order, as from `bisect`.
 
     The plan has looked for cascades, but the application may have added a child since.
@@ -78,7 +84,7 @@ def delete(rows: Rows, frame: pl.DataFrame, cascade: bool = False) -> pl.DataFra
 
 
 class DeleteChunk:
-    def __init__(self, context: RunContext, chunk: Chunk, rows: Rows) -> None:
+    def __init__(self, context: RunContext, chunk: Chunk, rows: TableRows) -> None:
         self.context, self.rows, self.keys = context, rows, unpack(chunk.work or b"")
         self.size, plan = self.keys.height, context.plan
         self.marks = [name for name in (plan.soft_delete, plan.touch) if name and plan.soft_delete]
@@ -100,7 +106,7 @@ class DeleteChunk:
         frame = frame.with_columns(pl.col(name).alias(old(name)) for name in names)
         if plan.soft_delete:
             frame = frame.filter(plan.is_live).with_columns(timestamps.now(plan.table, marks))
-            frame = bisect(rows, frame, lambda some: rows.update(some, marks))
+            frame = bisect(rows, frame, lambda some: writer_of(rows).update(some, marks))
         else:
             frame = delete(rows, frame.drop(ADDRESS, strict=False), options.cascade)
         done = frame.filter(pl.col(REASON).is_null())

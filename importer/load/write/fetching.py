@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from importer.destinations.rows import ADDRESS, INDEX, INSIDE, Rows, numbered
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, TableRows, numbered
 from importer.load.diff.hashing import row_hash
 from importer.load.frames import EXISTS, STORED, differing, differs, old
 from importer.load.spec import Plan
@@ -19,7 +19,7 @@ Way = Callable[[pl.DataFrame, Sequence[str]], pl.DataFrame]
 
 
 def _at_addresses(
-    rows: Rows, plan: Plan, wanted: pl.DataFrame, names: Sequence[str]
+    rows: TableRows, plan: Plan, wanted: pl.DataFrame, names: Sequence[str]
 ) -> pl.DataFrame:
     """It finds the rows that still lie where the planner saw them."""
     wanted = wanted.drop_nulls(ADDRESS)
@@ -33,7 +33,9 @@ def _at_addresses(
     return both.with_columns(pl.lit(True).alias(INSIDE))
 
 
-def _by_key(rows: Rows, lock: bool, wanted: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+def _by_key(
+    rows: TableRows, lock: bool, wanted: pl.DataFrame, names: Sequence[str]
+) -> pl.DataFrame:
     stored = rows.fetch(wanted, names, lock).rename({name: old(name) for name in names})
     return wanted[stored[INDEX]].with_columns(stored.drop(INDEX).get_columns())
 
@@ -51,7 +53,7 @@ def _changed_columns_only(
 
 
 def fetch(
-    rows: Rows, plan: Plan, frame: pl.DataFrame, names: Sequence[str], trust: bool, lock: bool
+    rows: TableRows, plan: Plan, frame: pl.DataFrame, names: Sequence[str], trust: bool, lock: bool
 ) -> pl.DataFrame | None:
     """INDEX, ADDRESS, INSIDE and the `old` values of each row whose key is in the table.
 
@@ -61,7 +63,7 @@ def fetch(
         return None
     present = [name for name in names if name in rows.columns]
     wanted = numbered(frame).filter(EXISTS) if trust else numbered(frame)
-    addressed = trust and plan.table.addressed
+    addressed = trust and plan.table.has_row_address
     # An update by address misses a row that has changed meanwhile. Otherwise it takes a lock.
     ways: list[Way] = [partial(_by_key, rows, lock and not addressed)]
     if addressed and wanted[ADDRESS].count():

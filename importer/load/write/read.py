@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from importer import formats
-from importer.destinations.rows import Rows
+from importer.destinations.rows import TableRows
 from importer.ledger.chunks import Chunk
+from importer.ledger.stored import StoredCoordinates, decode
 from importer.load.context import RunContext
 from importer.load.frames import (
     AT,
@@ -35,7 +36,11 @@ def work_list(chunk: Chunk) -> pl.DataFrame:
     """The rows to write or to reject. A chunk that stores no list has only new keys."""
     if chunk.work:
         return as_work(unpack(chunk.work))
-    rows = 0 if chunk.state == "done" else load(chunk.coordinates, Coordinates).rows
+    rows = (
+        0
+        if chunk.state == "done"
+        else decode(chunk.coordinates, StoredCoordinates, Coordinates).rows
+    )
     return as_work(places(chunk.number, rows).to_frame().with_columns(pl.lit(False).alias(EXISTS)))
 
 
@@ -59,7 +64,7 @@ class SourceRows:
 @dataclass
 class Reader:
     context: RunContext
-    rows: Rows
+    rows: TableRows
     locate: Callable[[int], str]
     """Gives the coordinates of a chunk."""
 

@@ -21,7 +21,6 @@ from importer.load.frames import (
 from importer.load.spec import Plan
 from importer.load.write.read import Reader, SourceRows
 from importer.model import RejectGroup
-from importer.settings.values import load
 
 EXAMPLE_LENGTH = 80
 
@@ -76,8 +75,7 @@ def frames(ledger: Ledger, run_id: str) -> Iterator[pl.DataFrame]:
 
 
 def write(ledger: Ledger, run_id: str, stream: BinaryIO) -> None:
-    stored = specs.unverified_plan(ledger, run_id)
-    plan = load(stored, Plan) if stored else None
+    plan = specs.unverified_plan(ledger, run_id, Plan) if specs.has_plan(ledger, run_id) else None
     if not plan or not plan.layout:
         raise UsageError(f"Run {run_id} has not read a file, so it has no rejects.")
     rows, decimal = frames(ledger, run_id), specs.unverified_spec(ledger, run_id).options.decimal

@@ -187,7 +187,7 @@ def record_retry(ledger: Ledger, context: RunContext, chunk: Chunk, outcome: Out
     if gained == RowCounts():
         return False
     column = "kept" if chunk.kind == "delete" else "rejected"
-    chunks.reduce(ledger, run_id, chunk.number, column, gained.settled + gained.deleted)
+    chunks.reduce(ledger, run_id, chunk.number, column, gained.processed + gained.deleted)
     done = Chunk(
         number=chunks.next_number(ledger, run_id), kind="retry", state="done", counts=gained
     )

@@ -4,20 +4,23 @@ from collections import defaultdict
 
 import polars as pl
 
-from importer.destinations.rows import INDEX, Rows, numbered
+from importer.destinations import references
+from importer.destinations.rows import INDEX, TableRows, numbered
 
 CHILD = "\0child"
 
 
-def levels(rows: Rows, frame: pl.DataFrame) -> list[pl.DataFrame]:
+def levels(rows: TableRows, frame: pl.DataFrame) -> list[pl.DataFrame]:
     """The rows, in groups of which none has a child in its own or a later group.
 
     Rows in a cycle have no such place, and come last with their ancestors.
     """
-    if not rows.table.tree or frame.height < 2:
+    if not rows.table.self_foreign_keys or frame.height < 2:
         return [frame]
     places = numbered(frame.select(rows.key)).rename({INDEX: CHILD})
-    edges = pl.concat(rows.children(frame, link) for link in rows.table.tree)
+    edges = pl.concat(
+        references.children(rows, frame, link) for link in rows.table.self_foreign_keys
+    )
     edges = edges.join(places, on=rows.key).filter(pl.col(INDEX) != pl.col(CHILD))
     parents, children = defaultdict(list), [0] * frame.height
     for parent, child in edges.select(INDEX, CHILD).iter_rows():

@@ -5,8 +5,10 @@ from contextlib import suppress
 
 import polars as pl
 
-from importer.destinations.rows import ADDRESS, INDEX, Refusal, StaleError, numbered
-from importer.destinations.suspects import suspects
+from importer.destinations import writer_of
+from importer.destinations.rows import ADDRESS, INDEX, numbered
+from importer.destinations.violations import likely_violations
+from importer.destinations.writer import RowError, StaleError
 from importer.errors import ImporterError, RefusedError
 from importer.load.frames import (
     ACTION,
@@ -30,7 +32,7 @@ class RekeyedError(ImporterError):
 
 
 def with_refusals(
-    frame: pl.DataFrame, among: pl.DataFrame, refusals: Sequence[Refusal]
+    frame: pl.DataFrame, among: pl.DataFrame, refusals: Sequence[RowError]
 ) -> pl.DataFrame:
     """Reject the rows that were refused when `among`, a part of the frame, was written."""
     if not refusals:
@@ -95,7 +97,9 @@ class Upserter:
         for way, names in (("insert", plan.loaded), ("update", (*plan.key, *plan.compared))):
             places = (frame[ACTION] == way).arg_true()
             if len(places):
-                doubtful = suspects(self.rows, frame[places].select(names), new=way == "insert")
+                doubtful = likely_violations(
+                    self.rows, frame[places].select(names), new=way == "insert"
+                )
                 found.scatter(places.gather(doubtful), True)
         return found
 
@@ -128,10 +132,10 @@ class Upserter:
         inserts = inserts.select(*plan.loaded, *plan.timestamps)
         updates = updates.select(AT, ADDRESS, *plan.key, *self.plan.updated)
         with rows.db.savepoint():
-            moved = rows.update_unmoved(updates, changed) if updates.height else updates
+            moved = writer_of(rows).update_unmoved(updates, changed) if updates.height else updates
             if moved.height and locked:
                 raise StaleError
-            if inserts.height and rows.insert(inserts) != inserts.height:
+            if inserts.height and writer_of(rows).insert(inserts) != inserts.height:
                 raise StaleError
         return moved
 
@@ -161,5 +165,7 @@ class Upserter:
         ways = some.select(either.then(pl.lit("either")).otherwise(pl.col(ACTION).cast(pl.String)))
         insert = [*self.plan.loaded, *self.plan.timestamps]
         return with_refusals(
-            frame, some, self.rows.write_each(some, ways.to_series(), insert, self.plan.updated)
+            frame,
+            some,
+            writer_of(self.rows).write_each(some, ways.to_series(), insert, self.plan.updated),
         )

@@ -1,5 +1,6 @@
 """Who else can get at the ledger, which holds copies of the tables' rows."""
 
+from importer.destinations import dialect_of
 from importer.destinations.dialect import Grantee
 from importer.ledger import Ledger, migrations, privileges
 from importer.setup.doctor.findings import Finding, Findings
@@ -13,7 +14,7 @@ def _is_deliberate(grantee: Grantee) -> bool:
 
 def check(ledger: Ledger) -> Findings:
     db, tables = ledger.db, [ledger.words[name] for name in migrations.TABLES]
-    grantees = db.grantees(tables)
+    grantees = dialect_of(db).grantees(tables)
     if others := ", ".join(one.name for one in grantees if not _is_deliberate(one)):
         message = f"The ledger in {db.name} holds copies of rows, and is open to {others}."
         revoke = f"REVOKE ALL ON {', '.join(tables)} FROM {others} CASCADE;"

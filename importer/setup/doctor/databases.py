@@ -7,10 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 from importer.api import sources
-from importer.destinations import Database
+from importer.destinations import Connection, catalog_of, dialect_of
 from importer.errors import DatabaseError, UsageError
 from importer.ledger import Ledger, Store, migrations, privileges
 from importer.settings.config import Config
+from importer.settings.modes import DELETING, UPDATING
 from importer.settings.pipelines import Pipeline
 from importer.setup.ddl import role
 from importer.setup.doctor import access, places
@@ -25,10 +26,10 @@ def _no_ledger(ledger: Ledger) -> Finding:
         ledger.check_replication()
     except DatabaseError as error:
         return Finding("ledger", "problem", f"{message}. {error}", APPLY)
-    homeless = ledger.schema and not db.has_schema(ledger.schema)
+    homeless = ledger.schema and not dialect_of(db).has_schema(ledger.schema)
     if not homeless and privileges.may_create(db, ledger.words["format"]):
         return Finding("ledger", "ok", f"{message}. The first run creates it.")
-    if homeless and privileges.may_create(db, db.resolve("_importer_format")):
+    if homeless and privileges.may_create(db, catalog_of(db).resolve("_importer_format")):
         message += f". The first run can create it only if this role may create {ledger.schema}."
         return Finding("ledger", "warning", message, APPLY)
     return Finding("ledger", "problem", f"{message}, and this role cannot create one.", APPLY)
@@ -57,16 +58,16 @@ def _needs(pipeline: Pipeline) -> list[tuple[str, Sequence[str]]]:
     """Each table that the pipeline names, and the privileges that its runs use on it."""
     if pipeline.export:
         return [(pipeline.export.table, ["SELECT"])] if pipeline.export.table else []
-    wanted = ["SELECT", "INSERT"] + ["UPDATE"] * (pipeline.mode != "append")
-    wanted += ["DELETE"] * (pipeline.mode in ("sync", "replace") and not pipeline.soft_delete)
+    wanted = ["SELECT", "INSERT"] + ["UPDATE"] * (pipeline.mode in UPDATING)
+    wanted += ["DELETE"] * (pipeline.mode in DELETING and not pipeline.soft_delete)
     table = pipeline.table or sources.table_name(pipeline.source, pipeline.name)
     lookups = [rule.lookup.table for rule in pipeline.columns.values() if rule.lookup]
     return [(table, wanted), *((name, ["SELECT"]) for name in lookups)]
 
 
-def _tables(subject: str, db: Database, pipeline: Pipeline) -> Findings:
+def _tables(subject: str, db: Connection, pipeline: Pipeline) -> Findings:
     for name, wanted in _needs(pipeline):
-        if table := db.describe(name):
+        if table := catalog_of(db).describe(name):
             own = [c.name for c in table.columns if not (c.generated or c.computed)]
             if lacks := privileges.lacking(db, table.sql, own or table.names, wanted):
                 fix = f"As its owner: {privileges.grant(lacks, table.sql, role(db))}"
@@ -76,11 +77,11 @@ def _tables(subject: str, db: Database, pipeline: Pipeline) -> Findings:
         elif "INSERT" not in wanted:
             fix = "Load it first, or correct its name."
             yield Finding(subject, "warning", f"There is no table {name} to read.", fix)
-        elif publications := ", ".join(db.publications(db.resolve(name))):
+        elif publications := ", ".join(catalog_of(db).publications(catalog_of(db).resolve(name))):
             message = f"Creating {name} would stop subscribers of the publication {publications}."
             fix = "Create it on each subscriber, then here. A dry run prints the statement."
             yield Finding(subject, "problem", message, fix)
-        elif privileges.may_create(db, db.resolve(name)):
+        elif privileges.may_create(db, catalog_of(db).resolve(name)):
             yield Finding(subject, "ok", f"The first run creates the table {name}.")
         else:
             message = f"This role sees no table {name}, and cannot create it."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from importer.errors import ImporterError, describe
 
@@ -13,7 +13,7 @@ class Finding(Struct, frozen=True):
     level: Literal["ok", "warning", "problem"]
     """A problem stops runs or puts them at risk. A warning may be as intended."""
     message: str
-    mend: str | None = None
+    fix: str | None = field(default=None, name="mend")
 
 
 Findings = Iterator[Finding]

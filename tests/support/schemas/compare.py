@@ -97,7 +97,7 @@ def sequence(schema, state, before, after):
 def counts(night, expected, rows, rejected_lines):
     outcomes, got = Counter(expected.outcomes.values()), asdict(rows)
     detail = f"expected {dict(outcomes)}, {expected}\ngot {rows}, rejected lines {rejected_lines}"
-    require(rows.read == rows.settled == len(night.rows), "counts: they do not add up", detail)
+    require(rows.read == rows.processed == len(night.rows), "counts: they do not add up", detail)
     exact = {"inserted": outcomes["inserted"], "deleted": expected.deleted, "kept": expected.kept}
     for name, number in (exact | {"unloaded": 0}).items():
         require(got[name] == number, f"counts: {name}", detail)

@@ -253,14 +253,16 @@ class Evaluator:
             exact = ColumnType("float" if source.kind == "float" else "text")
             return read(Cells(text), type, Form(source=exact, zone=self.zone))
         date_format = node.text or next(filter(None, (form.date_format for form in forms)), None)
-        form = Form(loose=node.op != "convert", date_format=date_format, zone=self.zone)
+        form = Form(known_numeric=node.op != "convert", date_format=date_format, zone=self.zone)
         result = read(Cells(text), type, form)
         if type.kind not in NUMBERS:
             return result
         # Text may come as the file wrote it or respelt, so only what has one reading is a number.
         ambiguous = text.str.contains(EITHER)
         if any(form.mark == "," for form in forms):
-            result = result.fill_null(read(Cells(text), type, Form(",", loose=form.loose)))
+            result = result.fill_null(
+                read(Cells(text), type, Form(",", known_numeric=form.known_numeric))
+            )
         else:
             ambiguous &= text.str.contains(",", literal=True)
         return keep(result, ~ambiguous)

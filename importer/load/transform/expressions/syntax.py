@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple, NoReturn
 
-from importer.columns.moments import is_format
+from importer.columns.datetimes import is_format
 from importer.columns.types import parse_type
 from importer.errors import UsageError, nearest
 from importer.load.transform.expressions.functions import (

@@ -169,13 +169,13 @@ def _by_format(text: pl.Series, date_format: str) -> pl.Series:
     zoned = bool(re.search("%[:#]*z", date_format))
     timed = bool(re.search("%[-_0]?[HIklTRs]", date_format))
     if timed:
-        moments = text.str.to_datetime(date_format, time_unit="us", strict=False)
-        iso = moments.dt.to_string("%Y-%m-%d %H:%M:%S%.6f" + "Z" * zoned)
+        datetimes = text.str.to_datetime(date_format, time_unit="us", strict=False)
+        iso = datetimes.dt.to_string("%Y-%m-%d %H:%M:%S%.6f" + "Z" * zoned)
     else:
-        moments = text.str.to_date(date_format, strict=False)
-        iso = moments.cast(pl.String)
+        datetimes = text.str.to_date(date_format, strict=False)
+        iso = datetimes.cast(pl.String)
     # polars takes `26` for the year 26 under %Y, cuts nanoseconds, and rolls a leap second over.
-    exact = (moments.dt.year() >= 1000) & ~text.str.contains(f"{_SUBMICRO}|:[0-9]{{2}}:60")
+    exact = (datetimes.dt.year() >= 1000) & ~text.str.contains(f"{_SUBMICRO}|:[0-9]{{2}}:60")
     other = pl.lit(None) if re.match("%Y.?%d", date_format) else pl.first()
     return apply(text, pl.when(exact).then(iso).otherwise(other))
 

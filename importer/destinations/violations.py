@@ -9,11 +9,11 @@ from contextlib import suppress
 
 import polars as pl
 
-from importer.destinations.rows import INDEX, Rows, Select, numbered
+from importer.destinations.rows import INDEX, Select, TableRows, numbered
 from importer.errors import DatabaseError
 
 
-def _tests(rows: Rows, names: list[str], new: bool) -> Iterator[tuple[list[str], str]]:
+def _tests(rows: TableRows, names: list[str], new: bool) -> Iterator[tuple[list[str], str]]:
     """The columns that each test reads, and the condition under which a row of `t` fails it."""
     table, quote = rows.table, rows.db.quote
     for check in table.checks:
@@ -31,11 +31,11 @@ def _tests(rows: Rows, names: list[str], new: bool) -> Iterator[tuple[list[str],
         yield list(index), f"EXISTS (SELECT 1 FROM {table.sql} r WHERE {same})"
 
 
-def _others(rows: Rows, names: list[str]) -> list[tuple[str, ...]]:
+def _others(rows: TableRows, names: list[str]) -> list[tuple[str, ...]]:
     return [i for i in rows.table.unique if set(i) <= set(names) and set(i) != set(rows.key)]
 
 
-def suspects(rows: Rows, frame: pl.DataFrame, new: bool) -> pl.Series:
+def likely_violations(rows: TableRows, frame: pl.DataFrame, new: bool) -> pl.Series:
     """Their positions, among rows to insert if `new`, else among rows to update."""
     found = [pl.Series(INDEX, [], pl.UInt32)]
     for index in _others(rows, frame.columns) if new else ():

@@ -29,28 +29,28 @@ def new() -> str:
     return f"{_machine()}/{os.getpid()}/{secrets.token_hex(4)}"
 
 
-def shown(holder: str) -> str:
+def host_and_pid(holder: str) -> str:
     parts = holder.rsplit("/", 3)
     return f"{parts[0]}:{parts[2]}" if len(parts) == 4 else holder
 
 
-def nearby(holder: str) -> bool:
+def is_local(holder: str) -> bool:
     return holder.rsplit("/", 2)[0] == _machine()
 
 
-def gone(holder: str) -> bool:
+def is_dead(holder: str) -> bool:
     """Whether the process is known to have ended. One on another machine never is."""
     import psutil
 
     try:
         pid = int(holder.rsplit("/", 2)[1])
-        return nearby(holder) and psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        return is_local(holder) and psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except (psutil.NoSuchProcess, IndexError, ValueError):
         return True
 
 
 def held(run: Run) -> bool:
-    return run.holder is not None and run.lease_until > run.now and not gone(run.holder)
+    return run.holder is not None and run.lease_until > run.now and not is_dead(run.holder)
 
 
 def alive(run: Run) -> bool:

@@ -60,7 +60,7 @@ def last_run(ledger: Ledger, pipeline: str) -> Run | None:
     return _newest(ledger, pipeline, "status <> 'planned'")
 
 
-def fed_since(ledger: Ledger, pipeline: str, since: float) -> bool | None:
+def delivered_since(ledger: Ledger, pipeline: str, since: float) -> bool | None:
     """Whether a run since then has had another file than the run before, or written an export.
 
     None if there is no such run, nor any earlier run to show that one was due.
