@@ -63,7 +63,9 @@ class DatabaseValues:
 
     def __init__(self, undone: Run, table: Table, key: Sequence[str]) -> None:
         self.undone = undone
-        self.key = [comparable(name, table.column(name).type) for name in key]
+        # Two runs may spell one key in different case.
+        texts = ((comparable(c.name, c.type), c.inexact_collation) for c in map(table.column, key))
+        self.key = [text.str.to_lowercase() if inexact else text for text, inexact in texts]
         self.hashes = pl.Series(dtype=pl.UInt64)
         self._read: set[tuple[str, int, int]] = set()
 

@@ -161,3 +161,13 @@ def test_names_stay_text(db, file):
     importer.run(file("sku,select", "a,'; DROP TABLE x; --"), table=table)
     assert importer.run(file("sku,select", "a,%s $1 ?"), table=table).rows.updated == 1
     assert table in db.tables()
+
+
+def test_a_repeated_key_s_row_that_matches_the_table_is_not_written(sqlite, file):
+    sqlite.sql(
+        "CREATE TABLE items (sku TEXT PRIMARY KEY, qty INTEGER)",
+        "INSERT INTO items VALUES ('a', 5)",
+        "CREATE TRIGGER frozen BEFORE UPDATE ON items BEGIN SELECT RAISE(ABORT, 'no'); END",
+    )
+    rows = importer.run(file("sku,qty", "a,5", "a,8"), database=sqlite.url).rows
+    assert (rows.unchanged, rows.rejected) == (1, 1)

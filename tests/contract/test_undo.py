@@ -186,3 +186,15 @@ def test_sqlite_gets_every_value_back_in_its_storage_class(sqlite, file, how, tr
     with importer.Client() as client:
         assert client.undo("last").exit_code == 0
     assert sqlite.rows("items", f"sku, {exactly}") == before
+
+
+def test_two_runs_that_spell_a_key_in_different_case_are_both_undone(mariadb, file, monkeypatch):
+    monkeypatch.setenv("IMPORTER_DATABASE", mariadb.url)
+    mariadb.sql(
+        "CREATE TABLE items (sku VARCHAR(9) COLLATE utf8mb4_unicode_ci PRIMARY KEY, qty INT,"
+        " updated_at DATETIME(6) DEFAULT now(6) ON UPDATE now(6))"
+    )
+    first, second = (importer.run(file("sku,qty", row)) for row in ("k5,1", "K5,2"))
+    with importer.Client() as client:
+        assert [client.undo(one.run).rows.rejected for one in (second, first)] == [0, 0]
+    assert mariadb.count("items") == 0

@@ -76,7 +76,9 @@ class Classifier:
             frame = frame.update(self.simulated, on=GROUP, include_nulls=True)
         verdict = action("insert")
         if frame[INSIDE].count():
-            changed = any_differs(plan.table, plan.compared) | pl.col(SEVERAL)
+            changed = any_differs(plan.table, plan.compared)
+            if repeats:  # Once a key's row has changed it, the stored values tell nothing.
+                changed |= pl.col(SEVERAL) & changed.cum_max().over(GROUP)
             existing = self.context.mode.on_existing(changed)
             verdict = pl.when(pl.col(INSIDE).is_null()).then(verdict).otherwise(existing)
         return self._checked(frame.with_columns(verdict.alias(ACTION)), lock)

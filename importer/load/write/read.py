@@ -29,7 +29,6 @@ from importer.load.frames import (
 from importer.load.spec import Coordinates
 from importer.load.transform import rekeying
 from importer.load.transform.cast import typed
-from importer.settings.values import load
 
 
 def work_list(chunk: Chunk) -> pl.DataFrame:
@@ -71,7 +70,7 @@ class Reader:
     def read(self, work: pl.DataFrame, where: str | None = None) -> SourceRows:
         """The rows of `work`, which lie in one chunk, in rising order."""
         plan, at = self.context.plan, work[AT]
-        coordinates = load(where or self.locate(at[0] // CHUNK), Coordinates)
+        coordinates = decode(where or self.locate(at[0] // CHUNK), StoredCoordinates, Coordinates)
         wanted = (at % CHUNK).cast(pl.UInt32) if len(at) < coordinates.rows else None
         batch = self.context.read(coordinates, wanted)
         read = typed(batch, plan, self.rows, coordinates.clean)

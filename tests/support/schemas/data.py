@@ -210,4 +210,6 @@ def random_night(rng, schema, stored):
         if "name" not in options.get("update", ["name"]):
             row["name"] = row["name"] or "nut"
     names = key + columns
+    for row in (row for row in rows if all(row[name] is None for name in names)):
+        row["name"] = "nut"  # A line of bare separators is no row.
     return Night(names, [{name: row[name] for name in names} for row in rows], options)
