@@ -17,7 +17,6 @@ import pytest
 from msgspec.structs import asdict
 
 import importer
-from importer.ledger.migrations import MIGRATIONS
 from tests.support.command import ROOT
 from tests.support.fleet import Fleet
 from tests.support.servers import wait_for
@@ -26,10 +25,10 @@ FROZEN = ROOT / "tests/frozen"
 RELEASED = FROZEN / "0.1.0"
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
-def test_a_frozen_ledger_shows_its_runs_and_can_undo_them(sqlite, version):
+@pytest.mark.parametrize("dump", sorted(FROZEN.glob("ledger-*.sql")), ids=lambda path: path.stem)
+def test_a_frozen_ledger_shows_its_runs_and_can_undo_them(sqlite, dump):
     with sqlite.connect() as connection:
-        connection.executescript((FROZEN / f"ledger-{version}.sql").read_text())
+        connection.executescript(dump.read_text())
     with importer.Client() as client:
         second, first = client.runs()
         assert (first.rows.inserted, second.status, second.rows.deleted) == (12, "succeeded", 1)

@@ -14,6 +14,13 @@ def test_a_new_migration_runs_once_and_keeps_the_runs(db, file, monkeypatch):
     assert db.count("_importer_runs", "extra IS NULL") == 1
 
 
+def test_a_migration_that_a_crash_cut_short_is_finished(mariadb, file):
+    importer.run(file("sku", "a"), database=mariadb.url)
+    mariadb.sql("DELETE FROM _importer_format")
+    assert importer.run(file("sku", "b"), database=mariadb.url).rows.inserted == 1
+    assert mariadb.count("_importer_format") == len(migrations.MIGRATIONS)
+
+
 def test_a_newer_ledger_is_left_alone(db, file):
     importer.run(file("sku", "a"))
     db.sql("INSERT INTO _importer_format VALUES (999)")

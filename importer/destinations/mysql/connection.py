@@ -24,7 +24,7 @@ ROW_STATES = ("22", "23", "45")
 UNREACHABLE = {0, 1040, 1053, 1152, 1290, 1927, 2003, 2006, 2013, 4031}
 SERVER_ERRORS = {1021, 1030, 1037, 1041, 1044, 1054, 1114, 1142, 1143, 1146, 1153, 1197, 1792, 1836}
 """Resources, privileges and the table's own shape. A trigger may raise any other number."""
-LOCKED, INDEX_EXISTS, NO_SUCH_THREAD = (1205, 1213, 3572), 1061, 1094
+LOCKED, COLUMN_EXISTS, INDEX_EXISTS, NO_SUCH_THREAD = (1205, 1213, 3572), 1060, 1061, 1094
 INTERRUPTED, STATEMENT_TIMEOUTS = 1317, (1969, 3024)
 HARMLESS_WARNINGS = {1287, 1592}
 """A deprecation, and a remark on the binary log."""
@@ -141,8 +141,9 @@ class MysqlConnection(Connection):
         try:
             cursor.execute(sql, params or None)
         except driver.Error as error:
-            done_already = error.args[:1] in ((INDEX_EXISTS,), (NO_SUCH_THREAD,))
-            if not done_already:
+            migrating = sql.startswith(("ALTER TABLE", "CREATE INDEX")) and "_importer_" in sql
+            done_already = (COLUMN_EXISTS, INDEX_EXISTS) if migrating else (NO_SUCH_THREAD,)
+            if not error.args or error.args[0] not in done_already:
                 writing = sql.startswith(WRITES) and "_importer_" not in sql[:200]
                 raise self.translate_error(error, writing) from error
         self.warnings = cursor.warning_count
