@@ -23,13 +23,14 @@ ACTIVE: tuple[Status, ...] = ("queued", "planning", "running")
 
 
 class RowCounts(Struct):
-    """`read` is always the sum of the six counts after it."""
+    """`read` is always the sum of the seven counts after it."""
 
     read: int = 0
     inserted: int = 0
     updated: int = 0
     unchanged: int = 0
     superseded: int = 0
+    skipped: int = 0
     rejected: int = 0
     unloaded: int = 0
     deleted: int = 0
@@ -45,7 +46,8 @@ class RowCounts(Struct):
 
     @property
     def processed(self) -> int:
-        return self.inserted + self.updated + self.unchanged + self.superseded + self.rejected
+        unwritten = self.unchanged + self.superseded + self.skipped + self.rejected
+        return self.inserted + self.updated + unwritten
 
 
 class ChunkCounts(Struct):

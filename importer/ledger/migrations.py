@@ -72,5 +72,8 @@ FIRST: Migration = (
 ){options}""",
 )
 
-MIGRATIONS: list[Migration] = [FIRST]
+MIGRATIONS: list[Migration] = [
+    FIRST,
+    ("ALTER TABLE {chunks} ADD skipped BIGINT NOT NULL DEFAULT 0",),
+]
 TABLES = ("format", "runs", "turns", "owners", "chunks", "attempts", "rejects", "changes", "marks")

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import polars as pl
 
-from importer.load.frames import AT, MORE, REJECTED, action
+from importer.load.frames import AT, MORE, RANK, REJECTED, action
 from importer.settings.modes import APPENDING, DELETING, ModeName
 
 
@@ -45,6 +45,21 @@ class Upsert(Mode):
     name = "upsert"
 
 
+class Insert(Mode):
+    """New keys only. A key's first row that the table takes wins."""
+
+    name, last_wins = "insert", False
+    winner = pl.col(RANK) == 0
+    losers = pl.col(AT) > pl.col(AT).filter(~REJECTED).first()
+    duplicate = untouched = "skipped"
+
+    def compared(self, names: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    def on_existing(self, changed: pl.Expr) -> pl.Expr:
+        return action("skipped")
+
+
 class Sync(Mode):
     name = "sync"
 
@@ -59,4 +74,6 @@ class Replace(Mode):
     name, needs_key = "replace", False
 
 
-MODES: dict[str, Mode] = {mode.name: mode for mode in (Upsert(), Sync(), Append(), Replace())}
+MODES: dict[str, Mode] = {
+    mode.name: mode for mode in (Upsert(), Insert(), Sync(), Append(), Replace())
+}

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-ModeName = Literal["upsert", "sync", "append", "replace"]
+ModeName = Literal["upsert", "insert", "sync", "append", "replace"]
 APPENDING = ("append",)
 """They match no keys, so loading a row twice adds it twice."""
 UPDATING = ("upsert", "sync", "replace")

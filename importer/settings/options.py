@@ -8,7 +8,7 @@ from msgspec.structs import fields
 
 from importer.settings.columns import Rule
 from importer.settings.hooks import Archive, Hook
-from importer.settings.modes import APPENDING, ModeName
+from importer.settings.modes import APPENDING, UPDATING, ModeName
 from importer.settings.reading import ReadOptions
 from importer.settings.values import Limit, Rate, Section
 
@@ -32,7 +32,7 @@ class LoadOptions(ReadOptions, frozen=True, kw_only=True):
     ] = ()
     mode: Annotated[
         ModeName,
-        Meta(description="upsert (default); sync also deletes; append only inserts; replace."),
+        Meta(description="upsert (default); insert new keys; sync also deletes; append; replace."),
     ] = "upsert"
     scope: Annotated[
         dict[str, str | int],
@@ -83,6 +83,8 @@ class LoadOptions(ReadOptions, frozen=True, kw_only=True):
                 Limit(limit)
         if self.mode in APPENDING and (self.update or self.soft_delete):
             raise ValueError("update and soft_delete need a key, and append has none")
+        if self.mode not in UPDATING and (self.update or self.soft_delete):
+            raise ValueError(f"update and soft_delete have no effect in mode {self.mode}")
 
 
 class RunOptions(Section, frozen=True, kw_only=True):

@@ -50,7 +50,15 @@ class Process:
     def summary(self):
         (found,) = self.json
         rows = dict(found["rows"])
-        parts = ("inserted", "updated", "unchanged", "superseded", "rejected", "unloaded")
+        parts = (
+            "inserted",
+            "updated",
+            "unchanged",
+            "superseded",
+            "skipped",
+            "rejected",
+            "unloaded",
+        )
         assert rows["read"] == sum(rows[part] for part in parts)
         assert min(rows.values()) >= 0
         return found
