@@ -235,7 +235,7 @@ class StoredSpan(_Stored, frozen=True):
 class StoredCoordinates(_Stored, frozen=True):
     spans: tuple[StoredSpan, ...]
     clean: tuple[str, ...] = ()
-    errors_digest: int = field(default=msgspec.field(default=0, name="faults"), name="faults")
+    errors_digest: int = field(default=0, name="faults")
 
 
 class StoredSeen(_Stored, frozen=True):
