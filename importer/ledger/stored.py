@@ -214,6 +214,11 @@ class StoredPlan(Versioned, frozen=True, kw_only=True):
     atomic: bool = False
     cascade: bool = False
     ordered: bool = False
+    where: str | None = None
+    delete_when: str | None = None
+    newer: str | None = None
+    keep: tuple[str, ...] = ()
+    defaults: dict[str, str] = {}
 
 
 class StoredSpan(_Stored, frozen=True):

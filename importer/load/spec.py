@@ -65,6 +65,18 @@ class Plan(Struct, frozen=True, kw_only=True):
     cascade: bool = False
     ordered: bool = False
     """Rows can affect each other, so all are applied in file order, one chunk at a time."""
+    where: str | None = None
+    delete_when: str | None = None
+    newer: str | None = None
+    keep: tuple[str, ...] = ()
+    """The columns in which an empty cell leaves the stored value."""
+    defaults: dict[str, str] = {}
+    """What a new row gets where it has no value, as canonical text."""
+
+    @property
+    def depends_on_stored(self) -> bool:
+        """Some rule looks at the stored row, so each row of a repeated key counts."""
+        return bool(self.delete_when or self.newer or self.keep or self.defaults)
 
     @property
     def loaded(self) -> tuple[str, ...]:

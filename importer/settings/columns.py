@@ -1,5 +1,7 @@
 """A pipeline's rules for single columns."""
 
+from typing import Literal
+
 from msgspec import field
 
 from importer.settings.values import Section
@@ -19,6 +21,9 @@ class Rule(Section, frozen=True, omit_defaults=True):
     expr: str | None = None
     check: str | None = None
     lookup: Lookup | None = None
+    default: str | int | bool | None = None
+    """For a new row, where the cell is empty or the file lacks the column."""
+    empty: Literal["keep"] | None = None
 
     def __post_init__(self) -> None:
         if self.expr and self.lookup:

@@ -75,6 +75,15 @@ class LoadOptions(ReadOptions, frozen=True, kw_only=True):
         bool, Meta(description="Let a row with too few cells erase stored values.")
     ] = False
     columns: dict[str, Rule] = {}  # noqa: RUF012
+    where: Annotated[
+        str | None, Meta(description="Skip the rows that do not meet this.", title="CONDITION")
+    ] = None
+    delete_when: Annotated[
+        str | None, Meta(description="A row that meets this deletes its key.", title="CONDITION")
+    ] = None
+    newer: Annotated[
+        str | None, Meta(description="Skip a row that is older than the stored one.", title="COL")
+    ] = None
 
     def __post_init__(self) -> None:
         limits = [self.max_deleted, self.max_changed, self.max_rejected, *self.max_jump.values()]

@@ -22,6 +22,7 @@ from importer.load.diff.source import SourceHashes
 from importer.load.diff.target import TargetHashes
 from importer.load.modes import MODES
 from importer.load.plan import keys, mapping
+from importer.load.plan.row_rules import with_row_rules
 from importer.load.spec import Coordinates, Plan
 from importer.load.transform import rekeying
 from importer.load.transform.cast import Typed, digest, typed
@@ -77,7 +78,7 @@ class Scanner:
 
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
-        return replace(plan, salt=self.hash_cache.manifest.salt)
+        return replace(with_row_rules(plan, self.options), salt=self.hash_cache.manifest.salt)
 
     def _start(self, plan: Plan, expected: float) -> None:
         """Begin a pass under this plan."""
@@ -204,7 +205,10 @@ class Scanner:
         if ordered is None:
             # Here a key's last row alone would not give what its rows give one after the other.
             fixed = set(plan.loaded) - {*plan.key, *plan.compared, *plan.scope}
-            each_counts = bool(respelt or fixed or file.short) or not self.mode.last_wins
+            each_counts = (
+                bool(respelt or fixed or file.short or plan.depends_on_stored)
+                or not self.mode.last_wins
+            )
             ordered = plan.interacts or (each_counts and file.has_repeats())
         found.plan = replace(plan, ordered=ordered, oversized=found.oversized)
         if plan.key:

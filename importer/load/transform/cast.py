@@ -29,6 +29,10 @@ class Typed:
     """The `row`, `column` and `reason` of each bad row, and whether its record is `broken`."""
     short: pl.DataFrame
     clean: tuple[str, ...]
+    skipped: pl.Series
+    """Whether `where` leaves each row out. It then has no errors, and no sure values."""
+    deleting: pl.Series
+    """Whether it meets `delete_when`. Then only its key and its `newer` value mean anything."""
 
     @property
     def valid(self) -> pl.Series:
@@ -135,7 +139,8 @@ def _derive(result: Typed, batch: Batch, plan: Plan, rows: TableRows) -> None:
 def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()) -> Typed:
     given = [name for name in plan.key if name not in plan.scope]
     converted = convert(batch, plan.columns, given, clean=clean)
-    result = Typed(converted.values, converted.errors, converted.short, converted.clean)
+    none = pl.repeat(False, len(batch), eager=True)
+    result = Typed(converted.values, converted.errors, converted.short, converted.clean, none, none)
     _derive(result, batch, plan, rows)
     for name, value in plan.scope.items():
         if name in result.values.columns:

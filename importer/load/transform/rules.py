@@ -53,8 +53,8 @@ class Rules:
                 )
             return found if found in in_file else in_file[spelt.index(found)]
 
-        for name in self.rules:
-            if name not in self.exprs:
+        for name, rule in self.rules.items():
+            if name not in self.exprs and rule.default is None:
                 find(name)
         types = {n: r.type for n, r in self.rules.items() if r.type and not (r.expr or r.lookup)}
         self.others = {n: self._other(n, r.lookup) for n, r in self.rules.items() if r.lookup}
