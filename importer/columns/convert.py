@@ -49,7 +49,12 @@ class Converted:
 
 
 def convert(
-    batch: Batch, columns: Sequence[Column], key: Sequence[str], *, clean: Collection[str] = ()
+    batch: Batch,
+    columns: Sequence[Column],
+    key: Sequence[str],
+    *,
+    clean: Collection[str] = (),
+    all_errors: bool = False,
 ) -> Converted:
     """Read each column. `clean` is what an earlier call found for the same cells and columns."""
     errors, short = [_ERRORS.to_frame()], _SHORT.to_frame()
@@ -81,7 +86,7 @@ def convert(
             untouched.append(column.name)
     errors.extend(_empty_keys(values, key))
     found = pl.concat(errors)
-    if found.height:
+    if found.height and not all_errors:
         found = found.unique("row", keep="first", maintain_order=True).sort("row")
     frame = pl.DataFrame(values) if values else pl.DataFrame(height=len(batch))
     return Converted(frame, found, short, tuple(untouched))

@@ -199,6 +199,8 @@ def draft(
         soft_delete=soft_delete,
         blob_size=db.max_value_bytes,
         cascade=options.cascade,
+        where=options.where,
+        delete_when=options.delete_when,
     )
 
 

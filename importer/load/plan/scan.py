@@ -105,7 +105,7 @@ class Scanner:
         unknown = rekeying.as_stored(read, plan, self.rows)
         self.file.rows += len(batch)
         if counted := [c for c in self.before.columns if c.sequence and c.name in plan.loaded]:
-            ids = read.values.filter(read.valid).select(map(sequence_number, counted))
+            ids = read.values.filter(read.loading).select(map(sequence_number, counted))
             found.ids += [ids.min().cast(pl.String), ids.max().cast(pl.String)]
         if plan.key:
             self.file.add(len(found.chunks), read, plan)
@@ -225,7 +225,7 @@ class Scanner:
     def valid_rows(self) -> Iterator[pl.DataFrame]:
         """Another pass over the source."""
         for read in map(self._values, range(len(self.found.chunks))):
-            yield read.values.filter(read.valid)
+            yield read.values.filter(read.loading)
 
     def close(self) -> None:
         self.stack.close()

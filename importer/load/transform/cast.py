@@ -1,22 +1,22 @@
 """From a batch of cells to rows that the table can take. The planner and the chunks share this."""
 
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import polars as pl
 
-from importer.columns import Column, canonical, convert
-from importer.columns.cells import Cells, keep
-from importer.columns.values import breaches, read
-from importer.destinations import rows_of
-from importer.destinations.rows import INDEX, TableRows, numbered
+from importer.columns import Converted, convert
+from importer.columns.cells import keep
+from importer.columns.values import breaches
+from importer.destinations.rows import TableRows
 from importer.errors import RefusedError
 from importer.formats import Batch
-from importer.load.spec import Derived, Plan
-from importer.load.transform.expressions import computed_column, evaluate_stored
-from importer.load.transform.expressions.typecheck import operand_kind
-from importer.schema import ColumnType, TableColumn
+from importer.load.spec import Plan
+from importer.load.transform import conditions
+from importer.load.transform.lookups import looked_up
+from importer.load.transform.working import WorkingRows, as_written, errors_at
+from importer.schema import TableColumn
 
 REQUIRED = "is empty, and the table requires a value"
 
@@ -38,16 +38,18 @@ class Typed:
     def valid(self) -> pl.Series:
         return pl.repeat(True, self.values.height, eager=True).scatter(self.errors["row"], False)
 
+    @property
+    def loading(self) -> pl.Series:
+        """Whether each row has values to write."""
+        return self.valid & ~self.skipped & ~self.deleting
+
     def reject(self, bad: pl.Series, column: str, reason: str | pl.Series) -> None:
-        if not bad.any():
-            return
-        found = pl.DataFrame({"row": bad.arg_true()}).with_columns(
-            column=pl.lit(column),
-            reason=pl.lit(reason) if isinstance(reason, str) else reason.filter(bad),
-            broken=False,
-        )
-        both = pl.concat([self.errors.select(found.columns), found])
-        self.errors = both.unique("row", keep="first").sort("row")
+        if bad.any():
+            self.errors = _first(pl.concat([self.errors, errors_at(bad, column, reason)]))
+
+
+def _first(errors: pl.DataFrame) -> pl.DataFrame:
+    return errors.unique("row", keep="first").sort("row") if errors.height else errors
 
 
 def digest(rows: pl.Series) -> int:
@@ -68,120 +70,99 @@ def _parsed(rows: TableRows, column: TableColumn, values: pl.Series) -> pl.DataF
     return pl.concat(_parsed(rows, column, part) for part in (values[:half], values[half:]))
 
 
-def _looked_up(rows: TableRows, derived: Derived, cells: pl.Series) -> pl.DataFrame:
-    """The database says what matches, so its collation holds."""
-    assert derived.lookup
-    assert derived.other
-    match, take = derived.lookup.match, derived.lookup.take
-    distinct = cells.drop_nulls().unique().to_frame(match)
-    if distinct.is_empty():
-        return pl.DataFrame({"value": cells, "reason": cells})
-    with rows.db.transaction(write=False):
-        found = rows_of(rows.db, derived.other, [match], {}).fetch(distinct, [take])
-    matches = found.group_by(INDEX).agg(value=pl.col(take).first(), matches=pl.len())
-    known = numbered(distinct.rename({match: "cell"})).join(matches, on=INDEX, how="left")
-    where = f"{derived.other.name}.{match}"
-    reason = (
-        pl.when(pl.col("matches") > 1)
-        .then(pl.lit(f"matches several rows of {where}"))
-        .when(pl.col("matches").is_null() & pl.col("cell").is_not_null())
-        .then(pl.lit(f"matches no row of {where}"))
-    )
-    every = cells.to_frame("cell").join(known, on="cell", how="left", maintain_order="left")
-    return every.select("value", reason=reason)
-
-
-def _as_written(batch: Batch, values: pl.DataFrame, columns: Sequence[Column]) -> pl.DataFrame:
-    """What text functions see: the file's own spelling of each value that is not NULL."""
-    return values.with_columns(
-        keep(
-            read(Cells(batch.cells.to_series(one.position)), ColumnType("text"), one.form),
-            values[one.name].is_not_null(),
-        ).alias(one.name)
-        for one in columns
-        if operand_kind(one.type) != "text"
-    )
-
-
-def _derive(result: Typed, batch: Batch, plan: Plan, rows: TableRows) -> None:
-    columns = {column.name: column for column in plan.columns}
-    written = result.values
-    if plan.checks or any(one.expr for one in plan.derived):
-        written = _as_written(batch, result.values, plan.columns)
+def _derive(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> None:
     for one in plan.derived:
         if one.expr:
-            made = evaluate_stored(
-                one.expr, result.values, written, columns, operand_kind(one.type)
-            )
+            work.compute(one, plan)
         else:
-            made = _looked_up(rows, one, result.values[one.name])
-        result.reject(made["reason"].is_not_null(), one.name, made["reason"])
-        column = plan.table.column(one.name) if one.name in plan.given else None
-        values = canonical(made["value"], column.type if column else one.type)
-        invalid = values.is_null() & made["value"].is_not_null()
-        result.reject(
-            invalid,
-            one.name,
-            f"does not fit {column.declared if column else one.type.kind} exactly",
-        )
-        result.values = result.values.with_columns(values.alias(one.name))
-        written = written.with_columns(values.alias(one.name))
-        columns[one.name] = computed_column(one.name, one.type, columns.values())
+            work.store(one, looked_up(rows, one, keep(work.values[one.name], ~skipped)), plan)
     for name, sql in plan.checks.items():
-        made = evaluate_stored(sql, result.values, written, columns, None)
-        result.reject(made["reason"].is_not_null(), name, made["reason"])
-        result.reject((made["value"] == "false").fill_null(False), name, f"fails the check {sql}")
+        made = work.evaluate(sql)
+        work.reject(made["reason"].is_not_null(), name, made["reason"])
+        work.reject((made["value"] == "false").fill_null(False), name, f"fails the check {sql}")
     for name in {one.name for one in plan.derived} & set(plan.key):
-        result.reject((result.values[name] == "").fill_null(True), name, "the key is empty")
-    result.values = result.values.drop(plan.unloaded)
+        work.reject((work.values[name] == "").fill_null(True), name, "the key is empty")
 
 
-def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()) -> Typed:
-    given = [name for name in plan.key if name not in plan.scope]
-    converted = convert(batch, plan.columns, given, clean=clean)
-    none = pl.repeat(False, len(batch), eager=True)
-    result = Typed(converted.values, converted.errors, converted.short, converted.clean, none, none)
-    _derive(result, batch, plan, rows)
+def _fill(work: WorkingRows, plan: Plan) -> None:
+    """Leave just the `loaded` columns, with those that the run fills by itself."""
+    work.values = work.values.drop(plan.unloaded)
     for name, value in plan.scope.items():
-        if name in result.values.columns:
-            outside = (result.values[name] != value).fill_null(False)
-            result.reject(outside, name, f"is outside the scope {name}={value}")
-        own = pl.col(name).fill_null(value) if name in result.values.columns else pl.lit(value)
-        result.values = result.values.with_columns(own.alias(name))
+        if name in work.values.columns:
+            outside = (work.values[name] != value).fill_null(False)
+            work.reject(outside, name, f"is outside the scope {name}={value}")
+        own = pl.col(name).fill_null(value) if name in work.values.columns else pl.lit(value)
+        work.values = work.values.with_columns(own.alias(name))
     if plan.soft_delete:
-        result.values = result.values.with_columns(
+        work.values = work.values.with_columns(
             pl.lit(plan.live_mark, pl.String).alias(plan.soft_delete)
         )
+
+
+def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> None:
+    """Reject what this table, in this database, cannot hold."""
     fresh = {column.name: column.type for column in plan.columns if column.new}
     for name in plan.given:
-        column, values = plan.table.column(name), result.values[name]
+        column, values = plan.table.column(name), work.values[name]
         # A trigger could fill it, and outside `compared` only a new row needs it.
-        if not column.nullable and name in plan.compared and not plan.table.triggers:
-            result.reject(values.is_null(), name, REQUIRED)
+        required = not column.nullable and name in plan.compared and not plan.table.triggers
+        if required and name not in (*plan.keep, *plan.defaults):
+            work.reject(values.is_null(), name, REQUIRED)
         if (
             fresh.get(name, column.type) != column.type
         ):  # The reader has not heard of this database's limits.
             for invalid, reason in breaches(values, column.type):
-                result.reject(invalid, name, reason)
+                work.reject(invalid, name, reason)
         if column.type.kind == "float" and rows.db.unsupported_floats:
             lacking = values.is_in(rows.db.unsupported_floats).fill_null(False)
-            result.reject(lacking, name, "is a float that this database cannot hold")
+            work.reject(lacking, name, "is a float that this database cannot hold")
         if not rows.db.unicode and column.type.kind in ("text", "json", "other"):
             unusual = values.str.extract_all(r"[^\x00-\x7f]").explode().drop_nulls().unique()
             if absent := rows.db.unsupported_characters(unusual.to_list()):
                 lacking = values.str.contains_any(list(absent)).fill_null(False)
-                result.reject(lacking, name, "has a character that the database's encoding lacks")
+                work.reject(lacking, name, "has a character that the database's encoding lacks")
                 values = values.set(lacking, None)
-                result.values = result.values.with_columns(values)
-        if column.parsed and values.count():
+                work.values = work.values.with_columns(values)
+        if column.parsed and (values := keep(values, ~skipped)).count():
             with rows.db.transaction(write=False):
                 known = _parsed(rows, column, values.drop_nulls().unique())
             stored = values.to_frame("value").join(
                 known, on="value", how="left", maintain_order="left"
             )
-            result.reject(stored["reason"].is_not_null(), name, stored["reason"])
-            result.values = result.values.with_columns(stored["stored"].alias(name))
+            work.reject(stored["reason"].is_not_null(), name, stored["reason"])
+            work.values = work.values.with_columns(stored["stored"].alias(name))
+    given = [name for name in plan.key if name not in plan.scope]
     if given and (limit := rows.db.max_key_bytes):
-        size = result.values.select(pl.sum_horizontal(pl.col(plan.key).str.len_bytes())).to_series()
-        result.reject(size > limit, given[0], f"makes a key of more than {limit} bytes")
-    return result
+        size = work.values.select(pl.sum_horizontal(pl.col(plan.key).str.len_bytes())).to_series()
+        work.reject(size > limit, given[0], f"makes a key of more than {limit} bytes")
+
+
+def _working(batch: Batch, plan: Plan, clean: Collection[str]) -> tuple[WorkingRows, Converted]:
+    given = [name for name in plan.key if name not in plan.scope]
+    converted = convert(batch, plan.columns, given, clean=clean, all_errors=True)
+    values = written = converted.values
+    if plan.checks or plan.where or plan.delete_when or any(one.expr for one in plan.derived):
+        written = as_written(batch, values, plan.columns)
+    columns = {column.name: column for column in plan.columns}
+    malformed = batch.all_shape_errors()["reason"].is_not_null()
+    return WorkingRows(values, written, columns, converted.errors, malformed), converted
+
+
+def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()) -> Typed:
+    work, converted = _working(batch, plan, clean)
+    skipped = deleting = pl.repeat(False, len(batch), eager=True)
+    undecided = work.errors.clear()
+    if plan.where:
+        skipped, undecided = conditions.skipped_rows(work, plan)
+    _derive(work, plan, rows, skipped)
+    if plan.delete_when:
+        deleting, needed = conditions.deleting_rows(work, plan)
+    _fill(work, plan)
+    _fit(work, plan, rows, skipped)
+    if plan.delete_when:
+        spoilt = work.errors_in(needed)
+        work.excuse(deleting, but=spoilt)
+        deleting &= ~(skipped | work.marked(spoilt) | work.marked(undecided))
+    work.excuse(skipped, but=undecided)
+    short = converted.short.filter(~(skipped | deleting).gather(converted.short["row"]))
+    return Typed(work.values, _first(work.errors), short, converted.clean, skipped, deleting)

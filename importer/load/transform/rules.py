@@ -11,6 +11,7 @@ from importer.destinations import Connection, catalog_of
 from importer.errors import InputError, UsageError, nearest
 from importer.load.modes import MODES
 from importer.load.spec import Derived
+from importer.load.transform.conditions import reads, where_sources
 from importer.load.transform.expressions import Expression, computed_column
 from importer.load.transform.expressions.functions import CHOICES
 from importer.load.transform.expressions.typecheck import operand_kind, results
@@ -37,6 +38,11 @@ class Rules:
         }
         self.checks = {
             n: Expression(r.check, f"columns.{n}.check") for n, r in self.rules.items() if r.check
+        }
+        self.conditions = {
+            name: Expression(sql, name)
+            for name, sql in {"where": options.where, "delete_when": options.delete_when}.items()
+            if sql
         }
         rename = {r.from_: name for name, r in self.rules.items() if r.from_} | options.rename
         renamed = [rename.get(match(one, rename) or "\0", one) for one in header]
@@ -70,16 +76,40 @@ class Rules:
         self.reads: set[str] = set()
         made: list[str] = []
         from_file: set[str] = set()
-        for name, one in [*self.exprs.items(), *self.checks.items()]:
+        for name, one in [*self.exprs.items(), *(("", one) for one in self._tests)]:
             for read in one.names:
                 above = None if read in in_file and read not in made else match(read, made)
                 self.reads.add(above or find(read))
                 from_file |= set() if above else {find(read)}
             made += [name] if name in self.exprs else []
+        self.action = self._action_columns(options, from_file, header, in_file)
+        """The columns that only `delete_when` reads, which the run never adds to a table."""
         fixed = {column.name: column.type for column in self.as_read() or ()} | self.inputs
         fixed = {name: type for name, type in fixed.items() if name not in self.exprs}
         self.uses = self._uses(fixed, from_file - set(fixed))
         """What the expressions need of each column that has no type from a table."""
+
+    @property
+    def _tests(self) -> list[Expression]:
+        """The expressions that are true or false."""
+        return [*self.checks.values(), *self.conditions.values()]
+
+    def _action_columns(
+        self, options: Options, read: set[str], header: Sequence[str], in_file: Sequence[str]
+    ) -> set[str]:
+        others = [*self.exprs.values(), *(t for t in self._tests if t.origin != "delete_when")]
+        wanted = [
+            *(name for one in others for name in one.names),
+            *self.rules,
+            *(names(options.key) or USUAL_KEYS),
+            *names(options.update),
+            *options.scope,
+            *options.max_jump,
+            *filter(None, [options.newer]),
+        ]
+        by_header = dict(zip(header, in_file, strict=True))
+        used = {match(n, in_file) or by_header.get(match(n, header) or "\0") for n in wanted}
+        return read - used - set(self.table.names if self.table else ())
 
     def _uses(self, fixed: Mapping[str, ColumnType], untyped: Collection[str]) -> dict[str, Use]:
         given = {match(n, untyped): parse_type(type) for n, type in self.reading.type.items()}
@@ -89,7 +119,7 @@ class Rules:
         stored: dict[str, Use] = {}
         made: set[str] = set()
         steps = [(name, one, self._wanted(name)) for name, one in self.exprs.items()]
-        for name, one, wanted in [*steps, *(("", one, None) for one in self.checks.values())]:
+        for name, one, wanted in [*steps, *(("", one, None) for one in self._tests)]:
             tree, checker = one.typed(columns, wanted, [*untyped, *made])
             for read, use in checker.uses:
                 if read not in made:
@@ -104,6 +134,7 @@ class Rules:
         uses: dict[str, Use] = {}
         for name, found in needs.items():
             loaded = name not in self.exprs and (self.table is None or self.reading.evolve)
+            loaded = loaded and name not in self.action
             if required := sorted(found - {"any", "text"}):
                 uses[name] = required[-1]
             elif name in stored:
@@ -177,7 +208,7 @@ class Rules:
         scope = {column.name: column for column in columns}
         derived = tuple(self._derived(scope))
         if self.table is None or self.reading.evolve:
-            return derived, ()
+            return derived, tuple(name for name in scope if name in self.action)
         known = self.table.names
         for name in self.rules:
             if name not in known and not match(name, self.reads):
@@ -197,3 +228,25 @@ class Rules:
             check.verify(scope, None)
             if check.typed(scope, None)[0].kind != "boolean":
                 raise UsageError(f"columns.{name}.check must be true or false, as {name} > 0 is.")
+        for name, condition in self.conditions.items():
+            seen = self._before_lookups(condition, columns) if name == "where" else scope
+            condition.verify(seen, None)
+            if not condition.names or condition.typed(seen, None)[0].kind != "boolean":
+                raise UsageError(
+                    f"{name} must read a column and be true or false, as kind = 'A' is."
+                    f" It is {condition.sql!r}."
+                )
+
+    def _before_lookups(self, where: Expression, columns: Sequence[Column]) -> dict[str, Column]:
+        """The columns as `where` sees them."""
+        cells = {column.name: column for column in columns}
+        scope = dict(cells)
+        derived = list(self._derived(scope))
+        for one in where_sources(where.sql, derived, cells)[1]:
+            above = [other.name for other in derived[: derived.index(one)] if other.lookup]
+            if late := set(above).intersection(reads(one.expr or "", scope)):
+                raise UsageError(
+                    f"where needs {one.name}, which is computed from the look-up of {min(late)},"
+                    " and look-ups come after where. Let it read the file's own columns."
+                )
+        return scope | {name: cells[name] for name in self.others if name in cells}
