@@ -2,7 +2,14 @@
 
 from importer.api.client import Client
 from importer.api.shortcuts import export, run
-from importer.errors import DatabaseError, ImporterError, InputError, TransientError, UsageError
+from importer.errors import (
+    DatabaseError,
+    ImporterError,
+    InputError,
+    TransformError,
+    TransientError,
+    UsageError,
+)
 from importer.model import Summary
 from importer.settings.options import Options
 from importer.version import __version__
@@ -14,6 +21,7 @@ __all__ = [
     "InputError",
     "Options",
     "Summary",
+    "TransformError",
     "TransientError",
     "UsageError",
     "__version__",

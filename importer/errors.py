@@ -1,7 +1,7 @@
 """Every error that importer raises on purpose, under one root."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -32,6 +32,10 @@ class SourceMissingError(InputError):
 
 class SourceChangedError(InputError):
     """The source is no longer the version that the run started with."""
+
+
+class TransformError(ImporterError):
+    """A pipeline's `transform` raised an exception, or broke its contract."""
 
 
 class DatabaseError(ImporterError):
@@ -79,7 +83,15 @@ def describe(error: BaseException) -> str:
     return f"Unexpected {type(error).__name__}: {error}"
 
 
+def _closeness(word: str, choice: str) -> float:
+    """Zero unless one could be a slip for the other, or a longer form of it."""
+    short, long = sorted((word.casefold(), choice.casefold()), key=len)
+    ratio = SequenceMatcher(None, short, long).ratio()
+    related = short in long or (len(long) <= 4 and short[:2] == long[:2])
+    return ratio if ratio >= (0.5 if related else 0.7) else 0
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, naming the closest choice; empty when none is close."""
-    found = get_close_matches(word, list(choices), n=1, cutoff=0.5)
-    return f" Did you mean {found[0]!r}?" if found else ""
+    best = max(choices, key=lambda choice: _closeness(word, choice), default="")
+    return f" Did you mean {best!r}?" if best and _closeness(word, best) else ""

@@ -96,7 +96,7 @@ def render() -> str:
     lines += [
         "\n## pipelines/NAME.yaml\n\nEach flag of `run` is a key, with `_` for `-`. Beside them:"
     ]
-    return "\n".join([*lines, *_settings(Pipeline, {"name", *flags})]) + "\n"
+    return "\n".join([*lines, *_settings(Pipeline, {"name", "transform_folder", *flags})]) + "\n"
 
 
 if __name__ == "__main__":

@@ -208,7 +208,8 @@ def _concluded(summary: Summary, run: Run, cause: Exception | None, interrupted:
         known = isinstance(kind, type) and issubclass(kind, ImporterError)
         error: ImporterError = (kind if kind and known else ImporterError)(summary.error)
         error.summary = summary
-        raise error from cause
+        users = cause.__cause__ if isinstance(cause, errors.TransformError) else None
+        raise error from users or cause
     return summary
 
 

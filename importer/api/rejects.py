@@ -35,6 +35,8 @@ class Origin(NamedTuple):
     store: Store
     run: Run
     options: Options
+    verified: bool
+    """Its signature is valid, so the code that its options name may run."""
 
 
 def _heads(stream: BinaryIO) -> Iterator[bytes]:
@@ -87,7 +89,9 @@ def named_runs(source: sources.Source, timeout: float) -> list[str]:
 def _find(stores: Stores, run_id: str) -> Origin | None:
     for store, run in queries.matching(stores, run_id):
         with store.session() as ledger:
-            return Origin(store, run, specs.unverified_spec(ledger, run.id).options)
+            with suppress(specs.UntrustedError):
+                return Origin(store, run, specs.spec(ledger, run.id).options, True)
+            return Origin(store, run, specs.unverified_spec(ledger, run.id).options, False)
     return None
 
 
@@ -101,6 +105,12 @@ def find_origin(stores: Stores, run_id: str) -> Origin | None:
 
 
 def _rules(origin: Origin, flags: Mapping[str, Any]) -> dict[str, Any]:
+    if origin.options.transform and not origin.verified and "transform" not in flags:
+        raise UsageError(
+            f"This rejects file needs the transform of run {origin.run.id}, which is code, and that"
+            " run's signature cannot be verified here. Give the file to its pipeline with"
+            " `importer run PIPELINE --source FILE`, or name the function with --transform."
+        )
     stored = msgspec.to_builtins(origin.options)
     values = {name: value for name, value in stored.items() if name in INHERITED}
     # A few rows may not show the key that the whole file did.

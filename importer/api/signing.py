@@ -16,7 +16,7 @@ log = logging.getLogger("importer")
 
 
 def _is_configured(config: Config, run: Run, spec: Spec) -> bool:
-    """Whether its hooks and its cleanup are its pipeline's, as that stands on this machine.
+    """Whether its hooks, transform and cleanup are its pipeline's, as that stands on this machine.
 
     Whoever edits a run can also remove its signature, so lacking one proves no age.
     """
@@ -28,8 +28,10 @@ def _is_configured(config: Config, run: Run, spec: Spec) -> bool:
         except UsageError as error:
             log.warning("%s", error)
     own_files = all(patterns.names(source, file.uri) for file in spec.files)
+    transforms = {(one.transform, one.transform_folder) for one in (stored, own)}
     return (
         all(hook in own.hooks[event] for event, hooks in stored.hooks.items() for hook in hooks)
+        and (not stored.transform or len(transforms) == 1)
         and (stored.cleanup == "keep" or (stored.cleanup == own.cleanup and own_files))
         and re.search(r"/[0-9a-f]{12}\Z", spec.spool) is not None
     )
@@ -45,8 +47,9 @@ def sign_or_refuse(ledger: Ledger, config: Config, run: Run, trusted: bool = Fal
         raise UntrustedError(f"{error}{effects}")
     if not trusted and not _is_configured(config, run, spec):
         raise UntrustedError(
-            f"Run {run.id} has no signature, and its hooks, cleanup or spool are not those of a"
-            f" pipeline on this machine. If you asked for all of this, add --trust.{effects}"
+            f"Run {run.id} has no signature, and its hooks, transform, cleanup or spool are not"
+            " those of a pipeline on this machine. If you asked for all of this, add"
+            f" --trust.{effects}"
         )
     log.warning("Signing run %s, for %s.%s", run.id, run.table_name, effects)
     trust.sign(ledger, run, spec)

@@ -17,6 +17,7 @@ from importer.api.sources import Source
 from importer.api.submit import OnRecord, RunHandle
 from importer.errors import SourceMissingError, UsageError, nearest
 from importer.settings import pipelines, validation
+from importer.settings.columns import constants_as_text
 from importer.settings.config import Config, anchored
 from importer.settings.options import Options
 from importer.settings.pipelines import Pipeline
@@ -53,7 +54,7 @@ def start(connections: Connections, source: Source, values: Mapping[str, Any]) -
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     validation.check_values({"source": name}, "run")
     validation.check_values(values, "run")
-    flags = dict(values)
+    flags = constants_as_text(values)
     other = flags.pop("source", None)
     if name and (path := pipelines.locate(config, name)):
         pipeline = pipelines.read(path, flags)

@@ -15,6 +15,7 @@ from importer.columns.types import parse_type
 from importer.errors import InputError, UsageError, nearest
 from importer.formats import Batch, Layout
 from importer.formats.header import fold
+from importer.formats.layout import Field
 from importer.formats.source import check_options
 from importer.schema import ColumnType, TableColumn
 from importer.settings.reading import ReadOptions
@@ -29,16 +30,21 @@ class TypeInference:
         *,
         leave_out: Collection[str] = (),
         uses: Mapping[str, Use] | None = None,
+        unread: Collection[int] = (),
+        constants: Mapping[int, Collection[str]] | None = None,
     ) -> None:
         """`table` is None for a new table. Its columns in `leave_out` are not loaded.
 
-        `uses` has the columns that expressions read and that the table gives no type.
+        `uses` has the columns that expressions read and that the table gives no type. The `unread`
+        positions are left out with no note. `constants` has all the values of each column whose
+        cells come from the settings, and so are not written in the file's own way.
         """
         _check_date_options(reading)
         check_options(layout, reading)
-        self._reading, self._new_table, uses = reading, table is None, uses or {}
+        self._new_table, uses = table is None, uses or {}
         json = all(part.traits.json for part in layout.parts)
         self._layout, self._nulls = layout, reading.null
+        self._constants = constants or {}
         self._notes: list[str] = []
         self._asked: dict[int, list[str]] = {}
         self._columns: list[tuple[Column, ColumnStats]] = []
@@ -51,6 +57,8 @@ class TypeInference:
         if any(part.trailing for part in layout.parts):
             _check_not_glued(headers, matched, existing)
         for position, (field, name) in enumerate(zip(layout.fields, names, strict=True)):
+            if position in unread:
+                continue
             old = existing.get(matched[position] or "")
             clash = old is None and name in existing
             use = uses.get(name)
@@ -63,9 +71,16 @@ class TypeInference:
                 type = old.type if old else named
                 if old and named and reading.evolve and named.kind == "text" != old.type.kind:
                     type = named
+                own, values = reading, self._constants.get(position)
+                if values is not None:
+                    field = Field(field.header)
+                    own = replace(reading, decimal=".", date_format=None, null=())
                 stats = ColumnStats(
-                    field, reading, type, new=old is None, named=bool(named), json=json, use=use
+                    field, own, type, new=old is None, named=bool(named), json=json, use=use
                 )
+                if values is not None:
+                    text = pl.Series([value or None for value in values], dtype=pl.String)
+                    stats.add(Cells(text), pl.zeros(len(text), pl.Int64, eager=True))
                 base = old.type if old else ColumnType("text")
                 column = Column(name, field.header, position, base, new=old is None)
                 self._columns.append((column, stats))
@@ -76,16 +91,19 @@ class TypeInference:
             )
         self.names = tuple(column.name for column, _ in self._columns)
 
-    def add(self, batch: Batch) -> None:
-        """Gather statistics from the rows that are not rejected for their shape."""
-        sound = None
+    def add(
+        self, batch: Batch, names: Collection[str] | None = None, rows: pl.Series | None = None
+    ) -> None:
+        """Gather statistics on these columns, from those of the rows that are not malformed."""
+        sound = None if rows is None or rows.all() else rows
         if batch.shape_errors is not None and not batch.shape_errors["reason"].is_null().all():
-            sound = batch.shape_errors["reason"].is_null()
+            sound = batch.shape_errors["reason"].is_null() & (True if sound is None else sound)
         lines = batch.lines if sound is None else batch.lines.filter(sound)
         busy = [
             (column.position, Cells.of(batch, column.position, self._nulls), stats)
             for column, stats in self._columns
-            if not stats.idle
+            if not (stats.idle or column.position in self._constants)
+            and (names is None or column.name in names)
         ]
         Cells.prematch(
             [(cells, self._asked.get(position, [INTEGER])) for position, cells, _ in busy]
@@ -111,12 +129,15 @@ class TypeInference:
     def _inferred_columns(self, key: Sequence[str]) -> list[tuple[Column, InferredType]]:
         headers = [column.header for column, _ in self._columns]
         keyed = {_find(name, self.names, headers) for name in key if self._new_table}
-        shown = [e.numbers.shown for _, e in self._columns]
+        shown = [
+            None if c.position in self._constants else e.numbers.shown for c, e in self._columns
+        ]
         commas, points = shown.count(","), shown.count(".")
         semicolons = any(part.dialect.delimiter == ";" for part in self._layout.parts)
         found: list[tuple[Column, InferredType]] = []
         for (column, stats), own in zip(self._columns, shown, strict=True):
             suspect = commas > (own == ",") or (semicolons and not points)
+            suspect = suspect and column.position not in self._constants
             inferred = stats.inferred(suspect, key=len(found) in keyed)
             widened = not column.new and inferred.type != column.type
             column = replace(column, type=inferred.type, form=inferred.form, widened=widened)
@@ -127,7 +148,7 @@ class TypeInference:
 
     def _for_expressions(self, column: Column, stats: ColumnStats, suspect: bool) -> Column:
         """A text column, with what an expression must know to compare it or to cast it."""
-        reading, (content, doubt) = self._reading, stats.content(suspect)
+        reading, (content, doubt) = stats.reading, stats.content(suspect)
         commas = suspect or stats.numbers.shown == ","
         form = replace(
             column.form,

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
-from importer.errors import DisplacedError
+from importer.errors import DisplacedError, TransformError
 from importer.ledger import runs, specs, transitions
 from importer.ledger.runs import Run
 from importer.runner.attempts import Job, attempt
@@ -62,6 +62,8 @@ def _deliver_chunks(lease: Lease, run: Run, due: Due) -> None:
             _repeat(
                 lambda: None if lease.stop.is_set() else attempt(store, job, work), lease.stop.wait
             )
+            if isinstance(job.error, TransformError):
+                lease.error = job.error
         except BaseException:
             lease.stop.set()
             raise

@@ -26,6 +26,8 @@ class Field(Struct, frozen=True, omit_defaults=True):
     """Some of its cells were numbers, not text, so their decimal mark is not in doubt."""
     hint: str = ""
     """The decimal mark or date order that a rejects file inherits from its source."""
+    later_hints: tuple[tuple[int, str], ...] = ()
+    """On the last field: the position and the `hint` of each column that a transform adds."""
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

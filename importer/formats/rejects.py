@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import BinaryIO, Protocol
 
 import polars as pl
+from msgspec.structs import replace
 
 from importer.formats.batch import Batch
 from importer.formats.layout import Field, Layout
@@ -99,10 +100,12 @@ def read_header(names: Sequence[str]) -> tuple[Field, ...]:
     names, hints = names[len(OWN_COLUMNS) :], {}
     if names[-1].partition(" ")[0] == _HINTS:
         names, hints = names[:-1], dict(re.findall(r"(\d+)=(\S+)", names[-1]))
-    return tuple(
-        Field(re.sub(f"^'({_RISKY})", r"\1", name), hint=hints.get(str(n + 1), ""))
+    fields = [
+        Field(re.sub(f"^'({_RISKY})", r"\1", name), hint=hints.pop(str(n + 1), ""))
         for n, name in enumerate(names)
-    )
+    ]
+    later = tuple((int(number) - 1, hint) for number, hint in hints.items())
+    return *fields[:-1], *(replace(last, later_hints=later) for last in fields[-1:])
 
 
 def unguard(batch: Batch) -> Batch:

@@ -160,6 +160,7 @@ class StoredField(_Stored, frozen=True):
     type: StoredColumnType | None = None
     numeric: bool = False
     hint: str = ""
+    later_hints: tuple[tuple[int, str], ...] = ()
 
 
 class StoredPart(_Stored, frozen=True):
@@ -194,9 +195,18 @@ class StoredDerived(_Stored, frozen=True):
     other: StoredTable | None = None
 
 
+class StoredRewrite(_Stored, frozen=True):
+    name: str
+    position: int
+    extract: str | None = None
+    map: dict[str, str] | None = None
+    nulls: tuple[str, ...] = ()
+
+
 class StoredPlan(Versioned, frozen=True, kw_only=True):
     layout: StoredLayout | None
     columns: tuple[StoredColumn, ...]
+    rewrites: tuple[StoredRewrite, ...] = ()
     derived: tuple[StoredDerived, ...] = ()
     checks: dict[str, str] = {}
     unloaded: tuple[str, ...] = ()
@@ -241,6 +251,7 @@ class StoredCoordinates(_Stored, frozen=True):
     spans: tuple[StoredSpan, ...]
     clean: tuple[str, ...] = ()
     errors_digest: int = field(default=0, name="faults")
+    transform_digest: int = 0
 
 
 class StoredSeen(_Stored, frozen=True):

@@ -74,6 +74,8 @@ def effects(spec: Spec) -> Iterator[str]:
     if export := spec.export:
         database = export.database or "the default database"
         yield f"It writes {export.to}, from {export.table or export.query} in {database}."
+    if options.transform:
+        yield f"Its transform is: python {options.transform}, from {options.transform_folder}"
     if options.rejects:
         yield f"It writes its rejects to {options.rejects}."
     if isinstance(options.cleanup, Archive):

@@ -14,6 +14,7 @@ from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
 from importer.load.modes import MODES, Mode
 from importer.load.spec import Coordinates, Plan
+from importer.load.transform.function import Transform
 from importer.runner.slicing import Pace
 
 
@@ -50,4 +51,10 @@ class RunContext:
         assert self.plan.layout
         # The chunk itself may read a spooled or a cached copy.
         storage.check(*(self.spec.files[part] for part in {s.part for s in coordinates.spans}))
-        return formats.read(self.plan.layout, coordinates.spans, rows)
+        if not self.spec.options.transform:
+            return formats.read(self.plan.layout, coordinates.spans, rows)
+        # The function gets the rows that it got from the planner, so its results can be compared.
+        transform = Transform(self.spec.options, self.plan.layout)
+        batch = transform.apply(formats.read(self.plan.layout, coordinates.spans))
+        transform.verify(batch, coordinates.transform_digest, self.run.id)
+        return batch.take(rows)

@@ -19,10 +19,22 @@ class Coordinates(Struct, frozen=True):
     """Columns whose cells the planner found to need no conversion."""
     errors_digest: int = 0
     """A digest of the rows that it found bad, which a look-up could make differ later."""
+    transform_digest: int = 0
+    """A digest of what the `transform` made of the rows."""
 
     @property
     def rows(self) -> int:
         return sum(span.rows for span in self.spans)
+
+
+class Rewrite(Struct, frozen=True, omit_defaults=True):
+    """A column whose cells get other text before they are typed."""
+
+    name: str
+    position: int
+    extract: str | None = None
+    map: dict[str, str] | None = None
+    nulls: tuple[str, ...] = ()
 
 
 class Derived(Struct, frozen=True, omit_defaults=True):
@@ -41,6 +53,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     layout: Layout | None
     columns: tuple[Column, ...]
+    rewrites: tuple[Rewrite, ...] = ()
     derived: tuple[Derived, ...] = ()
     checks: dict[str, str] = {}
     unloaded: tuple[str, ...] = ()

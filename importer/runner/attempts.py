@@ -10,6 +10,7 @@ from importer.errors import (
     SourceChangedError,
     SourceMissingError,
     TimedOutError,
+    TransformError,
     TransientError,
     WorkerLostError,
 )
@@ -23,6 +24,8 @@ from importer.runner.lease import HaltedError
 from importer.settings.values import Rate
 
 LOST = "Its worker died, or ran past the job's time limit."
+FATAL = SourceChangedError, SourceMissingError, TransformError
+"""What fails the whole run, even when a chunk meets it."""
 
 
 @dataclass
@@ -169,7 +172,7 @@ def _settle(ledger: Ledger, job: Job, holder: str, error: Exception) -> float | 
         jobs.hold(ledger, run_id, number, None, job.attempt, delay)
         return delay
     jobs.fail(ledger, run_id, number)
-    fatal = isinstance(error, SourceChangedError | SourceMissingError) or job.spec.options.fail_fast
+    fatal = isinstance(error, FATAL) or job.spec.options.fail_fast
     if job.is_step or (job.kind == "chunk" and fatal):
         _fail_run(ledger, job, error)
     return None

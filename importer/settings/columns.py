@@ -1,6 +1,9 @@
 """A pipeline's rules for single columns."""
 
-from typing import Literal
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from typing import Any, Literal
 
 from msgspec import field
 
@@ -18,6 +21,10 @@ class Lookup(Section, frozen=True):
 class Rule(Section, frozen=True, omit_defaults=True):
     from_: str | None = field(default=None, name="from")
     type: str | None = None
+    extract: str | None = None
+    """A regular expression, whose one group is the cell's value."""
+    map: dict[str, str] | None = None
+    """The value for each text that a cell may have."""
     expr: str | None = None
     check: str | None = None
     lookup: Lookup | None = None
@@ -28,3 +35,25 @@ class Rule(Section, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if self.expr and self.lookup:
             raise ValueError("A column has either an expr or a lookup")
+
+
+def _as_text(constant: object) -> object:
+    if isinstance(constant, bool):
+        return str(constant).lower()
+    return str(constant) if isinstance(constant, int | float | Decimal | date | time) else constant
+
+
+def _rule_as_text(rule: object) -> object:
+    if not isinstance(rule, dict):
+        return rule
+    found = {key: _as_text(value) if key == "default" else value for key, value in rule.items()}
+    if isinstance(pairs := rule.get("map"), Mapping):
+        found["map"] = {_as_text(k): "" if v is None else _as_text(v) for k, v in pairs.items()}
+    return found
+
+
+def constants_as_text(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, with each `default` and `map` from Python as a pipeline's file would give it."""
+    if not isinstance(rules := values.get("columns"), dict):
+        return dict(values)
+    return {**values, "columns": {name: _rule_as_text(rule) for name, rule in rules.items()}}

@@ -1,5 +1,6 @@
 """What to load and how to run it, each option declared once: flag, pipeline key and keyword."""
 
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -84,8 +85,19 @@ class LoadOptions(ReadOptions, frozen=True, kw_only=True):
     newer: Annotated[
         str | None, Meta(description="Skip a row that is older than the stored one.", title="COL")
     ] = None
+    ignore: Annotated[
+        Names, Meta(description="Leave these columns out, with no note.", title="COL[,COL]")
+    ] = ()
+    transform: Annotated[
+        str | None,
+        Meta(description="A Python function that changes the cells first.", title="MODULE:FUNC"),
+    ] = None
+    transform_folder: str = "."
+    """Where its module is looked for. It is the pipeline's folder, and no user gives it."""
 
     def __post_init__(self) -> None:
+        if self.transform and not re.fullmatch(r"[\w.]+:[\w.]+", self.transform):
+            raise ValueError(f"transform takes module:function, not {self.transform!r}")
         limits = [self.max_deleted, self.max_changed, self.max_rejected, *self.max_jump.values()]
         for limit in limits:
             if limit is not None:

@@ -88,8 +88,12 @@ def _only(path: Path) -> Path:
 
 
 def with_hooks_at(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """The options, with their hooks and their archive tied to a folder."""
+    """The options, with their hooks, their transform and their archive tied to a folder."""
     placed = dict(values)
+    if "transform_folder" in placed:
+        raise UsageError("Unknown key 'transform_folder'. A transform is in its pipeline's folder.")
+    if placed.get("transform"):
+        placed["transform_folder"] = anchored(".", folder)
     if "finally_" in placed:
         if "finally" in placed:
             raise UsageError("Give either finally or finally_.")

@@ -35,7 +35,9 @@ def check_location(location: str, what: str) -> None:
 
 
 def _check_filled(value: object, path: tuple[str, ...], origin: str) -> None:
-    if path in (("key",), ("update",)) and isinstance(value, str) and not names(value):
+    if path[0] == "columns" and (path[2:] == ("default",) or path[2:-1] == ("map",)):
+        return  # A constant may be empty.
+    if path in (("key",), ("update",), ("ignore",)) and isinstance(value, str) and not names(value):
         value = ""
     if isinstance(value, str):
         empty = not value and path[-1] not in MAY_BE_EMPTY

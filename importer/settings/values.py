@@ -97,6 +97,20 @@ def _build(kind: Any, value: object) -> Any:
     return kind(value)
 
 
+def _with_key(path: str, values: object, spec: Any, problem: str) -> str:
+    """A path such as `$.columns[...]` with the key that is in error, which msgspec leaves out."""
+    found = re.match(r"\$\.(\w+)\[\.\.\.]", path)
+    if not (found and isinstance(values, Mapping)):
+        return path
+    for key, item in values[found[1]].items():
+        try:
+            msgspec.convert({**values, found[1]: {key: item}}, spec, strict=False, dec_hook=_build)
+        except msgspec.ValidationError as error:
+            if str(error) == problem:
+                return path.replace("[...]", f".{key}", 1)
+    return path
+
+
 def checked(values: object, spec: type[T], origin: str) -> T:
     """Settings from a mapping. An error names the origin, the key and the nearest valid one."""
     try:
@@ -104,7 +118,7 @@ def checked(values: object, spec: type[T], origin: str) -> T:
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at ")
         path = path.strip("`")
-        where = path.removeprefix("$").removeprefix(".").replace("[...]", "")
+        where = _with_key(path, values, spec, str(error)).lstrip("$.").replace("[...]", "")
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem):
             hint = nearest(unknown[1], _fields(spec, path))
             key = f"{where}.{unknown[1]}".lstrip(".")

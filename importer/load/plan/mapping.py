@@ -159,7 +159,11 @@ def draft(
 
     present = {column.name: column for column in table.columns} if table else {}
     for column in columns:
-        if column.widened and column.name in present and column.name not in rules.inputs:
+        if (
+            column.widened
+            and column.name in present
+            and column.name not in (*rules.inputs, *unloaded)
+        ):
             wider = catalog_of(db).declare(column.name, column.type)
             present[column.name] = replace(
                 present[column.name], type=wider.type, declared=wider.declared
@@ -187,6 +191,7 @@ def draft(
     return Plan(
         layout=layout,
         columns=tuple(columns),
+        rewrites=rules.rewrites,
         derived=derived,
         checks={name: check.sql for name, check in rules.checks.items()},
         unloaded=unloaded,

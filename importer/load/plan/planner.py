@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from importer import formats, signals, storage
 from importer.columns import match
 from importer.destinations import writer_of
-from importer.errors import InputError, nearest
+from importer.errors import InputError, TransformError, UsageError, nearest
 from importer.ledger import Ledger, chunks, kv, owners, records, specs, transitions
 from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run
@@ -25,6 +25,7 @@ from importer.load.spec import Coordinates, Plan
 from importer.model import Preview, RowCounts
 from importer.runner.lease import Lease
 from importer.runner.locks import retry_while_locked
+from importer.settings.options import names
 from importer.settings.values import Rate, dump, load
 
 WORK_BYTES = 40
@@ -91,7 +92,12 @@ def _scan(
             if c.kind == "load"
         ]
         return scanner.rescan(specs.plan(ledger, run.id, Plan), places)
-    found = scanner.first()
+    try:
+        found = scanner.first()
+    except (UsageError, InputError, TransformError) as error:
+        if run.pipeline:
+            error.args = (f"Pipeline {run.pipeline}: {error}",)
+        raise
     _check_drift(ledger, run, spec, found.plan)
     run.report.notes = found.notes
     return found
@@ -114,9 +120,15 @@ def _check_drift(ledger: Ledger, run: Run, spec: Spec, plan: Plan) -> None:
     """A supplier's rename must not freeze a column's values unnoticed."""
     if not run.pipeline or spec.options.evolve or not plan.layout or plan.layout.is_rejects_file:
         return
+    options = spec.options
+    optional = [name for name, rule in options.columns.items() if rule.default is not None]
+    ignored = names(options.ignore)
     for name in load(kv.get(ledger, "columns", _feed(run)) or "[]", list[str]):
+        if any(match(other, [name]) for other in (*optional, *ignored)):
+            continue
         if name in plan.table.names and name not in (*plan.loaded, *plan.timestamps):
-            spare = [header for header in plan.layout.header if not match(header, plan.loaded)]
+            taken = [*plan.loaded, *ignored, *(column.header for column in plan.columns)]
+            spare = [header for header in plan.layout.header if not match(header, taken)]
             raise InputError(
                 f"The file lacks the column {name}, which the last file of {run.pipeline} had."
                 f"{nearest(name, spare)} Map it with --rename OLD={name}, or accept that it"

@@ -8,7 +8,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from importer import formats, signals
-from importer.columns import Column, TypeInference
+from importer.columns import Column
 from importer.destinations import rows_of
 from importer.destinations.capacity import WIDE
 from importer.destinations.writer import sequence_number
@@ -22,10 +22,12 @@ from importer.load.diff.source import SourceHashes
 from importer.load.diff.target import TargetHashes
 from importer.load.modes import MODES
 from importer.load.plan import keys, mapping
+from importer.load.plan.inferring import Inferring
 from importer.load.plan.row_rules import with_row_rules
 from importer.load.spec import Coordinates, Plan
 from importer.load.transform import rekeying
 from importer.load.transform.cast import Typed, digest, typed
+from importer.load.transform.function import Transform, Transformed
 from importer.load.transform.rules import Rules
 from importer.prefetch import prefetch
 from importer.runner.lease import Lease
@@ -66,6 +68,8 @@ class Scanner:
         self, lease: Lease, ledger: Ledger, options: Options, layout: formats.Layout, run: Run
     ) -> None:
         self.lease, self.db, self.options, self.layout = lease, ledger.db, options, layout
+        self.run_id = run.id
+        self.transform = Transform(options, layout) if options.transform else None
         self.name = name = run.table_name
         self.table = ledger.catalog.describe(name)
         self.before = self.table or Table(name, ledger.catalog.resolve(name), ())
@@ -79,6 +83,24 @@ class Scanner:
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
         return replace(with_row_rules(plan, self.options), salt=self.hash_cache.manifest.salt)
+
+    def _read(self, chunk: Coordinates) -> formats.Batch:
+        """A chunk that the first pass has seen."""
+        batch = formats.read(self.layout, chunk.spans)
+        if self.transform:
+            batch = self.transform.apply(batch)
+            self.transform.verify(batch, chunk.transform_digest, self.run_id)
+        return batch
+
+    def _first_pass(self) -> Iterator[tuple[Coordinates, formats.Batch]]:
+        scanned = formats.scan(self.layout, self.options.chunk_rows)
+        for spans, batch in prefetch(scanned, lambda chunk: is_oversized(chunk[1])):
+            self.lease.check()
+            if self.transform:
+                made = self.transform.apply(batch, check=True)
+                yield Coordinates(spans, transform_digest=made.digest), made
+            else:
+                yield Coordinates(spans), batch
 
     def _start(self, plan: Plan, expected: float) -> None:
         """Begin a pass under this plan."""
@@ -97,7 +119,7 @@ class Scanner:
             )
             self.stored = self.stack.enter_context(closing(side))
 
-    def _add(self, spans: tuple[formats.Span, ...], batch: formats.Batch) -> None:
+    def _add(self, chunk: Coordinates, batch: formats.Batch) -> None:
         signals.emit("plan.scanning")
         self.lease.check()
         found, plan = self.found, self.found.plan
@@ -115,50 +137,55 @@ class Scanner:
             found.unreadable = _unreadable(batch, read, plan)
         if self.deletes and found.unreadable is None and len(unknown):
             found.unreadable = int(batch.lines[unknown[0]])
-        found.chunks.append(Coordinates(spans, read.clean, digest(read.errors["row"])))
+        found.chunks.append(
+            replace(chunk, clean=read.clean, errors_digest=digest(read.errors["row"]))
+        )
         found.invalid.append(read.errors.height)
         found.oversized |= is_oversized(batch)
-        self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
+        self.lease.progress = formats.share(self.layout, chunk.spans[-1]), self.file.rows
 
     def _again(self, plan: Plan, chunks: Sequence[Coordinates]) -> None:
         self._start(plan, sum(chunk.rows for chunk in chunks))
         for chunk in chunks:
-            self._add(chunk.spans, formats.read(self.layout, chunk.spans))
+            self._add(chunk, self._read(chunk))
 
     def first(self) -> ScanResult:
         """Settle the columns, the key and the chunks, and compare."""
         options = self.options
-        self.rules = Rules(self.db, options, self.layout.header, self.table)
-        inference = TypeInference(
-            self.layout,
-            self.rules.reading,
-            self.rules.as_read(),
-            leave_out=mapping.left_out(self.table, options),
-            uses=self.rules.uses,
-        )
+        layout, dropped = self.transform.output_layout() if self.transform else (self.layout, ())
+        self.rules = Rules(self.db, options, layout, self.table, dropped)
+        left_out = mapping.left_out(self.table, options)
+        inferring = Inferring(self.rules, left_out)
+        inference = inferring.types
         if not inference.names:
             raise InputError(
                 f"No header of the file ({', '.join(self.layout.header[:8])}) matches a column of"
                 f" {self.name}. --rename OLD=NEW maps one."
             )
         choosing = not (self.table or names(options.key)) and self.mode.needs_key
-        key = keys.usual(inference.names)[:1] if choosing else []
+        usable = [name for name in inference.names if name not in self.rules.only_read]
+        key = keys.usual(usable)[:1] if choosing else []
         spans: list[Coordinates] = []
         distinct, steady = [], True
-        scanned = formats.scan(self.layout, options.chunk_rows)
-        for some, batch in prefetch(scanned, lambda chunk: is_oversized(chunk[1])):
-            self.lease.check()
-            inference.add(batch)
+        for chunk, batch in self._first_pass():
+            cells = inferring.add(batch)
             if not spans:
-                expected = len(batch) / max(formats.share(self.layout, some[-1]), 1e-9)
+                expected = len(batch) / max(formats.share(self.layout, chunk.spans[-1]), 1e-9)
                 columns = inference.provisional(names(options.key) or key)
                 self._start(self._draft(columns, key), expected)
                 if choosing:
-                    sample = batch.cells.head(2000)
-                    distinct = [c.name for c in columns if sample[:, c.position].is_unique().all()]
-            spans.append(Coordinates(some))
+                    sample = cells.head(2000)
+                    unique = [c.name for c in columns if sample[:, c.position].is_unique().all()]
+                    distinct = [name for name in unique if name in usable]
+            spans.append(chunk)
             if steady := steady and inference.provisional(names(options.key) or key) == columns:
-                self._add(some, batch)
+                self._add(chunk, batch)
+        if inferring.misled:
+            inferring = Inferring(self.rules, left_out, inferring.deciding)
+            inference = inferring.types
+            for chunk in spans:
+                self.lease.check()
+                inferring.add(self._read(chunk))
 
         def hashed(key: Sequence[str]) -> SourceHashes:
             columns, _ = inference.settle(names(options.key) or key)
@@ -170,8 +197,10 @@ class Scanner:
 
         chosen = []
         if choosing:
-            read = sum(chunk.rows for chunk in spans)
-            key = [keys.choose(inference.names, distinct, read, lambda name: hashed([name]))]
+            # As a key a decimal is text, which the expressions that read it might refuse.
+            decimals = {c.name for c in inference.provisional() if c.type.kind == "decimal"}
+            distinct = [name for name in distinct if name not in decimals & self.rules.reads]
+            key = [keys.choose(usable, distinct, inferring.rows, lambda name: hashed([name]))]
             chosen.append(f"The key is {key[0]}, which is unique in the whole file.")
         hashed(key)
         _, notes = inference.settle(names(options.key) or key)
@@ -218,7 +247,7 @@ class Scanner:
 
     def _values(self, number: int) -> Typed:
         chunk, plan = self.found.chunks[number], self.found.plan
-        read = typed(formats.read(self.layout, chunk.spans), plan, self.rows, chunk.clean)
+        read = typed(self._read(chunk), plan, self.rows, chunk.clean)
         rekeying.as_stored(read, plan, self.rows)
         return read
 
@@ -236,12 +265,15 @@ def _unreadable(batch: formats.Batch, read: Typed, plan: Plan) -> int | None:
     """The line of a record that may stand for a row of the table, without saying which."""
     rows, doubtful = read.errors["row"], read.errors["broken"]
     sound = batch.all_shape_errors()["reason"][rows].is_null()
+    cells, changed = batch.cells, frozenset[int]()
+    if isinstance(batch, Transformed):
+        cells, changed = batch.output, batch.changed
     for column in plan.columns:
         if column.name in plan.key:
-            given = (
-                batch.cells.to_series(column.position)[rows].str.contains(r"\S").fill_null(False)
-            )
-            doubtful |= sound & given & read.values[column.name][rows].is_null()
+            given = cells.to_series(column.position)[rows].str.contains(r"\S").fill_null(False)
+            lost = read.values[column.name][rows].is_null()
+            # A transform may have emptied the key, and is not given a malformed record.
+            doubtful |= lost if column.position in changed else sound & given & lost
     for name in {one.name for one in plan.derived} & set(plan.key):
         doubtful |= sound & read.values[name][rows].is_null()
     return int(batch.lines[rows.filter(doubtful)[0]]) if doubtful.any() else None

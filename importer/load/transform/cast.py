@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from importer.columns import Converted, convert
 from importer.columns.cells import keep
 from importer.columns.values import breaches
 from importer.destinations.rows import TableRows
@@ -14,8 +13,9 @@ from importer.errors import RefusedError
 from importer.formats import Batch
 from importer.load.spec import Plan
 from importer.load.transform import conditions
+from importer.load.transform.function import REJECT, Transformed
 from importer.load.transform.lookups import looked_up
-from importer.load.transform.working import WorkingRows, as_written, errors_at
+from importer.load.transform.working import WorkingRows, errors_at
 from importer.schema import TableColumn
 
 REQUIRED = "is empty, and the table requires a value"
@@ -72,10 +72,11 @@ def _parsed(rows: TableRows, column: TableColumn, values: pl.Series) -> pl.DataF
 
 def _derive(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> None:
     for one in plan.derived:
+        column = plan.table.column(one.name) if one.name in plan.given else None
         if one.expr:
-            work.compute(one, plan)
+            work.compute(one, column)
         else:
-            work.store(one, looked_up(rows, one, keep(work.values[one.name], ~skipped)), plan)
+            work.store(one, looked_up(rows, one, keep(work.values[one.name], ~skipped)), column)
     for name, sql in plan.checks.items():
         made = work.evaluate(sql)
         work.reject(made["reason"].is_not_null(), name, made["reason"])
@@ -137,32 +138,26 @@ def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> 
         work.reject(size > limit, given[0], f"makes a key of more than {limit} bytes")
 
 
-def _working(batch: Batch, plan: Plan, clean: Collection[str]) -> tuple[WorkingRows, Converted]:
-    given = [name for name in plan.key if name not in plan.scope]
-    converted = convert(batch, plan.columns, given, clean=clean, all_errors=True)
-    values = written = converted.values
-    if plan.checks or plan.where or plan.delete_when or any(one.expr for one in plan.derived):
-        written = as_written(batch, values, plan.columns)
-    columns = {column.name: column for column in plan.columns}
-    malformed = batch.all_shape_errors()["reason"].is_not_null()
-    return WorkingRows(values, written, columns, converted.errors, malformed), converted
-
-
 def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()) -> Typed:
-    work, converted = _working(batch, plan, clean)
+    key = [name for name in plan.key if name not in plan.scope]
+    sql = plan.checks or plan.where or plan.delete_when or any(one.expr for one in plan.derived)
+    work = WorkingRows.of(batch, plan.columns, plan.rewrites, key, clean, for_expressions=bool(sql))
+    if isinstance(batch, Transformed):
+        refused = errors_at(batch.reasons.is_not_null(), REJECT, batch.reasons)
+        work.errors = pl.concat([refused, work.errors])
     skipped = deleting = pl.repeat(False, len(batch), eager=True)
     undecided = work.errors.clear()
     if plan.where:
-        skipped, undecided = conditions.skipped_rows(work, plan)
+        skipped, undecided = conditions.skipped_rows(work, plan.where, plan.derived)
     _derive(work, plan, rows, skipped)
     if plan.delete_when:
         deleting, needed = conditions.deleting_rows(work, plan)
     _fill(work, plan)
     _fit(work, plan, rows, skipped)
     if plan.delete_when:
-        spoilt = work.errors_in(needed)
+        spoilt = work.errors_in([*needed, REJECT])
         work.excuse(deleting, but=spoilt)
         deleting &= ~(skipped | work.marked(spoilt) | work.marked(undecided))
     work.excuse(skipped, but=undecided)
-    short = converted.short.filter(~(skipped | deleting).gather(converted.short["row"]))
-    return Typed(work.values, _first(work.errors), short, converted.clean, skipped, deleting)
+    short = work.short.filter(~(skipped | deleting).gather(work.short["row"]))
+    return Typed(work.values, _first(work.errors), short, work.clean, skipped, deleting)

@@ -38,19 +38,20 @@ def where_sources(
 
 def _met(work: WorkingRows, sql: str) -> pl.Series:
     made = work.evaluate(sql)
-    name = next(iter(reads(sql, work.columns)))
+    name = reads(sql, work.columns)[0]
     work.reject(made["reason"].is_not_null(), name, made["reason"])
     return (made["value"] == "true").fill_null(False)
 
 
-def skipped_rows(work: WorkingRows, plan: Plan) -> tuple[pl.Series, pl.DataFrame]:
+def skipped_rows(
+    work: WorkingRows, where: str, derived: Sequence[Derived]
+) -> tuple[pl.Series, pl.DataFrame]:
     """The rows that `where` leaves out, and the errors of those for which it cannot tell."""
-    assert plan.where
-    names, steps = where_sources(plan.where, plan.derived, work.columns)
+    names, steps = where_sources(where, derived, work.columns)
     trial = copy(work)
     for one in steps:
-        trial.compute(one, plan)
-    met = _met(trial, plan.where)
+        trial.compute(one)
+    met = _met(trial, where)
     errors = trial.errors_in(names)
     return ~(met | trial.marked(errors)), errors
 

@@ -5,16 +5,18 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from importer.columns import Column, Use, match
-from importer.columns.names import assign, new_names
 from importer.columns.types import new_type, parse_type
 from importer.destinations import Connection, catalog_of
-from importer.errors import InputError, UsageError, nearest
+from importer.errors import UsageError, nearest
+from importer.formats import Layout
 from importer.load.modes import MODES
-from importer.load.spec import Derived
+from importer.load.spec import Derived, Rewrite
 from importer.load.transform.conditions import reads, where_sources
 from importer.load.transform.expressions import Expression, computed_column
 from importer.load.transform.expressions.functions import CHOICES
 from importer.load.transform.expressions.typecheck import operand_kind, results
+from importer.load.transform.headers import Headers
+from importer.load.transform.rewriting import check_pattern
 from importer.schema import ColumnType, Kind, Table, TableColumn
 from importer.settings.columns import Lookup
 from importer.settings.options import Options, names
@@ -28,8 +30,14 @@ class Rules:
     """Turns `columns` into reading options, and into the columns that the reader should see."""
 
     def __init__(
-        self, db: Connection, options: Options, header: Sequence[str], table: Table | None
+        self,
+        db: Connection,
+        options: Options,
+        layout: Layout,
+        table: Table | None,
+        dropped: Collection[int] = (),
     ) -> None:
+        """`layout` is the source as its transform leaves it, but for the `dropped` positions."""
         self.db, self.table = db, table
         known = table.names if table else ()
         self.rules = {match(name, known) or name: rule for name, rule in options.columns.items()}
@@ -44,26 +52,27 @@ class Rules:
             for name, sql in {"where": options.where, "delete_when": options.delete_when}.items()
             if sql
         }
-        rename = {r.from_: name for name, r in self.rules.items() if r.from_} | options.rename
-        renamed = [rename.get(match(one, rename) or "\0", one) for one in header]
-        spelt = new_names(renamed)
-        in_file = [old or new for old, new in zip(assign(renamed, known), spelt, strict=True)]
-
-        def find(name: str) -> str:
-            found = name if name in in_file else match(name, spelt)
-            if found is None:
-                wanted = (rule.from_ if (rule := self.rules.get(name)) else None) or name
-                raise InputError(
-                    f"`columns` needs {wanted!r}, which the file lacks."
-                    + (nearest(wanted, header) or f" Its headers are {', '.join(header)}.")
-                )
-            return found if found in in_file else in_file[spelt.index(found)]
-
-        for name, rule in self.rules.items():
-            if name not in self.exprs and rule.default is None:
-                find(name)
-        types = {n: r.type for n, r in self.rules.items() if r.type and not (r.expr or r.lookup)}
-        self.others = {n: self._other(n, r.lookup) for n, r in self.rules.items() if r.lookup}
+        for name, one in self.conditions.items():
+            if not one.names:
+                raise UsageError(f"{name}: {one.sql!r} reads no column.")
+        read = [name for one in (*self.exprs.values(), *self._tests) for name in one.names]
+        self.headers = headers = Headers(layout, options, self.rules, known, read, dropped)
+        self.absent = {
+            name
+            for name, rule in self.rules.items()
+            if rule.default is not None and not rule.expr and not headers.get(name)
+        }
+        """The columns that the file lacks, and for which a default stands in."""
+        self.checks = {name: one for name, one in self.checks.items() if name not in self.absent}
+        present = {name: rule for name, rule in self.rules.items() if name not in self.absent}
+        for name in present:
+            if name not in self.exprs:
+                headers.source_of(name)
+        self.rewrites = tuple(
+            self._rewrite(name, options) for name, r in present.items() if r.map or r.extract
+        )
+        types = {n: r.type for n, r in present.items() if r.type and not (r.expr or r.lookup)}
+        self.others = {n: self._other(n, r.lookup) for n, r in present.items() if r.lookup}
         self.inputs = {
             name: ColumnType(other.column(lookup.match).type.kind)
             for name, (other, lookup) in self.others.items()
@@ -71,19 +80,22 @@ class Rules:
         """Columns that are read as another type than the table's, or that the table lacks."""
         if table is None:
             types = {name: type.kind for name, type in self.inputs.items()} | types
-        self.reading = replace(options, rename=rename, type=types | options.type)
+        self.reading = replace(options, rename=headers.rename, type=types | options.type)
 
         self.reads: set[str] = set()
         made: list[str] = []
         from_file: set[str] = set()
         for name, one in [*self.exprs.items(), *(("", one) for one in self._tests)]:
-            for read in one.names:
-                above = None if read in in_file and read not in made else match(read, made)
-                self.reads.add(above or find(read))
-                from_file |= set() if above else {find(read)}
+            for wanted in one.names:
+                own = wanted in headers.names and wanted not in made
+                if above := None if own else match(wanted, made):
+                    self.reads.add(above)
+                else:
+                    from_file.add(headers.read_by(one.origin, wanted))
             made += [name] if name in self.exprs else []
-        self.action = self._action_columns(options, from_file, header, in_file)
-        """The columns that only `delete_when` reads, which the run never adds to a table."""
+        self.reads |= from_file
+        self.only_read = self._action_columns(options, from_file) | headers.ignored
+        """The columns that the run never writes: the ignored, and those that only mark deletes."""
         fixed = {column.name: column.type for column in self.as_read() or ()} | self.inputs
         fixed = {name: type for name, type in fixed.items() if name not in self.exprs}
         self.uses = self._uses(fixed, from_file - set(fixed))
@@ -94,9 +106,16 @@ class Rules:
         """The expressions that are true or false."""
         return [*self.checks.values(), *self.conditions.values()]
 
-    def _action_columns(
-        self, options: Options, read: set[str], header: Sequence[str], in_file: Sequence[str]
-    ) -> set[str]:
+    def _rewrite(self, name: str, options: Options) -> Rewrite:
+        rule, source = self.rules[name], self.headers.source_of(name)
+        if rule.extract:
+            check_pattern(rule.extract, f"columns.{name}.extract")
+        position = self.headers.names.index(source)
+        return Rewrite(source, position, rule.extract, rule.map, options.null)
+
+    def _action_columns(self, options: Options, read: set[str]) -> set[str]:
+        """Those that the table lacks, and that only `delete_when` reads."""
+        header, in_file = self.headers.header, self.headers.names
         others = [*self.exprs.values(), *(t for t in self._tests if t.origin != "delete_when")]
         wanted = [
             *(name for one in others for name in one.names),
@@ -134,7 +153,7 @@ class Rules:
         uses: dict[str, Use] = {}
         for name, found in needs.items():
             loaded = name not in self.exprs and (self.table is None or self.reading.evolve)
-            loaded = loaded and name not in self.action
+            loaded = loaded and name not in self.only_read
             if required := sorted(found - {"any", "text"}):
                 uses[name] = required[-1]
             elif name in stored:
@@ -208,15 +227,15 @@ class Rules:
         scope = {column.name: column for column in columns}
         derived = tuple(self._derived(scope))
         if self.table is None or self.reading.evolve:
-            return derived, tuple(name for name in scope if name in self.action)
+            return derived, tuple(name for name in scope if name in self.only_read)
         known = self.table.names
         for name in self.rules:
             if name not in known and not match(name, self.reads):
                 raise UsageError(
                     f"`columns` names {name}, which {self.table.name} lacks; --evolve adds"
-                    f" it.{nearest(name, known)}"
+                    f" it.{nearest(name, set(known) - set(scope))}"
                 )
-        return derived, tuple(name for name in scope if name not in known)
+        return derived, tuple(name for name in scope if name not in known or name in self.only_read)
 
     def verify(self, columns: Sequence[Column]) -> None:
         """Refuse an expression that the columns' final types do not suit."""
@@ -231,10 +250,9 @@ class Rules:
         for name, condition in self.conditions.items():
             seen = self._before_lookups(condition, columns) if name == "where" else scope
             condition.verify(seen, None)
-            if not condition.names or condition.typed(seen, None)[0].kind != "boolean":
+            if condition.typed(seen, None)[0].kind != "boolean":
                 raise UsageError(
-                    f"{name} must read a column and be true or false, as kind = 'A' is."
-                    f" It is {condition.sql!r}."
+                    f"{name} must be true or false, as kind = 'A' is. It is {condition.sql!r}."
                 )
 
     def _before_lookups(self, where: Expression, columns: Sequence[Column]) -> dict[str, Column]:

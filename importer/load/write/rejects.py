@@ -19,6 +19,7 @@ from importer.load.frames import (
     unpack,
 )
 from importer.load.spec import Plan
+from importer.load.transform.working import RESULT
 from importer.load.write.read import Reader, SourceRows
 from importer.model import RejectGroup
 
@@ -51,7 +52,7 @@ def stored(
             (rejected if given is None else given)[str(column.position)]
         )
         for column in plan.columns
-        if column.name in blamed and column.position >= 0
+        if column.name in blamed and str(column.position) in rejected.columns
     ]
     cell = rejected.with_columns(cell=pl.coalesce(*cells, pl.lit(None, pl.String)))["cell"]
     return packed(number, rejected, plan, cell)
@@ -59,7 +60,14 @@ def stored(
 
 def packed(number: int, rejected: pl.DataFrame, plan: Plan, examples: pl.Series) -> list[Rejects]:
     """The first piece carries the causes, each with its first row's example."""
-    shown = rejected.select("_column", "_reason", "_line").with_columns(example=examples)
+    # A computed value is an example too, and must not make a cause of each row.
+    reason = pl.col("_reason")
+    shown = rejected.select(
+        "_column",
+        reason.str.replace(f"(?s){RESULT}.*", " exactly"),
+        "_line",
+        example=pl.coalesce(reason.str.extract(f"(?s){RESULT}(.*)"), pl.lit(examples)),
+    )
     causes = shown.group_by("_column", "_reason", maintain_order=True).agg(
         pl.len(), pl.col("_line").first(), pl.col("example").first().str.head(EXAMPLE_LENGTH)
     )
