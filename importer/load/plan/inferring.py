@@ -7,7 +7,7 @@ import polars as pl
 from importer.columns import Column, TypeInference
 from importer.formats import Batch
 from importer.load.transform import conditions
-from importer.load.transform.rewriting import rewritten
+from importer.load.transform.rewriting import rewritten, with_extracts
 from importer.load.transform.rules import Rules
 from importer.load.transform.working import WorkingRows
 
@@ -21,7 +21,7 @@ class Inferring:
         """`settled` are the columns that `where` reads, if an earlier pass has typed them."""
         self.rules, self._settled = rules, tuple(settled)
         self.types = TypeInference(
-            rules.headers.layout,
+            with_extracts(rules.headers.layout, rules.rewrites),
             rules.reading,
             rules.as_read(),
             leave_out=leave_out,

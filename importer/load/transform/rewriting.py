@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
+from msgspec.structs import replace
 
 from importer.columns.cells import keep
 from importer.errors import UsageError
-from importer.formats import Batch
+from importer.formats import Batch, Layout
+from importer.formats.layout import Field
 from importer.load.spec import Rewrite
 from importer.load.transform.function import Transformed
 
@@ -36,6 +38,16 @@ def check_pattern(pattern: str, origin: str) -> None:
             f"{origin}: '{pattern}' has {groups} groups, and needs one, in ( ), around the value."
             " Write any other as (?: )."
         )
+
+
+def with_extracts(layout: Layout, rewrites: Sequence[Rewrite]) -> Layout:
+    """A part of a cell is not of the type that the file declares, unless it is part of a number."""
+    fields = list(layout.fields)
+    for position in (one.position for one in rewrites if one.extract):
+        field = fields[position]
+        if not (field.type and field.type.kind in ("integer", "decimal", "float")):
+            fields[position] = Field(field.header, hint="" if field.type else field.hint)
+    return replace(layout, fields=tuple(fields))
 
 
 def _extracted(text: pl.Series, pattern: str) -> tuple[pl.Series, pl.Series]:
