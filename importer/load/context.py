@@ -7,8 +7,9 @@ import msgspec
 import polars as pl
 
 from importer import formats, signals, storage
-from importer.destinations import rows_of
+from importer.destinations import rows_of, writer_of
 from importer.destinations.rows import TableRows
+from importer.destinations.writer import RowWriter
 from importer.ledger import Ledger, specs
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
@@ -45,6 +46,10 @@ class RunContext:
 
     def rows(self, ledger: Ledger) -> TableRows:
         return rows_of(ledger.db, self.plan.table, self.plan.key, self.plan.scope)
+
+    def writer(self, rows: TableRows) -> RowWriter:
+        """Every write of a run's rows goes through this."""
+        return writer_of(rows)
 
     def read(self, coordinates: Coordinates, rows: pl.Series | None) -> formats.Batch:
         signals.emit("chunk.reading")

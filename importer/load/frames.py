@@ -27,6 +27,10 @@ LINE, PART = "\0line", "\0part"
 LACKS = "\0lacks"
 """The columns that a short row had no cell for."""
 ACTION, COLUMN, REASON = "\0action", "\0column", "\0reason"
+DELETING = "\0deleting"
+"""The row meets `delete_when`."""
+FOLDED = "\0folded"
+"""A frame that has this column has been through the rules that look at the stored row."""
 SEVERAL = "\0several"
 """The row's key stands more than once in the frame."""
 
@@ -43,7 +47,8 @@ WORK = {
 }
 """What the plan knows of a row. Every work list has all of these, and so has a row that is read."""
 ORIGIN = {LINE: pl.Int64(), PART: pl.UInt32(), LACKS: pl.List(pl.String)}
-"""What reading adds. Classifying then adds ACTION, COLUMN, REASON, SEVERAL, INSIDE and `old`."""
+"""What reading adds, with DELETING. Classifying adds ACTION, COLUMN, REASON, SEVERAL, INSIDE and
+`old`."""
 ERRORS = pl.Schema({AT: pl.Int64, COLUMN: pl.String, REASON: pl.String})
 """A list of rejected rows."""
 

@@ -82,6 +82,8 @@ def check_load(options: Options, given: Collection[str], origin: str) -> None:
             value = getattr(options, name)
             if value is None or value is False or (name, value) == ("max_deleted", "100%"):
                 continue  # It only lifts a limit, which is as true in this mode as in any.
+            if name == "max_deleted" and options.delete_when:
+                continue
             raise UsageError(
                 f"{origin}: {name} has no effect in mode {options.mode}. Leave it out, or choose"
                 f" mode {' or '.join(modes)}."

@@ -4,6 +4,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from importer.destinations import references
+from importer.destinations.rows import INSIDE
 from importer.errors import DatabaseError, InputError
 from importer.formats.layout import Field, Layout
 from importer.ledger import Ledger, chunks, owners, records, specs, transitions
@@ -101,7 +102,8 @@ def _note(preview: Preview, revert: UndoChunk, step: Step) -> None:
 def _dry_run(lease: Lease, ledger: Ledger, context: UndoContext, todo: list[Chunk]) -> Preview:
     preview = Preview(RowCounts(), {}, [], [])
     undone, simulated = context.spec.undoes or "", list[pl.DataFrame]()
-    repeats = chunks.counts(ledger, undone).superseded  # A row may change twice.
+    # A row may change twice.
+    repeats = context.plan.delete_when or chunks.counts(ledger, undone).superseded
     for chunk in todo:
         revert = UndoChunk(ledger, context, chunk)
         revert.simulated = simulated
@@ -111,9 +113,10 @@ def _dry_run(lease: Lease, ledger: Ledger, context: UndoContext, todo: list[Chun
                 step = revert.examine(ledger, max(rows.start, chunk.position), rows.stop)
                 if step.frame.height:
                     _note(preview, revert, step)
-            if step.action == "update" and step.frame.height and repeats:
+            if step.frame.height and repeats:
                 restored = (pl.col(name).alias(old(name)) for name in step.names)
-                simulated.append(step.frame.select(*context.plan.key, *restored))
+                there = pl.lit(step.action != "delete" or None, pl.Boolean).alias(INSIDE)
+                simulated.append(step.frame.select(*context.plan.key, there, *restored))
             preview.rows += revert.counts
             if context.spec.options.dry_run:
                 records.add_rejects(ledger, context.run.id, chunk.number, revert.rejects())

@@ -177,7 +177,7 @@ class UndoChunk:
     def _try(self, step: Step) -> pl.DataFrame:
         rows, frame = self.rows, step.frame.drop(REASON, strict=False)
         if step.action == "delete":
-            return delete(rows, frame, self.context.spec.options.cascade)
+            return delete(writer_of(rows), frame, self.context.spec.options.cascade)
         if step.action == "update":
             frame = frame.with_columns(cascades.blanked(rows, frame, step.names, lock=True))
             free = frame.filter(pl.col(REASON).is_null())

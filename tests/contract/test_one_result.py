@@ -16,15 +16,6 @@ SHAPES = {
 }
 
 
-def load(path, **options):
-    try:
-        return importer.run(path, **options)
-    except importer.ImporterError as error:
-        if str(error) != "Every row was rejected.":
-            raise
-        return error.summary
-
-
 @pytest.mark.parametrize("shape", SHAPES)
 def test_nights_of_random_files(db, tmp_path, shape):
     for seed in range(6):
@@ -35,7 +26,7 @@ def test_nights_of_random_files(db, tmp_path, shape):
             keys = rng.choice([4, 12, 500])
             lines = model.random_lines(rng, rng.randint(1, 30), keys, cases=expected.blind)
             update = rng.choice([("qty", "price", "tag")] * 3 + [("price",), ("qty", "tag")])
-            summary = load(
+            summary = model.load(
                 model.write(tmp_path / "night.csv", lines),
                 table=table,
                 key="depot,sku",

@@ -1,8 +1,10 @@
 """The promise, spelt out: a file's rows applied one by one from the top."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from decimal import Decimal
+
+import importer
 
 HEADER = ("depot", "sku", "qty", "price", "tag")
 COLUMNS = ", ".join(HEADER)
@@ -74,6 +76,76 @@ class Model:
         return counts, bad
 
 
+@dataclass
+class RuledModel(Model):
+    """With row rules. Each row also has a `version`, and `gone` once it is soft-deleted.
+
+    A line is the usual cells, a version, and an action: D deletes, and X fails `where`.
+    """
+
+    rules: dict = field(default_factory=dict)
+    """The options of the run."""
+
+    def create(self, db, name):
+        super().create(db, name)
+        db.sql(*(f"ALTER TABLE {name} ADD {new}" for new in ("version INTEGER", "gone BOOLEAN")))
+
+    def _filled(self, name, new, old):
+        rule = self.rules.get("columns", {}).get(name, {})
+        if new is not None or old is None:
+            return rule.get("default") if new is None else new
+        was = old[HEADER.index(name)]
+        return was if rule.get("empty") or was == rule.get("default") else None
+
+    def _remove(self, key):
+        if key not in self.table or self.table[key][6]:
+            return 0
+        row = self.table.pop(key)
+        if "soft_delete" in self.rules:
+            self.table[key] = (*row[:6], True)
+        return 1
+
+    def _one(self, line):
+        """What becomes of a line that `where` lets by."""
+        *cells, version, action = line
+        deleting = action == "D" and "delete_when" in self.rules
+        row = parse([*cells[:2], "", "", ""] if deleting else cells)
+        if row is None or ("newer" in self.rules and not version):
+            return "rejected"
+        key, version = self.key(*row[:2]), int(version) if version else None
+        old = self.table.get(key)
+        if old and self.rules["mode"] == "insert":
+            return "skipped"
+        if old and "newer" in self.rules and old[5] is not None and version < old[5]:
+            return "skipped"
+        if deleting:
+            return "deleted" if self._remove(key) else "skipped"
+        values = (self._filled(name, new, old) for name, new in zip(HEADER, row, strict=True))
+        row = (*values, version, False if "soft_delete" in self.rules else None)
+        if self._refuses(key, row):
+            return "rejected"
+        self.table[key] = row
+        return "superseded" if old else "inserted"
+
+    def apply(self, lines):
+        before, counts, fates = dict(self.table), Counter(read=len(lines)), defaultdict(set)
+        wanted = [line for line in lines if line[6] != "X" or "where" not in self.rules]
+        keys = [self.key(int(Decimal(line[0])), line[1]) for line in wanted]
+        if self.rules["mode"] == "sync":
+            counts["deleted"] = sum(map(self._remove, set(before) - set(keys)))
+        for key, line in zip(keys, wanted, strict=True):
+            counts[fate := self._one(line)] += 1
+            counts["skipped"] += fate == "deleted"
+            fates[key].add(fate)
+        counts["skipped"] += len(lines) - len(wanted)
+        for key, found in fates.items():
+            stays = key in self.table and not self.table[key][6]
+            if "superseded" in found and "inserted" not in found and stays:
+                same = before[key] == self.table[key] and "deleted" not in found
+                counts.update({"superseded": -1, "unchanged" if same else "updated": 1})
+        return counts
+
+
 def parse(cells):
     depot, sku, qty, price, tag = cells
     if not sku or qty == "lots" or price == "1.005":
@@ -105,13 +177,22 @@ def random_lines(rng, count, keys, bad=0.1, cases=False):
     return lines
 
 
-def write(path, lines):
+def write(path, lines, header=HEADER):
     rows = (
         ",".join(f'"{cell}"' if "," in cell else cell for cell in cells)
-        for cells in [HEADER, *lines]
+        for cells in [header, *lines]
     )
     path.write_text("\n".join(rows) + "\n")
     return path
+
+
+def load(path, **options):
+    try:
+        return importer.run(path, **options)
+    except importer.ImporterError as error:
+        if str(error) != "Every row was rejected.":
+            raise
+        return error.summary
 
 
 def stored(db, table):

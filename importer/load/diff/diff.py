@@ -9,12 +9,13 @@ import polars as pl
 
 from importer.destinations.rows import ADDRESS, NOWHERE
 from importer.load.diff.hashing import KEY, ROW
-from importer.load.diff.source import TRAIL, VALID, SourceHashes
+from importer.load.diff.source import FULL, TRAIL, VALID, SourceHashes
 from importer.load.diff.spill import SpillBuffer, each_bucket
 from importer.load.diff.target import LIVE, TargetHashes
 from importer.load.frames import (
     AT,
     CHUNK,
+    DELETING,
     EARLIER,
     EXISTS,
     GROUP,
@@ -44,6 +45,9 @@ class Diff:
     weights: dict[int, int] = field(default_factory=dict)
     """How many rows each chunk has to write."""
     updates: int = 0
+    """How many keys differ from their stored rows. The row rules may leave some as they are."""
+    delete_rows: int = 0
+    """How many rows meet `delete_when`, and may find a row to remove."""
     inserts: bool = True
     """Whether any valid row's key is new."""
     live: int = 0
@@ -71,6 +75,7 @@ def _matched(rows: pl.DataFrame, stored: pl.DataFrame | None, *conditions: pl.Ex
         table = stored.lazy().select(KEY, ADDRESS, pl.col(ROW).alias(STORED))
         found = found.join(table, on=KEY, how="left")
     same = pl.lit(False) if stored is None else pl.col(STORED).eq_missing(pl.col(ROW))
+    same &= ~pl.col(DELETING)
     found = found.with_columns(pl.col(STORED).is_not_null().alias(EXISTS), same.alias(SAME))
     joined = found.filter(True, *conditions).collect()
     twice = joined[AT].n_unique() < joined.height  # The row moved, or two chunks named it.
@@ -84,9 +89,12 @@ def _last_wins(rows: pl.DataFrame) -> pl.DataFrame:
     return winners.with_columns(pl.col(EARLIER).list.len().alias(DUPLICATE), untouched=SAME)
 
 
-def _all_in_order(rows: pl.DataFrame, compared: bool) -> pl.DataFrame:
+def _all_in_order(rows: pl.DataFrame, plan: Plan, compared: bool) -> pl.DataFrame:
     """Every row is applied, except for keys whose last row the table holds already."""
     steady = pl.col(TRAIL).n_unique() == 1 if compared else pl.lit(True)
+    if plan.depends_on_stored:  # The rows above may decide what becomes of the last.
+        decisive = pl.col(FULL).last() & ~pl.col(DELETING).any() & pl.lit(not plan.newer)
+        steady &= decisive | (pl.len() == 1)
     return (
         rows.sort(AT)
         .with_columns(
@@ -129,7 +137,7 @@ def compare(
         return (
             present,
             stored,
-            _all_in_order(rows, file.compare) if plan.ordered else _last_wins(rows),
+            _all_in_order(rows, plan, file.compare) if plan.ordered else _last_wins(rows),
         )
 
     for present, stored, rows in each_bucket(pair, file.buffer, *([table.buffer] if table else [])):
@@ -141,6 +149,8 @@ def compare(
             result.updates += rows.filter(EXISTS)[KEY].n_unique()
         else:
             result.updates += int(rows[EXISTS].sum())
+        if plan.delete_when:
+            result.delete_rows += int((rows[DELETING] & (rows[EXISTS] | repeats)).sum())
         result.inserts |= not rows[EXISTS].all()
         todo.add(rows)
         if not present[VALID].all():
@@ -162,9 +172,9 @@ def compare(
     for parts in each_bucket(partial(_by_chunk, todo), todo):
         for number, size, weight, work in parts:
             result.work[number], result.weights[number], listed[number] = work, weight, size
-    if not repeats:
-        for number, size in enumerate(file.sizes):
-            result.counts[number] = counted((mode.untouched, size - listed[number]))
+    for number, (size, skipped) in enumerate(zip(file.sizes, file.skipped, strict=True)):
+        same = 0 if repeats else size - skipped - listed[number]
+        result.counts[number] += counted((mode.untouched, same), ("skipped", skipped))
     todo.close()
     return result
 

@@ -66,7 +66,9 @@ class TargetHashes:
         """Take notice of some of the file's rows. A whole table is read while the others come."""
         if self.whole:
             self._start()
-        elif (keys := typed.values.select(self.plan.key).drop_nulls()).height:
+        elif (
+            keys := typed.values.select(self.plan.key).filter(~typed.skipped).drop_nulls()
+        ).height:
             with rows.db.transaction(write=False):
                 for some in keys.iter_slices(max(1, FETCH_CELLS // len(self.names))):
                     for frame in rows.fetch_batches(some, self.names):

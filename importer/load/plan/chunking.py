@@ -15,11 +15,13 @@ from importer.load.frames import (
     GROUP,
     MORE,
     RANK,
+    STORED,
     counted,
     pack,
     unpack,
 )
 from importer.load.plan.scan import ScanResult
+from importer.load.write import fold
 from importer.load.write.read import work_list
 from importer.model import RowCounts
 
@@ -44,6 +46,8 @@ def plan_chunks(
             chunk.weight = diff.weights.get(number, 0)
             chunk.work = diff.work.get(number)
             chunk.state = "pending" if chunk.work else "done"
+        if earlier and chunk.work and context.plan.ordered and fold.is_needed(context.plan):
+            chunk.work = _as_first_planned(chunk, chunks.get(ledger, context.run.id, number))
         if number in failed and chunk.state == "pending":
             chunk.state = failed[number]
         if number in finished or number in begun:
@@ -62,12 +66,23 @@ def plan_chunks(
     return loads + [replace(chunk, number=first + offset) for offset, chunk in enumerate(more)]
 
 
+def _as_first_planned(fresh: Chunk, was: Chunk | None) -> bytes | None:
+    """A repeated key is counted against the row that the table had before the run."""
+    if not (was and was.work):
+        return fresh.work
+    first = work_list(was).drop_nulls(GROUP).select(AT, EXISTS, STORED)
+    return pack(work_list(fresh).update(first, on=AT, include_nulls=True))
+
+
 def _resumed(context: RunContext, fresh: Chunk, begun: Chunk) -> Chunk:
     """A chunk that has committed some slices, with the rest of its work as it stands now."""
     before, now = work_list(begun), work_list(fresh)
     rest = before[begun.position :]
     needed = now.join(rest, on=AT, how="semi", maintain_order="left")
     matching = rest.join(now, on=AT, how="anti")
+    if context.plan.where:  # Only the chunk can tell the rows that match from those it skips.
+        unsure = matching.with_columns(pl.lit(True).alias(EXISTS))
+        needed, matching = pl.concat([needed, unsure]).sort(AT), matching.clear()
     mode, later = context.mode, int((matching[RANK] > 0).sum())
     counts = begun.counts + counted(
         (mode.untouched, matching.height - later), (mode.duplicate, later)

@@ -4,12 +4,16 @@ import polars as pl
 from msgspec.structs import replace
 
 from importer.errors import InputError, UsageError
+from importer.ledger.chunks import Chunk
 from importer.ledger.runs import Run
 from importer.load.diff.diff import split
-from importer.load.frames import unpack
+from importer.load.frames import ACTION, unpack
+from importer.load.plan.preview import DryRun
 from importer.load.plan.scan import Scanner
 from importer.load.spec import Plan
 from importer.load.write import cascades, tree
+from importer.load.write.row_rules import DELETED, deletes_again
+from importer.model import RowCounts
 
 
 def plan_deletes(run: Run, scanner: Scanner) -> Plan:
@@ -53,8 +57,38 @@ def _check_cascades(scanner: Scanner, cascade: bool) -> None:
         if not cascade:
             with rows.db.transaction(write=False, long=True):
                 cascades.refuse_other_tables(rows, keys)
-    if rows.table.self_foreign_keys and diff.absent:
+    if rows.table.self_foreign_keys and diff.absent and not diff.delete_rows:
         absent = pl.concat(unpack(keys) for _, keys in diff.absent)
         cascades.refuse_own_table(rows, plan, absent, scanner.valid_rows())
         levels = tree.levels(rows, absent)
         diff.absent = list(split(levels, scanner.options.chunk_rows))
+
+
+def plan_delete_rows(scanner: Scanner, dry_run: DryRun, earlier: list[Chunk]) -> list[Chunk]:
+    """Refuse the delete rows that would cascade. Gives the run's chunks.
+
+    In a tree, the keys that end deleted join those that the file lacks, children first.
+    """
+    rows, plan, todo = scanner.rows, dry_run.context.plan, list(dry_run.chunks)
+    if not (scanner.found.diff.delete_rows and rows.columns):
+        return todo
+    dry_run.run()
+    if not (plan.soft_delete or plan.cascade):
+        for keys in dry_run.removed_keys().iter_slices(scanner.options.chunk_rows):
+            with rows.db.transaction(write=False, long=True):
+                cascades.refuse_other_tables(rows, keys)
+    if not (deletes_again(plan) and dry_run.tree_writes):
+        return todo
+    last = pl.concat(dry_run.tree_writes).unique(plan.key, keep="last", maintain_order=True)
+    absent = (unpack(keys) for _, keys in scanner.found.diff.absent)
+    going = pl.concat([last.filter(DELETED).select(plan.key), *absent])
+    if going.is_empty():
+        return todo
+    cascades.refuse_own_table(rows, plan, going, [last.filter(~DELETED).drop(ACTION)])
+    others = [chunk for chunk in todo if chunk.kind != "delete"]
+    first = max(c.number for c in (*others, *(c for c in earlier if c.state == "done"))) + 1
+    pieces = enumerate(split(tree.levels(rows, going), scanner.options.chunk_rows), first)
+    return others + [
+        Chunk(number=number, kind="delete", weight=count, work=keys, counts=RowCounts())
+        for number, (count, keys) in pieces
+    ]

@@ -1,45 +1,33 @@
 """The limits that hold a run before its first write."""
 
-from collections.abc import Sequence
-
 from importer.destinations.rows import TableRows
-from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
 from importer.load.plan.approval import RowSamples
-from importer.load.plan.preview import DryRun, jump_limits
+from importer.load.plan.preview import DryRun
 from importer.load.plan.scan import ScanResult
+from importer.load.write import fold
 from importer.model import Breach, Preview, RowCounts
-from importer.runner.lease import Lease
 from importer.settings.values import Limit
 
 EXAMPLES = {"max_deleted": "delete", "max_changed": "update"}
 
 
-def _counted(
-    context: RunContext, found: ScanResult, rows: TableRows, done: RowCounts
-) -> list[Breach]:
-    """The breaches that the comparison shows by itself. `done` is what the run did before."""
-    options, diff = context.spec.options, found.diff
-    stored, deletes = diff.live, diff.deletes
-    if (
-        rows.columns
-        and not stored
-        and (context.clears or (options.max_changed is not None and diff.updates))
-    ):
+def _counted(dry_run: DryRun, found: ScanResult, rows: TableRows, done: RowCounts) -> list[Breach]:
+    """The breaches of the limits on counts. `done` is what the run did before."""
+    context, diff = dry_run.context, found.diff
+    options, removed = context.spec.options, dry_run.removed_keys().height
+    stored, deletes, updates = diff.live, diff.deletes + removed, diff.updates
+    if dry_run.done and fold.is_needed(context.plan):
+        updates = dry_run.preview.rows.updated
+    limited = removed or (options.max_changed is not None and updates)
+    if rows.columns and not stored and (context.clears or limited):
         stored = rows.count()
-    if (
-        context.clears
-    ):  # With no key, the rows that go for good are those by which the table shrinks.
-        deletes = max(0, stored - found.read + sum(found.invalid))
+    if context.clears:  # With no key, those go for good by which the table shrinks.
+        deletes = max(0, stored - found.read + sum(found.invalid) + found.skipped)
     stored += done.deleted
     figures = (
         ("max_deleted", options.max_deleted, deletes and deletes + done.deleted, stored),
-        (
-            "max_changed",
-            options.max_changed,
-            diff.updates and diff.updates + done.updated,
-            stored,
-        ),
+        ("max_changed", options.max_changed, updates and updates + done.updated, stored),
         ("max_rejected", options.max_rejected, sum(found.invalid), found.read),
     )
     return [
@@ -59,21 +47,16 @@ def _approved(context: RunContext, breach: Breach, affected: RowSamples) -> bool
     return affected.within(breach.guard, report.breach_rows[breach.guard])
 
 
-def review(
-    lease: Lease,
-    context: RunContext,
-    found: ScanResult,
-    rows: TableRows,
-    chunks: Sequence[Chunk],
-    done: RowCounts,
-) -> Preview | None:
+def review(dry_run: DryRun, found: ScanResult, rows: TableRows, done: RowCounts) -> Preview | None:
     """A preview, if the run is dry or passes a limit with rows that nobody has approved."""
+    context = dry_run.context
     report, dry = context.run.report, context.spec.options.dry_run
-    breaches = _counted(context, found, rows, done)
-    if not (dry or breaches or (jump_limits(context) and found.diff.updates)):
+    breaches = _counted(dry_run, found, rows, done)
+    if not (dry or breaches or (dry_run.limits and found.diff.updates)):
         return None
-    dry_run = DryRun(lease, context, rows.table, chunks)
-    dry_run.run(keep_rejects=not context.run.planned)
+    dry_run.run()
+    if fold.is_needed(context.plan):  # The comparison's count of updates was only a bound.
+        breaches = _counted(dry_run, found, rows, done)
     breaches += [breach for breach in dry_run.jumps.values() if breach.rows]
     if not dry and all(_approved(context, breach, dry_run.affected) for breach in breaches):
         return None

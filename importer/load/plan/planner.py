@@ -19,7 +19,8 @@ from importer.load.context import RunContext
 from importer.load.plan import ddl, guards
 from importer.load.plan.appending import skip_appended
 from importer.load.plan.chunking import plan_chunks
-from importer.load.plan.deletes import plan_deletes
+from importer.load.plan.deletes import plan_delete_rows, plan_deletes
+from importer.load.plan.preview import DryRun
 from importer.load.plan.scan import Scanner, ScanResult
 from importer.load.spec import Coordinates, Plan
 from importer.model import Preview, RowCounts
@@ -46,9 +47,10 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     context, rows = RunContext(run, spec, plan_deletes(run, scanner)), scanner.rows
     if not run.planned:
         ddl.check_ddl(ledger.db, rows.table, context.plan.table, ddl.new_key(context))
-    todo = plan_chunks(ledger, context, found, earlier)
+    dry_run = DryRun(lease, context, rows.table, plan_chunks(ledger, context, found, earlier))
+    todo = plan_delete_rows(scanner, dry_run, earlier)
     done = sum((c.counts for c in earlier if c.state == "done" or c.begun), RowCounts())
-    if preview := guards.review(lease, context, found, rows, todo, done):
+    if preview := guards.review(dry_run, found, rows, done):
         _stop_short(ledger, context, preview)
         return
     lease.check()

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 
 import polars as pl
 
@@ -14,9 +13,12 @@ from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
 from importer.load.frames import (
     ACTION,
+    AT,
+    EXISTS,
+    FOLDED,
     GROUP,
     MORE,
-    REJECTED,
+    WRITTEN,
     differing,
     differs,
     has_repeats,
@@ -26,8 +28,10 @@ from importer.load.frames import (
 from importer.load.plan.approval import RowSamples
 from importer.load.plan.mapping import named
 from importer.load.spec import Plan
+from importer.load.write import fold
 from importer.load.write.changelog import change
 from importer.load.write.chunk import LoadChunk
+from importer.load.write.row_rules import DELETED, REPEATED, deletes_again
 from importer.model import Breach, Change, Preview, RowCounts
 from importer.prefetch import mapped
 from importer.runner.kinds import Outcome
@@ -80,12 +84,18 @@ class DryRun:
         self.limits = jump_limits(context)
         self.refused = Counter[int]()
         self.simulated: pl.DataFrame | None = None
+        self.removed: list[pl.DataFrame] = []
+        """The keys of the stored rows that delete rows would remove."""
+        self.tree_writes: list[pl.DataFrame] = []
+        """Where `delete_when` meets a tree: the keys, links and ACTION of each write, in order."""
+        self.done = False
         self.jumps = {
             name: Breach(f"max_jump {name}", str(limit), 0, 0, [])
             for name, limit in self.limits.items()
         }
 
-    def _examine(self, chunk: Chunk) -> tuple[Outcome, pl.DataFrame]:
+    def _examine(self, chunk: Chunk) -> tuple[Outcome, pl.DataFrame, pl.DataFrame]:
+        """Also gives the rows as they were applied, and one for each key, against the table."""
         self.lease.check()
         plan = self.context.plan
         with self.lease.store.session() as ledger:
@@ -93,29 +103,43 @@ class DryRun:
             load = LoadChunk(
                 self.context, chunk, rows, lambda number: self.chunks[number].coordinates
             )
-            frame, errors = load.source.slice(chunk.position, load.size)
-            # The planner has not seen the rows outside the scope, and one of them may have the key.
-            trust = set(plan.scope) <= set(plan.key) and not has_repeats(frame)
-            classify = partial(load.classifier.classify, trust=trust)
+            writer, frame = load.dry_writer(), load.source.slice(chunk.position, load.size)[0]
             with ledger.transaction(write=False):
                 load.classifier.simulated = self.simulated
-                outcome = load.run(frame, errors, classify, self.refused)
+                outcome = load.run(chunk.position, load.size, writer, self.refused)
                 if not has_repeats(frame):
-                    return outcome, load.result
-                self._simulate(load.result, outcome)
-                # What is shown of a repeated key is its winning row, against the table as it is.
-                load.classifier.simulated = None
-                return outcome, classify(frame.filter(self.context.mode.winner))
+                    return outcome, load.result, load.result
+                self.refused.update(outcome.refused)
+                winners = self._winners(frame, load)
+                self.simulated, load.classifier.simulated = writer.forget_ended(frame), None
+                return outcome, load.result, writer.apply(winners)
 
-    def _simulate(self, result: pl.DataFrame, outcome: Outcome) -> None:
-        """Keep what this chunk would write, for the keys that come again in later ones."""
-        self.refused.update(outcome.refused)
-        last = result.filter(~REJECTED).drop_nulls(GROUP).unique(GROUP, keep="last")
-        values = (pl.col(name).alias(old(name)) for name in self.context.plan.compared)
-        now = last.select(GROUP, pl.lit(True).alias(INSIDE), *values)
-        both = now if self.simulated is None else pl.concat([self.simulated, now])
-        ended = result.filter(~pl.col(MORE))
-        self.simulated = both.unique(GROUP, keep="last").join(ended, on=GROUP, how="anti")
+    def _winners(self, frame: pl.DataFrame, load: LoadChunk) -> pl.DataFrame:
+        """For each key that ends in this frame, a row with the values that it ends with."""
+        plan, left = self.context.plan, load.classifier.simulated
+        if not fold.is_needed(plan):
+            return frame.filter(self.context.mode.winner)
+        winners = load.result.filter(~REPEATED, WRITTEN, ~DELETED).select(frame.columns)
+        if left is not None:
+            values = (pl.col(old(name)).alias(name) for name in plan.compared)
+            left = left.filter(INSIDE).select(GROUP, *values).filter(plan.is_live)
+            last = frame.filter(~pl.col(MORE)).drop(plan.compared).join(left, on=GROUP)
+            winners = pl.concat([winners, last.select(frame.columns)]).sort(AT)
+        return winners.with_columns(pl.lit(True).alias(FOLDED))
+
+    def _note_deletes(self, keys: pl.DataFrame) -> None:
+        self.affected.add("max_deleted", keys, self.context.plan.key)
+        if not self.examples("delete"):
+            self.preview.samples += samples(self.context.plan, "delete", keys, [])
+
+    def _note_delete_rows(self, applied: pl.DataFrame) -> None:
+        plan = self.context.plan
+        self.removed.append(applied.filter(DELETED, EXISTS).select(plan.key))
+        self._note_deletes(self.removed[-1])
+        if deletes_again(plan):
+            links = (name for name in plan.table.self_references if name in plan.loaded)
+            names = dict.fromkeys([*plan.key, *links, ACTION])
+            self.tree_writes.append(applied.filter(WRITTEN).select(list(names)))
 
     def _note(self, frame: pl.DataFrame) -> None:
         plan, preview = self.context.plan, self.preview
@@ -132,11 +156,19 @@ class DryRun:
             if not self.examples(action):
                 preview.samples += samples(plan, action, some, plan.compared or plan.loaded)
 
+    def removed_keys(self) -> pl.DataFrame:
+        none = pl.DataFrame(schema=dict.fromkeys(self.context.plan.key, pl.String))
+        return pl.concat([none, *self.removed]).unique(maintain_order=True)
+
     def examples(self, action: str) -> list[Change]:
         return [sample for sample in self.preview.samples if sample.action == action]
 
-    def run(self, keep_rejects: bool) -> None:
-        preview, plan = self.preview, self.context.plan
+    def run(self) -> None:
+        """Only the first call does anything."""
+        if self.done:
+            return
+        preview, plan, self.done = self.preview, self.context.plan, True
+        keep_rejects = not self.context.run.planned
         if keep_rejects:
             with self.lease.store.session() as ledger:
                 records.clear_rejects(ledger, self.context.run.id)
@@ -145,18 +177,17 @@ class DryRun:
             if chunk.kind == "delete":
                 gone = unpack(chunk.work or b"")
                 preview.rows.deleted += gone.height
-                self.affected.add("max_deleted", gone, plan.key)
-                preview.samples += (
-                    [] if self.examples("delete") else samples(plan, "delete", gone, [])
-                )
+                self._note_deletes(gone)
             elif chunk.state == "done":
                 preview.rows += chunk.counts
             else:
                 waiting.append(chunk)
         examined = map(self._examine, waiting) if plan.ordered else mapped(self._examine, waiting)
-        for chunk, (outcome, frame) in zip(waiting, examined, strict=True):
+        for chunk, (outcome, applied, frame) in zip(waiting, examined, strict=True):
             preview.rows += chunk.counts + outcome.counts
             self._note(frame)
+            if plan.delete_when:
+                self._note_delete_rows(applied)
             if keep_rejects and outcome.rejects:
                 with self.lease.store.session() as ledger:
                     records.add_rejects(ledger, self.context.run.id, chunk.number, outcome.rejects)

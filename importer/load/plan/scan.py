@@ -44,6 +44,8 @@ class ScanResult:
     chunks: list[Coordinates] = field(default_factory=list)
     invalid: list[int] = field(default_factory=list)
     """How many of each chunk's rows are bad in themselves."""
+    skipped: int = 0
+    """How many rows `where` leaves out."""
     unreadable: int | None = None
     """The line of the first record whose key cannot be read."""
     oversized: bool = False
@@ -82,7 +84,9 @@ class Scanner:
 
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
-        return replace(with_row_rules(plan, self.options), salt=self.hash_cache.manifest.salt)
+        return replace(
+            with_row_rules(self.db, plan, self.options), salt=self.hash_cache.manifest.salt
+        )
 
     def _read(self, chunk: Coordinates) -> formats.Batch:
         """A chunk that the first pass has seen."""
@@ -141,6 +145,7 @@ class Scanner:
             replace(chunk, clean=read.clean, errors_digest=digest(read.errors["row"]))
         )
         found.invalid.append(read.errors.height)
+        found.skipped += int(read.skipped.sum())
         found.oversized |= is_oversized(batch)
         self.lease.progress = formats.share(self.layout, chunk.spans[-1]), self.file.rows
 

@@ -109,6 +109,8 @@ def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> 
         required = not column.nullable and name in plan.compared and not plan.table.triggers
         if required and name not in (*plan.keep, *plan.defaults):
             work.reject(values.is_null(), name, REQUIRED)
+        if name == plan.newer:
+            work.reject(values.is_null(), name, "is empty, and newer needs a value")
         if (
             fresh.get(name, column.type) != column.type
         ):  # The reader has not heard of this database's limits.
@@ -159,5 +161,8 @@ def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()
         work.excuse(deleting, but=spoilt)
         deleting &= ~(skipped | work.marked(spoilt) | work.marked(undecided))
     work.excuse(skipped, but=undecided)
+    if plan.layout and plan.layout.is_rejects_file and deleting.any():
+        work.reject(deleting, plan.key[-1], "is a delete row, and a rejects file never deletes")
+        deleting &= False
     short = work.short.filter(~(skipped | deleting).gather(work.short["row"]))
     return Typed(work.values, _first(work.errors), short, work.clean, skipped, deleting)

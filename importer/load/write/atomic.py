@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from importer.destinations import writer_of
 from importer.errors import ImporterError
 from importer.ledger import Ledger, chunks
 from importer.load.context import RunContext
@@ -23,11 +22,12 @@ def replacing(ledger: Ledger, context: RunContext, number: int) -> Iterator[None
             table.lock_parents(None, table.cascades())
         cascades.refuse_other_tables(table, None)
     cleared = table.count()  # A delete's own count leaves out the rows that it cascades to.
-    writer_of(table).clear()
+    context.writer(table).clear()
     yield
-    if not (inserted := chunks.counts(ledger, run.id).inserted):
+    counts = chunks.counts(ledger, run.id)
+    if counts.rejected and not counts.inserted:
         raise ImporterError("The database refused every row, so nothing was replaced.")
-    limit, lost = options.max_deleted, cleared - inserted
+    limit, lost = options.max_deleted, cleared - counts.inserted
     if lost > max(Limit(limit).of(cleared), run.report.approved.get("max_deleted", 0)):
         raise ImporterError(
             f"The database refused so many rows that the table would shrink by {lost:,} of"

@@ -20,6 +20,7 @@ from importer.load.frames import (
     pieces,
 )
 from importer.load.spec import Plan
+from importer.load.write.fold import inserted_columns
 from importer.model import Change
 from importer.schema import MISTYPED_PREFIX, NUMBER_PREFIX
 
@@ -91,7 +92,7 @@ class Recorder:
         plan, filled = self.plan, self._filled_by_database()
         updated, inserted = (
             [*plan.updated, *plan.set_by_triggers],
-            [*plan.loaded, *plan.timestamps, *filled],
+            [*inserted_columns(plan), *plan.timestamps, *filled],
         )
         inserts, updates = (result.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
         inserts = self._read_back(inserts, filled)
@@ -107,7 +108,7 @@ class Recorder:
         plan, columns = self.plan, [c for c in self.plan.table.columns if not c.computed]
         if plan.table.triggers:
             return [c.name for c in columns if c.name not in plan.key]
-        written = *plan.loaded, *plan.timestamps
+        written = *inserted_columns(plan), *plan.timestamps
         return [c.name for c in columns if c.has_default and not (c.generated or c.name in written)]
 
     def _read_back(self, frame: pl.DataFrame, names: list[str]) -> pl.DataFrame:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 import polars as pl
 
-from importer.destinations import writer_of
 from importer.destinations.rows import TableRows
 from importer.errors import DatabaseError
 from importer.ledger import Ledger, chunks
@@ -15,6 +15,7 @@ from importer.load.context import RunContext
 from importer.load.frames import (
     AT,
     CHUNK,
+    DELETING,
     EXISTS,
     GROUP,
     LINE,
@@ -24,10 +25,11 @@ from importer.load.frames import (
 )
 from importer.load.spec import Coordinates
 from importer.load.transform.cast import digest
-from importer.load.write import changelog, duplicates, rejects
+from importer.load.write import duplicates, fold, rejects, row_rules
 from importer.load.write.classify import Classifier
 from importer.load.write.read import Reader, work_list
 from importer.load.write.upsert import Upserter
+from importer.load.write.writers import DryWriter, SliceWriter, TableWriter
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
 
@@ -57,27 +59,45 @@ class LoadChunk:
     def fit(self, start: int, stop: int) -> int:
         return stop
 
+    def _apply(self, dry: bool) -> duplicates.Apply:
+        """What gives rows their ACTION and, unless the run is dry, writes them."""
+        plan, classify = self.context.plan, self.classifier.classify
+        # The planner has not seen the rows outside the scope, and one of them may have the key.
+        trust = set(plan.scope) <= set(plan.key) and not has_repeats(self.source.frame)
+        return partial(classify, trust=trust) if dry else Upserter(self.classifier).write
+
+    def dry_writer(self) -> DryWriter:
+        return DryWriter(self.reader, self._apply(dry=True), self.classifier)
+
     def write(
         self, ledger: Ledger, start: int, stop: int, refused: Counter[int] | None = None
     ) -> Outcome:
-        frame, errors = self.source.slice(start, stop)
+        """Only a second try at refused rows gives its own `refused`."""
+        frame, retrying = self.source.slice(start, stop)[0], refused is not None
         if refused is None and has_repeats(frame):
             refused = chunks.refused_repeats(ledger, self.context.run.id)
-        writer_of(self.rows).reserve(frame, ~pl.col(EXISTS))
-        recorder = changelog.Recorder(self.context, self.rows, frame)
-        outcome = self.run(frame, errors, Upserter(self.classifier).write, refused or Counter())
-        outcome.changes = recorder.changes(self.result)
+        self.context.writer(self.rows).reserve(frame, ~pl.col(EXISTS) & ~pl.col(DELETING))
+        writer = TableWriter(self.reader, self._apply(dry=False))
+        outcome = self.run(start, stop, writer, refused or Counter(), retrying)
+        outcome.changes = writer.changes
         return outcome
 
     def run(
         self,
-        frame: pl.DataFrame,
-        errors: pl.DataFrame,
-        apply: duplicates.Apply,
+        start: int,
+        stop: int,
+        writer: SliceWriter,
         refused: Counter[int],
+        retrying: bool = False,
     ) -> Outcome:
-        """`apply` classifies a slice's valid rows and, unless the run is dry, writes them."""
-        self.result, counts = duplicates.resolve(self.reader, apply(frame), apply, refused)
+        plan, (frame, errors) = self.context.plan, self.source.slice(start, stop)
+        if fold.is_needed(plan):
+            self.result = row_rules.RuleApplier(self.classifier, writer).apply(frame)
+            counts, groups = row_rules.count(plan, self.result, refused, retrying)
+        else:
+            self.result, counts = writer.write(frame, refused)
+            groups = self.result.filter(REJECTED)[GROUP].drop_nulls().to_list()
+        counts.skipped += stop - start - frame.height - errors.height
         counts.rejected += errors.height
         bad = self.result.filter(REJECTED)
         if self.chunk.kind == "repair":  # Its rows are counted already.
@@ -86,7 +106,6 @@ class LoadChunk:
                     f"The row of line {bad[LINE][0]} was changed while the run stood still, and"
                     f" cannot be put right: {bad[REASON][0]}."
                 )
-            return Outcome(RowCounts())
+            return Outcome(RowCounts(deleted=counts.deleted))
         rejected = rejects.collect(self.reader, self.source, errors.vstack(bad[errors.columns]))
-        groups = bad[GROUP].drop_nulls().to_list()
         return Outcome(counts, rejected, [], groups, int(self.result.estimated_size()))

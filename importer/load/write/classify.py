@@ -10,6 +10,7 @@ from importer.load.frames import (
     COLUMN,
     ERRORS,
     EXISTS,
+    FOLDED,
     GROUP,
     LACKS,
     RANK,
@@ -24,7 +25,7 @@ from importer.load.frames import (
     old,
 )
 from importer.load.transform.cast import REQUIRED
-from importer.load.write import cascades
+from importer.load.write import cascades, fold
 from importer.load.write.fetching import fetch
 
 
@@ -56,9 +57,9 @@ class Classifier:
         self.forced_rejects = ERRORS.to_frame()
         """Rows that are rejected whatever the table holds."""
 
-    def classify(self, frame: pl.DataFrame, trust: bool, lock: bool = False) -> pl.DataFrame:
-        """Say what would become of each row, writing nothing. For `trust`, see `fetch`."""
-        plan, repeats = self.plan, has_repeats(frame)
+    def with_stored(self, frame: pl.DataFrame, trust: bool, lock: bool) -> pl.DataFrame:
+        """The rows with INSIDE and their `old` values. For `trust`, see `fetch`."""
+        plan = self.plan
         stored = fetch(self.rows, plan, frame, plan.updated, trust, lock)
         if stored is not None:
             frame = frame.drop(ADDRESS)
@@ -69,23 +70,35 @@ class Classifier:
                     numbered(frame).join(stored, INDEX, "left", maintain_order="left").drop(INDEX)
                 )
         texts = dict.fromkeys([COLUMN, REASON, *map(old, plan.updated)], pl.String())
-        several = pl.col(GROUP).is_not_null() & pl.col(GROUP).is_duplicated()
         frame = conform(frame, {INSIDE: pl.Boolean(), **texts})
-        frame = frame.with_columns((several if repeats else pl.lit(False)).alias(SEVERAL))
-        if repeats and self.simulated is not None:
+        if self.simulated is not None and has_repeats(frame):
             frame = frame.update(self.simulated, on=GROUP, include_nulls=True)
+        return frame
+
+    def classify(self, frame: pl.DataFrame, trust: bool, lock: bool = False) -> pl.DataFrame:
+        """Say what would become of each row, writing nothing."""
+        plan, repeats = self.plan, has_repeats(frame)
+        several = pl.col(GROUP).is_not_null() & pl.col(GROUP).is_duplicated()
+        frame = self.with_stored(frame, trust, lock)
+        frame = frame.with_columns((several if repeats else pl.lit(False)).alias(SEVERAL))
+        if FOLDED not in frame:
+            frame = fold.with_cells_filled(plan, frame)
         verdict = action("insert")
         if frame[INSIDE].count():
             changed = any_differs(plan.table, plan.compared)
             if repeats:  # Once a key's row has changed it, the stored values tell nothing.
                 changed |= pl.col(SEVERAL) & changed.cum_max().over(GROUP)
             existing = self.context.mode.on_existing(changed)
+            if plan.newer and FOLDED not in frame:
+                older = pl.lit(fold.is_older(plan, frame))
+                existing = pl.when(older).then(action("skipped")).otherwise(existing)
             verdict = pl.when(pl.col(INSIDE).is_null()).then(verdict).otherwise(existing)
         return self._checked(frame.with_columns(verdict.alias(ACTION)), lock)
 
     def _checked(self, frame: pl.DataFrame, lock: bool) -> pl.DataFrame:
         """Reject the rows that are bad only in view of what the table holds."""
         plan, new = self.plan, pl.col(ACTION) == "insert"
+        applied = pl.col(ACTION) != "skipped"
         if plan.scope and plan.key:
             reason = "belongs to a row outside the scope"
             frame = rejecting(frame, pl.col(INSIDE).eq_missing(False), plan.key[-1], reason)
@@ -99,7 +112,7 @@ class Classifier:
         for name in (
             () if plan.cascade else set(plan.table.maybe_set_null_on_update) & set(plan.compared)
         ):
-            moves = ~new & pl.col(old(name)).is_not_null() & differs(plan.table, name)
+            moves = applied & ~new & pl.col(old(name)).is_not_null() & differs(plan.table, name)
             reason = f"changing it could blank rows of {plan.table.hidden_references}"
             frame = rejecting(frame, moves, name, reason)
         if frame[LACKS].count() and plan.key and not self.context.spec.options.pad_short_rows:
@@ -111,13 +124,19 @@ class Classifier:
                 if frame[SEVERAL].any():  # An earlier row of the key may have just set it.
                     given = pl.when(~lacks & ~REJECTED).then(pl.col(name).is_not_null())
                     held = pl.when(SEVERAL).then(given.forward_fill().over(GROUP)).fill_null(held)
-                frame = rejecting(frame, lacks & held, name, reason)
+                frame = rejecting(
+                    frame, applied & lacks & held & pl.col(name).is_null(), name, reason
+                )
         if not plan.table.triggers:
             for column in plan.table.columns:
                 name = column.name
-                if column.nullable or name in (*plan.key, *plan.compared, *plan.timestamps):
+                if column.nullable or name in (*plan.key, *plan.timestamps, *plan.defaults):
                     continue
-                if name in plan.loaded:
+                if name in plan.keep:
+                    frame = rejecting(frame, new & pl.col(name).is_null(), name, REQUIRED)
+                elif name in plan.compared:
+                    continue
+                elif name in plan.loaded:
                     updates = pl.col(SEVERAL) & self.context.mode.last_wins
                     empty = new & ~updates & pl.col(name).is_null()
                     frame = rejecting(frame, empty, name, REQUIRED)
@@ -128,5 +147,5 @@ class Classifier:
             followed = {name for link in plan.table.update_cascades for name in link.targets}
             for name in followed.intersection(plan.compared):
                 reasons = pl.lit(cascades.blanked(self.rows, frame, [name], lock))
-                frame = rejecting(frame, reasons.is_not_null(), name, reasons)
+                frame = rejecting(frame, applied & reasons.is_not_null(), name, reasons)
         return frame

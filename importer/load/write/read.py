@@ -14,6 +14,7 @@ from importer.load.frames import (
     AT,
     CHUNK,
     COLUMN,
+    DELETING,
     ERRORS,
     EXISTS,
     LACKS,
@@ -29,6 +30,7 @@ from importer.load.frames import (
 from importer.load.spec import Coordinates
 from importer.load.transform import rekeying
 from importer.load.transform.cast import typed
+from importer.load.write.fold import with_fixed_defaults
 
 
 def work_list(chunk: Chunk) -> pl.DataFrame:
@@ -50,10 +52,14 @@ class SourceRows:
     """For each row of the batch: its typed values, and the WORK and ORIGIN columns."""
     errors: pl.DataFrame
     """The ERRORS of the rows that are bad in themselves."""
+    skipped: pl.Series
+    """Whether `where` leaves each row out."""
 
     def slice(self, start: int, stop: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The valid rows among these, and the errors of the others."""
+        """The valid rows among these, and the errors of the others that `where` lets by."""
         frame = self.frame[start:stop]
+        if self.skipped.any():
+            frame = frame.filter(~self.skipped[start:stop])
         if self.errors.is_empty():
             return frame, self.errors
         errors = self.errors.filter(pl.col(AT).is_in(frame[AT].implode()))
@@ -76,10 +82,11 @@ class Reader:
         read = typed(batch, plan, self.rows, coordinates.clean)
         rekeying.as_stored(read, plan, self.rows)
         frame = read.values.hstack([*work, batch.lines.alias(LINE), batch.parts.alias(PART)])
+        frame = with_fixed_defaults(plan, frame).with_columns(read.deleting.alias(DELETING))
         if read.short.height:
             lacks = read.short.with_columns(at[read.short["row"]]).group_by(AT)
             named = lacks.agg(pl.col("column").alias(LACKS))
             frame = frame.join(named, on=AT, how="left", maintain_order="left")
         why = {COLUMN: read.errors["column"], REASON: read.errors["reason"]}
         errors = pl.DataFrame({AT: at[read.errors["row"]], **why}, ERRORS)
-        return SourceRows(batch, conform(frame, ORIGIN), errors)
+        return SourceRows(batch, conform(frame, ORIGIN), errors, read.skipped)

@@ -105,9 +105,14 @@ def clash_with_own_key(ledger: Ledger, context: RunContext) -> int | None:
     return None
 
 
+def _has_deleted(ledger: Ledger, run_id: str) -> bool:
+    """Whether any key that the file lacks has gone. A delete row takes effect in its own place."""
+    return any(c.counts.deleted for c in chunks.of_run(ledger, run_id) if c.kind == "delete")
+
+
 def mark_final(ledger: Ledger, context: RunContext) -> None:
     """Before the first delete. A row that could go in by now only came too early in the file."""
-    if chunks.counts(ledger, context.run.id).deleted:
+    if _has_deleted(ledger, context.run.id):
         return
     for chunk, frame in _refused(ledger, context.run.id):
         while len(passed := _would_pass(ledger, context, chunk, frame)):
@@ -117,8 +122,7 @@ def mark_final(ledger: Ledger, context: RunContext) -> None:
 
 
 def is_due(ledger: Ledger, run_id: str) -> bool:
-    deleted = chunks.counts(ledger, run_id).deleted
-    return bool(deleted and next(_refused(ledger, run_id), None))
+    return bool(_has_deleted(ledger, run_id) and next(_refused(ledger, run_id), None))
 
 
 def run(ledger: Ledger, context: RunContext) -> None:

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import polars as pl
 
-from importer.destinations import writer_of
-from importer.destinations.rows import ADDRESS, INDEX, numbered
+from importer.destinations.rows import ADDRESS, INDEX, TableRows, numbered
 from importer.destinations.violations import likely_violations
 from importer.destinations.writer import RowError, StaleError
 from importer.errors import ImporterError, RefusedError
@@ -23,7 +22,9 @@ from importer.load.frames import (
     differing,
     has_repeats,
 )
+from importer.load.spec import Plan
 from importer.load.transform import timestamps
+from importer.load.write import fold
 from importer.load.write.classify import Classifier, with_rejects
 
 
@@ -41,9 +42,23 @@ def with_refusals(
     return with_rejects(frame, found.with_columns(among[AT].gather(found[AT])))
 
 
+def suspects(rows: TableRows, plan: Plan, frame: pl.DataFrame) -> pl.Series:
+    """The rows that look as if the database would refuse them."""
+    found = pl.repeat(False, frame.height, eager=True)
+    ways = {"insert": fold.inserted_columns(plan), "update": [*plan.key, *plan.compared]}
+    for way, names in ways.items():
+        places = (frame[ACTION] == way).arg_true()
+        if len(places):
+            doubtful = likely_violations(rows, frame[places].select(names), new=way == "insert")
+            found.scatter(places.gather(doubtful), True)
+    return found
+
+
 class Upserter:
     def __init__(self, classifier: Classifier) -> None:
         self.classifier, self.plan, self.rows = classifier, classifier.plan, classifier.rows
+        self.writer = classifier.context.writer(self.rows)
+        self.inserted = [*fold.inserted_columns(self.plan), *self.plan.timestamps]
 
     def write(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Classify the rows and apply them, as if one by one from the top.
@@ -79,7 +94,7 @@ class Upserter:
                 try:
                     moved = self._write_all(classified, alone, not trust)
                 except RefusedError:
-                    if not (doubtful := self._suspects(classified)).any():
+                    if not (doubtful := suspects(self.rows, self.plan, classified)).any():
                         raise
                     moved = self._write_all(classified, alone := alone | doubtful, not trust)
                 result = self._write_each(classified, alone)
@@ -90,18 +105,6 @@ class Upserter:
                 others = result.filter(~pl.col(AT).is_in(moved[AT].implode()))
                 return pl.concat([others, again], how="diagonal").sort(AT)
         return self._write_each(classified, pl.lit(True))
-
-    def _suspects(self, frame: pl.DataFrame) -> pl.Series:
-        """The rows that look as if the database would refuse them."""
-        plan, found = self.plan, pl.repeat(False, frame.height, eager=True)
-        for way, names in (("insert", plan.loaded), ("update", (*plan.key, *plan.compared))):
-            places = (frame[ACTION] == way).arg_true()
-            if len(places):
-                doubtful = likely_violations(
-                    self.rows, frame[places].select(names), new=way == "insert"
-                )
-                found.scatter(places.gather(doubtful), True)
-        return found
 
     def _suits_bulk(self, frame: pl.DataFrame) -> bool:
         """Whether one update and then one insert end as row after row would."""
@@ -129,13 +132,13 @@ class Upserter:
             frame.filter((frame[ACTION] == way) & ~but) for way in ("update", "insert")
         )
         changed = [*differing(plan.table, updates, plan.compared), *filter(None, [plan.touch])]
-        inserts = inserts.select(*plan.loaded, *plan.timestamps)
+        inserts = inserts.select(self.inserted)
         updates = updates.select(AT, ADDRESS, *plan.key, *self.plan.updated)
         with rows.db.savepoint():
-            moved = writer_of(rows).update_unmoved(updates, changed) if updates.height else updates
+            moved = self.writer.update_unmoved(updates, changed) if updates.height else updates
             if moved.height and locked:
                 raise StaleError
-            if inserts.height and writer_of(rows).insert(inserts) != inserts.height:
+            if inserts.height and self.writer.insert(inserts) != inserts.height:
                 raise StaleError
         return moved
 
@@ -147,7 +150,10 @@ class Upserter:
         if some[SEVERAL].any() and not plan.table.triggers:
             shared = pl.struct(GROUP, *plan.order_dependent).rle_id()
             between = (shared == shared.shift(1)) & (shared == shared.shift(-1))
-            ends = some.filter(~(pl.col(SEVERAL) & between.over(GROUP)).fill_null(False))
+            spare = (pl.col(SEVERAL) & between.over(GROUP)).fill_null(False)
+            if fold.is_needed(plan):  # The rows below would have built on a refused one.
+                spare &= ~pl.lit(suspects(self.rows, plan, some))
+            ends = some.filter(~spare)
             if ends.height < some.height:
                 thinned = some.join(ends, on=AT, how="anti")[GROUP].implode()
                 with suppress(StaleError), self.rows.db.savepoint():
@@ -163,9 +169,8 @@ class Upserter:
             return frame
         either = pl.when(pl.col(SEVERAL) & self.classifier.context.mode.last_wins)
         ways = some.select(either.then(pl.lit("either")).otherwise(pl.col(ACTION).cast(pl.String)))
-        insert = [*self.plan.loaded, *self.plan.timestamps]
         return with_refusals(
             frame,
             some,
-            writer_of(self.rows).write_each(some, ways.to_series(), insert, self.plan.updated),
+            self.writer.write_each(some, ways.to_series(), self.inserted, self.plan.updated),
         )

@@ -59,7 +59,8 @@ def _needs(pipeline: Pipeline) -> list[tuple[str, Sequence[str]]]:
     if pipeline.export:
         return [(pipeline.export.table, ["SELECT"])] if pipeline.export.table else []
     wanted = ["SELECT", "INSERT"] + ["UPDATE"] * (pipeline.mode in UPDATING)
-    wanted += ["DELETE"] * (pipeline.mode in DELETING and not pipeline.soft_delete)
+    deletes = pipeline.mode in DELETING or bool(pipeline.delete_when)
+    wanted += ["DELETE"] * (deletes and not pipeline.soft_delete)
     table = pipeline.table or sources.table_name(pipeline.source, pipeline.name)
     lookups = [rule.lookup.table for rule in pipeline.columns.values() if rule.lookup]
     return [(table, wanted), *((name, ["SELECT"]) for name in lookups)]
