@@ -1,28 +1,32 @@
 """Everything that can be asked of importer."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
+
+from msgspec.structs import replace
 
 from importer import storage
 from importer.api import control, follow, queries, sources
-from importer.api.connections import Connections
 from importer.api.exports import submit_export
 from importer.api.follow import OnProgress
 from importer.api.sources import Source
 from importer.api.start import start
-from importer.api.submit import RunHandle
-from importer.api.undo import submit_undo
+from importer.api.undo import undo_run
 from importer.errors import UsageError
 from importer.ledger import Ledger, Store, specs, summaries
 from importer.ledger.runs import Run
-from importer.model import Change, FailedJob, Reject, Status, Summary
+from importer.ledger.stores import Stores
+from importer.model import Reject, Summary
 from importer.settings import validation
 from importer.settings.config import Config, load_config
 from importer.settings.export import Export
 from importer.settings.options import Options
-from importer.settings.values import Duration
+
+if TYPE_CHECKING:
+    from importer.executors.celery.sending import Sender
 
 
 class Client:
@@ -39,85 +43,63 @@ class Client:
         watcher: OnProgress | None = None,
     ) -> None:
         self.config = config if isinstance(config, Config) else load_config(config)
-        self.connections = Connections(self.config, database)
-        self.stores = self.connections.stores
-        self.on_progress = watcher
+        self.stores, self.on_progress = Stores(self.config, database), watcher
+        self._export_stores: dict[str, Store] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.connections.close()
+        self.stores.close()
+        for store in self._export_stores.values():
+            store.close()
+        if "sender" in vars(self):
+            self.sender.close()
 
-    def _wait_for(self, handle: RunHandle) -> Summary:
-        return follow.wait_for(self.connections, handle, self.on_progress)
+    @cached_property
+    def sender(self) -> "Sender":
+        from importer.executors.celery.sending import Sender
+
+        return Sender(self.config)
+
+    def export_store(self, source: Store | None = None) -> Store:
+        """Where exports are recorded: the default database, so their source may be read-only.
+
+        Its settings know the source, whose password thus stays in this process.
+        """
+        source = source or self.stores.get()
+        if source.url == self.config.url():
+            return source
+        if source.url not in self._export_stores:
+            databases = {"(exported)": source.url, **self.config.databases}
+            config = replace(self.config, databases=databases)
+            self._export_stores[source.url] = Store(config, create=False)
+        return self._export_stores[source.url]
 
     def run(self, source: Source, values: Mapping[str, Any]) -> Summary:
         """Import a source or run a pipeline, with options as a pipeline's file would give them.
 
         For a pipeline, the option `source` is loaded in place of its own.
         """
-        return self._wait_for(start(self.connections, source, values))
+        return follow.wait_for(self, start(self, source, values))
 
     def export(self, export: Export, options: Options | None = None) -> Summary:
         """Write a table or a query to a file, and wait unless the options say to detach."""
-        return self._wait_for(submit_export(self.connections, export, options or Options()))
+        return follow.wait_for(self, submit_export(self, export, options or Options()))
 
-    def undo(
-        self,
-        run: str,
-        *,
-        dry_run: bool = False,
-        cascade: bool = False,
-        expect: str | None = None,
-        queued: bool | None = None,
-        detach: bool = False,
-    ) -> Summary:
-        """Put back what a run changed. Rows that have changed since stay, and count as rejected."""
-        options = Options(dry_run=dry_run, cascade=cascade, queued=queued, detach=detach)
-        return self._wait_for(submit_undo(self.connections, run, options, expect))
-
-    def approve(
-        self,
-        run: str,
-        *,
-        expect: str | None = None,
-        trust: bool = False,
-        queued: bool | None = None,
-        detach: bool = False,
-    ) -> Summary:
-        """Let a held run go ahead. It compares again, and is held again by any new breach.
-
-        `expect` is the `revision` of the summary that was reviewed: any other is refused.
-        `trust` accepts a run whose signature cannot be verified.
-        """
-        how = Options(queued=queued, detach=detach)
-        return self._wait_for(control.approve(self.connections, run, how, expect, trust))
-
-    def resume(
-        self,
-        run: str,
-        *,
-        force: bool = False,
-        trust: bool = False,
-        expect: str | None = None,
-        queued: bool | None = None,
-        detach: bool = False,
-    ) -> Summary:
-        """Finish a stopped, crashed or partial run. `force` lets it follow a newer one.
-
-        `trust` accepts a run whose signature cannot be verified.
-        """
-        how = Options(queued=queued, detach=detach)
-        return self._wait_for(control.resume(self.connections, run, how, expect, trust, force))
-
-    def cancel(self, run: str, *, expect: str | None = None) -> Summary:
-        """Stop a run, and wait until it has. The chunks that are done stay."""
-        return self.status(control.cancel(self.connections, run, expect))
-
-    def find(self, run: str) -> tuple[Store, Run]:
-        """The run with this id or this start of one, or the `last`, in whichever database."""
-        return queries.find(self.connections, run)
+    # These take the client as their first argument, so they are methods like any other.
+    undo = undo_run
+    approve = control.approve
+    resume = control.resume
+    cancel = control.cancel
+    retry = control.retry
+    forget = control.forget
+    prune = control.prune
+    wait = follow.observe
+    find = queries.find
+    runs = queries.recent
+    history = queries.history
+    failed = queries.failed_jobs
 
     @contextmanager
     def opened(self, run: str) -> Iterator[tuple[Ledger, Run]]:
@@ -125,51 +107,9 @@ class Client:
         with store.session() as ledger:
             yield ledger, found
 
-    def runs(
-        self,
-        *,
-        pipeline: str | None = None,
-        table: str | None = None,
-        status: Status | None = None,
-        limit: int = 50,
-    ) -> list[Summary]:
-        """Newest first."""
-        return queries.recent(self.connections, pipeline, table, status, limit)
-
     def status(self, run: str = "last") -> Summary:
         with self.opened(run) as (ledger, found):
             return summaries.summarise(ledger, [found])[0]
-
-    def wait(self, run: str = "last") -> Summary:
-        """Watch a run until it ends or its process dies, taking no part in it."""
-        return follow.observe(*self.find(run), self.on_progress)
-
-    def history(self, table: str, key: Sequence[object]) -> list[Change]:
-        """Each recorded change to one row, oldest first. `key` has a value for each key column."""
-        return queries.history(self.stores, table, key)
-
-    def failed(
-        self, ids: Sequence[str] = (), *, run: str | None = None, queue: str | None = None
-    ) -> list[FailedJob]:
-        """The jobs that are out of attempts, oldest first."""
-        return queries.failed_jobs(self.connections, ids, run, queue)
-
-    def retry(
-        self, failed: Sequence[FailedJob], *, queued: bool | None = None, detach: bool = False
-    ) -> list[Summary]:
-        """Try these jobs again, and give the summary of each run that they belong to."""
-        handles = control.retry(self.connections, failed, Options(queued=queued, detach=detach))
-        return [follow.outcome(self.connections, handle, self.on_progress) for handle in handles]
-
-    def forget(self, failed: Sequence[FailedJob]) -> None:
-        """Take jobs off the list. Their rows stay unloaded, and `resume` can still load them."""
-        control.forget(self.connections, failed)
-
-    def prune(
-        self, older_than: Duration | None = None, *, unfinished: bool = False
-    ) -> dict[str, int]:
-        """Delete old runs and forget old failed jobs, by `keep` unless an age is given."""
-        return control.prune(self.stores, older_than, unfinished)
 
     def rejects(self, run: str = "last") -> Iterator[Reject]:
         """The run's rejected rows, in line order."""

@@ -9,6 +9,7 @@ from importer.api.undo import why_not_undone
 from importer.ledger import Ledger, jobs, leases, records, specs, stats, summaries
 from importer.ledger.runs import Run
 from importer.model import Change, FailedJob, HookStatus, Summary
+from importer.runner.finalize import hook_statuses
 from importer.settings.export import STDOUT
 
 
@@ -61,8 +62,6 @@ def _changes(ledger: Ledger, run: Run) -> list[Change]:
 
 
 def detail(client: Client, run: str) -> Detail:
-    from importer.runner.finalize import hook_statuses
-
     store, found = client.find(run)
     with store.session() as ledger:
         (summary,) = summaries.summarise(ledger, [found])

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
-from importer.api.connections import Connections
-from importer.api.submit import OnRecord, Request, RunHandle, new_id, submit, use_queue
+from importer.api.submit import OnRecord, RunHandle, new_id, submit, use_queue
 from importer.destinations.address import identity
 from importer.errors import UsageError
 from importer.export import endpoints
+from importer.ledger.runs import Run
+from importer.ledger.stored import Report
 from importer.settings import validation
 from importer.settings.config import anchored
 from importer.settings.export import STDOUT, STDOUT_NAMES, Export
@@ -19,6 +20,9 @@ from importer.settings.options import Options
 from importer.settings.pipelines import Pipeline
 from importer.settings.timing import zone
 from importer.settings.values import checked
+
+if TYPE_CHECKING:
+    from importer.api.client import Client
 
 
 def export_settings(values: Mapping[str, Any]) -> Export:
@@ -39,18 +43,18 @@ def _place(to: str, timezone: str) -> str:
 
 
 def submit_export(
-    connections: Connections,
+    client: "Client",
     export: Export,
     options: Options,
     pipeline: Pipeline | None = None,
     on_record: OnRecord | None = None,
 ) -> RunHandle:
-    config, defaults = connections.config, asdict(Options())
+    config, defaults = client.config, asdict(Options())
     given = (name for name, value in asdict(options).items() if value != defaults[name])
     validation.check_export(given, "export")
-    named = connections.stores.only or export.database or (pipeline.database if pipeline else None)
-    source = connections.stores.get(named)
-    store = connections.export_store(source)
+    named = client.stores.only or export.database or (pipeline.database if pipeline else None)
+    source = client.stores.get(named)
+    store = client.export_store(source)
     database = named if named in config.databases else identity(source.url)
     export = replace(
         export,
@@ -63,10 +67,10 @@ def submit_export(
         if options.queued or options.detach:
             raise UsageError("A worker cannot write to this process's output. Name a file.")
         options = replace(options, queued=False)
-    options = replace(options, queued=use_queue(connections, options))
+    options = replace(options, queued=use_queue(client, options))
     if not (options.queued or pipeline):  # A mistyped URL is not worth a run and its retries.
         source.connect().close()
-    request = Request(
+    request = Run(
         id=(run_id := new_id()),
         kind="export",
         target=f"export {pipeline.name if pipeline else run_id}",
@@ -74,5 +78,6 @@ def submit_export(
         mode=export.chosen_format(),
         source=source.name,
         pipeline=pipeline.name if pipeline else None,
+        report=Report(),
     )
     return submit(store, request, options, on_record, export=export)

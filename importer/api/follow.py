@@ -5,16 +5,20 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from importer import errors
-from importer.api.connections import Connections
 from importer.api.submit import RunHandle
 from importer.errors import ImporterError, TransientError, describe
+from importer.executors.local import drive, end_halted
 from importer.export import endpoints
 from importer.ledger import Store, leases, runs, specs, summaries, transitions, trust
 from importer.ledger.runs import Run
 from importer.model import Summary
 from importer.runner.lease import Lease
+
+if TYPE_CHECKING:
+    from importer.api.client import Client
 
 OnProgress = Callable[[Summary], None]
 log = logging.getLogger("importer")
@@ -26,14 +30,12 @@ class LocalRun:
     """A run on a thread of its own, so that the main one stays free for Ctrl-C and for progress."""
 
     def __init__(self, store: Store, run_id: str, holder: str) -> None:
-        from importer.executors.local import drive
-
         self.lease = Lease(store, run_id, holder)
         self.over = threading.Event()
         self.crash: BaseException | None = None
-        threading.Thread(target=self._execute, args=[drive], daemon=True).start()
+        threading.Thread(target=self._execute, daemon=True).start()
 
-    def _execute(self, drive: Callable[[Lease], None]) -> None:
+    def _execute(self) -> None:
         try:
             drive(self.lease)
         except BaseException as error:
@@ -50,14 +52,6 @@ class LocalRun:
         return self.lease.error
 
 
-def end_halted(store: Store, run_id: str) -> None:
-    """End a run that has been told to, unless a live process is at work on it."""
-    from importer.executors import local
-
-    if lease := Lease.take(store, run_id):
-        local.end_halted(lease)
-
-
 def _adopt(store: Store, run: Run) -> str | None:
     """Take over a run that this process had joined, and that nothing else is executing."""
     holder = leases.new()
@@ -72,22 +66,18 @@ def _adopt(store: Store, run: Run) -> str | None:
     return holder
 
 
-def send(connections: Connections, store: Store, run_id: str) -> None:
+def send(client: "Client", store: Store, run_id: str) -> None:
     """Hand a run to the workers, once its ledger rows have committed."""
     with store.session() as ledger:
         run = runs.get(ledger, run_id)
     if not run.queued:
         return
     try:
-        sender = connections.sender
+        sender = client.sender
         queue = sender.queue(run)
         if run.active and not sender.broker.workers(queue):
-            log.warning(
-                "No worker serves the queue %s, so run %s stays queued."
-                " Start one with `importer worker`.",
-                queue,
-                run.id,
-            )
+            message = f"No worker serves the queue {queue}, so run {run.id} stays queued."
+            log.warning("%s Start one with `importer worker`.", message)
         elif queue in sender.broker.paused():
             log.warning("The queue %s is paused. See `importer queue resume`.", queue)
         sender.step(run)
@@ -95,19 +85,17 @@ def send(connections: Connections, store: Store, run_id: str) -> None:
         log.warning("%s Run %s is recorded, and a worker will pick it up.", error, run.id)
 
 
-def wait_for(
-    connections: Connections, handle: RunHandle, on_progress: OnProgress | None
-) -> Summary:
+def wait_for(client: "Client", handle: RunHandle) -> Summary:
     """Set the run going, and give its summary once it has ended or has been detached."""
-    store = handle.store
+    store, on_progress = handle.store, client.on_progress
     if not (handle.holder or handle.joined):
-        send(connections, store, handle.run_id)
-    warned = not connections.config.broker or bool(handle.holder)
+        send(client, store, handle.run_id)
+    warned = not client.config.broker or bool(handle.holder)
 
     def watch(summary: Summary) -> None:
         nonlocal warned
         waiting = not warned and summary.status == "queued"
-        if waiting and connections.sender.broker.get(f"stranger:{summary.run}"):
+        if waiting and client.sender.broker.get(f"stranger:{summary.run}"):
             warned = True
             message = "A worker does not have %s in its settings, and left the run to others."
             log.warning(message, store.name)
@@ -122,29 +110,30 @@ def wait_for(
     if summary.kind == "export":
         with store.session() as ledger, suppress(specs.UntrustedError):
             if export := specs.spec(ledger, summary.run).export:
-                return endpoints.with_link(summary, export, connections.config.timeouts.io.amount)
+                return endpoints.with_link(summary, export, client.config.timeouts.io.amount)
     return summary
 
 
-def outcome(connections: Connections, handle: RunHandle, on_progress: OnProgress | None) -> Summary:
+def outcome(client: "Client", handle: RunHandle) -> Summary:
     """Like `wait_for`, but a run that fails gives its summary too."""
     try:
-        return wait_for(connections, handle, on_progress)
+        return wait_for(client, handle)
     except ImporterError as error:
         if error.summary is None:
             raise
         return error.summary
 
 
-def observe(store: Store, run: Run, on_progress: OnProgress | None) -> Summary:
-    """Unlike `wait_for`, it never takes the run over, and Ctrl-C does not cancel it."""
+def observe(client: "Client", run: str = "last") -> Summary:
+    """Watch a run until it ends or its process dies. Ctrl-C does not cancel it."""
+    store, found = client.find(run)
     while True:
         with store.session() as ledger:
-            run = runs.get(ledger, run.id)
-            summary = summaries.summarise(ledger, [run])[0]
-        if on_progress:
-            on_progress(summary)
-        if not run.active or not (run.queued or leases.held(run)):
+            found = runs.get(ledger, found.id)
+            summary = summaries.summarise(ledger, [found])[0]
+        if client.on_progress:
+            client.on_progress(summary)
+        if not found.active or not (found.queued or leases.held(found)):
             return summary
         time.sleep(POLL)
 
@@ -181,9 +170,9 @@ def _follow(handle: RunHandle, on_progress: OnProgress | None) -> Summary:
                     on_progress(summary)
                 if work:
                     continue
-                if not run.active and not (
-                    run.finalizing and (leases.held(run) or _hooks_coming(run))
-                ):
+                # A worker picks a queued run's hooks up in a moment. A retry is not waited for.
+                hooks_coming = run.queued and run.now - (run.ended_at or 0) < HOOK_WAIT
+                if not run.active and not (run.finalizing and (leases.held(run) or hooks_coming)):
                     break
                 orphan = (handle.local or not run.queued) and not leases.alive(run)
                 if orphan and (holder := _adopt(store, run)):
@@ -192,15 +181,6 @@ def _follow(handle: RunHandle, on_progress: OnProgress | None) -> Summary:
             if interrupted:
                 raise
             interrupted = True
-    return _concluded(summary, run, cause, interrupted)
-
-
-def _hooks_coming(run: Run) -> bool:
-    """A worker picks a queued run's hooks up in a moment. A retry is not worth waiting for."""
-    return bool(run.queued) and run.now - (run.ended_at or 0) < HOOK_WAIT
-
-
-def _concluded(summary: Summary, run: Run, cause: Exception | None, interrupted: bool) -> Summary:
     if interrupted and summary.status == "cancelled":
         raise Interrupted(summary)
     if summary.status == "failed":

@@ -4,36 +4,24 @@ import hashlib
 import logging
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
 from importer.api import sources
-from importer.api.connections import Connections
-from importer.api.submit import (
-    OnRecord,
-    Request,
-    RunHandle,
-    new_id,
-    spool_folder,
-    submit,
-    use_queue,
-)
-from importer.errors import (
-    ImporterError,
-    InputError,
-    SourceMissingError,
-    UsageError,
-)
-from importer.ledger import (
-    Ledger,
-    Store,
-    runs,
-)
+from importer.api.submit import OnRecord, RunHandle, new_id, spool_folder, submit, use_queue
+from importer.errors import ImporterError, InputError, SourceMissingError, UsageError
+from importer.ledger import Ledger, Store, runs
+from importer.ledger.runs import Run
+from importer.ledger.stored import Report
 from importer.settings.config import anchored
 from importer.settings.modes import APPENDING
 from importer.settings.options import LoadOptions, Options
 from importer.settings.values import dump
 from importer.storage import Pinned, Spool, is_remote, writers
+
+if TYPE_CHECKING:
+    from importer.api.client import Client
 
 WRITER_POLL = 0.2
 
@@ -43,9 +31,8 @@ def fingerprint(identity: list[str], options: Options) -> str:
 
     Ledgers hold these, so it must stay what 0.1.0 computed, down to the order of the options.
     """
-    what = {
-        name: getattr(options, name) for name in LoadOptions.__struct_fields__ if name != "table"
-    }
+    what = {name: getattr(options, name) for name in LoadOptions.__struct_fields__}
+    del what["table"]
     if options.mode in APPENDING:  # A wider limit resumes the run that the old one stopped.
         what = {name: value for name, value in what.items() if not name.startswith("max_")}
     if options.quote == '"':  # The default in 0.1.0.
@@ -104,7 +91,7 @@ def _pinned(
 
 
 def submit_load(
-    connections: Connections,
+    client: "Client",
     store: Store,
     source: sources.Source,
     options: Options,
@@ -113,7 +100,7 @@ def submit_load(
     on_record: OnRecord | None = None,
 ) -> RunHandle:
     """`only` is one file of the source."""
-    options = replace(options, queued=use_queue(connections, options))
+    options = replace(options, queued=use_queue(client, options))
     table = options.table or sources.table_name(source, pipeline)
     if table.endswith("."):
         raise UsageError(f"The table's name {table!r} ends in a dot.")
@@ -137,9 +124,8 @@ def submit_load(
             target = ledger.catalog.resolve(table)
             if by_content and files and not spooled and is_remote(files[0].uri):
                 same = _old_fingerprint(ledger, files, options) or same
-        request = Request(
+        request = Run(
             id=run_id,
-            kind="import",
             target=target,
             table_name=table,
             scope=dump({name: str(value) for name, value in options.scope.items()}),
@@ -147,6 +133,7 @@ def submit_load(
             source=only.uri if only else sources.shown(source),
             pipeline=pipeline,
             fingerprint=same,
+            report=Report(),
         )
         handle = submit(store, request, options, on_record, error, files=tuple(files))
     finally:

@@ -22,10 +22,7 @@ from importer.settings.reading import FileShape
 
 INHERITED = {*LoadOptions.__struct_fields__, "chunk_rows", "rate_limit", "fail_fast"}
 """What was loaded, and at what pace."""
-INHERITED -= {
-    *FileShape.__struct_fields__,
-    "max_rejected",
-}  # These fit only the supplier's whole file.
+INHERITED -= {*FileShape.__struct_fields__, "max_rejected"}  # These fit only the whole file.
 WORKBOOK_PARTS = 30
 
 

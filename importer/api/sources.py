@@ -83,9 +83,8 @@ def table_name(source: Source, pipeline: str | None = None) -> str:
 
     if isinstance(source, str | os.PathLike) and not is_stream(path := os.fspath(source)):
         stem = re.sub(ENDINGS, "", path.rstrip("/").rpartition("/")[2])
-        if re.search(
-            r"[^\W_]", stem := stem if Path(path).exists() else re.split(r"[*?\[]", stem)[0]
-        ):
+        stem = stem if Path(path).exists() else re.split(r"[*?\[]", stem)[0]
+        if re.search(r"[^\W_]", stem):
             return new_names([stem])[0]
     if pipeline:
         return new_names([pipeline])[0]
@@ -109,10 +108,8 @@ def pin(source: Source, spool: Spool) -> list[Pinned]:
                 shutil.copyfileobj(stream.rest, copy)
         return [spool.pin("stdin")]
     if not hasattr(source, "__arrow_c_stream__"):
-        raise UsageError(
-            f"Expected a path or a polars or pyarrow table, got {type(source).__name__}."
-        )
-    import pyarrow
+        given = type(source).__name__
+        raise UsageError(f"Expected a path or a polars or pyarrow table, got {given}.")
     import pyarrow.parquet
 
     with spool.create("table.parquet") as copy:

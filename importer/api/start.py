@@ -4,13 +4,12 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, replace
 
 from importer.api import rejects as rejects_file
 from importer.api import snapshots, sources
-from importer.api.connections import Connections
 from importer.api.exports import submit_export
 from importer.api.loads import submit_load
 from importer.api.sources import Source
@@ -24,9 +23,12 @@ from importer.settings.reading import FileShape
 from importer.settings.values import checked
 from importer.storage import Pinned
 
+if TYPE_CHECKING:
+    from importer.api.client import Client
+
 
 def start_pipeline(
-    connections: Connections,
+    client: "Client",
     pipeline: Pipeline,
     source: Source | None = None,
     *,
@@ -39,17 +41,17 @@ def start_pipeline(
     With `mark`, the snapshot that it chooses counts as the pipeline's last.
     """
     if pipeline.export:
-        return submit_export(connections, pipeline.export, pipeline.options, pipeline, on_record)
-    store = connections.stores.get(pipeline.database)
+        return submit_export(client, pipeline.export, pipeline.options, pipeline, on_record)
+    store = client.stores.get(pipeline.database)
     if source is None and pipeline.snapshots and not only:
         source, on_record = snapshots.choose_newest(store, pipeline, mark, on_record)
     source = pipeline.source if source is None else source
-    return submit_load(connections, store, source, pipeline.options, pipeline.name, only, on_record)
+    return submit_load(client, store, source, pipeline.options, pipeline.name, only, on_record)
 
 
-def start(connections: Connections, source: Source, values: Mapping[str, Any]) -> RunHandle:
+def start(client: "Client", source: Source, values: Mapping[str, Any]) -> RunHandle:
     """A source that names a pipeline starts that, and a rejects file brings its run's options."""
-    config, stores = connections.config, connections.stores
+    config, stores = client.config, client.stores
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     validation.check_values({"source": name}, "run")
     validation.check_values(values, "run")
@@ -59,8 +61,8 @@ def start(connections: Connections, source: Source, values: Mapping[str, Any]) -
         pipeline = pipelines.read(path, flags)
         _check_workers(config, pipeline, flags)
         if other is not None:
-            return _start_on(connections, pipeline, other, flags)
-        return start_pipeline(connections, pipeline, mark=not flags.keys() & {"table", "scope"})
+            return _start_on(client, pipeline, other, flags)
+        return start_pipeline(client, pipeline, mark=not flags.keys() & {"table", "scope"})
     if name and re.fullmatch(r"\w[\w-]*", name) and not Path(name).exists():
         hint = nearest(name, pipelines.files(config))
         raise SourceMissingError(f"There is no file or pipeline {name}.{hint}")
@@ -77,7 +79,7 @@ def start(connections: Connections, source: Source, values: Mapping[str, Any]) -
         _check_workers(config, options, flags)
         if options.cleanup != "keep" and (name is None or isinstance(source, sources.Stream)):
             raise UsageError("cleanup has no effect, as this source is not a file.")
-        return submit_load(connections, store, source, options)
+        return submit_load(client, store, source, options)
 
 
 def _check_workers(config: Config, options: Options, flags: Mapping[str, Any]) -> None:
@@ -87,7 +89,7 @@ def _check_workers(config: Config, options: Options, flags: Mapping[str, Any]) -
 
 
 def _start_on(
-    connections: Connections, pipeline: Pipeline, source: Source, flags: Mapping[str, Any]
+    client: "Client", pipeline: Pipeline, source: Source, flags: Mapping[str, Any]
 ) -> RunHandle:
     """Load another source under a pipeline's rules."""
     if pipeline.export:
@@ -98,8 +100,8 @@ def _start_on(
     missing = flags.get("missing_source", "fail")
     pipeline = replace(pipeline, table=table, cleanup="keep", missing_source=missing, trigger=None)
     with sources.opened(source) as source:
-        if run_ids := rejects_file.named_runs(source, connections.config.timeouts.io.amount):
-            rejects_file.check_target(connections.stores, run_ids, pipeline, flags)
+        if run_ids := rejects_file.named_runs(source, client.config.timeouts.io.amount):
+            rejects_file.check_target(client.stores, run_ids, pipeline, flags)
             defaults = asdict(Options())
             reset = [name for name in FileShape.__struct_fields__ if name not in flags]
             # The pipeline's own rejects file is the likeliest source, and must not be replaced.
@@ -108,5 +110,5 @@ def _start_on(
             pipeline = replace(pipeline, **{name: defaults[name] for name in reset})
         elif pipeline.snapshots and isinstance(source, str | Path):
             place = anchored(os.fspath(source), Path())
-            return start_pipeline(connections, replace(pipeline, source=place), mark=False)
-        return start_pipeline(connections, pipeline, source)
+            return start_pipeline(client, replace(pipeline, source=place), mark=False)
+        return start_pipeline(client, pipeline, source)

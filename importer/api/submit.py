@@ -4,50 +4,26 @@ import logging
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from importer.api.connections import Connections
 from importer.errors import ImporterError, TransientError, UsageError
-from importer.ledger import (
-    Ledger,
-    Store,
-    chunks,
-    jobs,
-    leases,
-    owners,
-    runs,
-    specs,
-    transitions,
-    trust,
-)
+from importer.ledger import chunks, jobs, leases, owners, runs, specs, transitions, trust
 from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
-from importer.ledger.stored import Report
+from importer.ledger.store import Ledger, Store
 from importer.settings.config import Config
 from importer.settings.modes import APPENDING, DELETING
 from importer.settings.options import Options
 from importer.storage import Spool
 
+if TYPE_CHECKING:
+    from importer.api.client import Client
+
 log = logging.getLogger("importer")
 OnRecord = Callable[[Ledger, str], None]
 """Called with a run's id, in the transaction that records it. If it raises, there is no run."""
-
-
-class Request(Struct, kw_only=True):
-    """The columns of a Run that its kind decides."""
-
-    id: str
-    kind: str
-    target: str
-    table_name: str
-    mode: str
-    source: str
-    scope: str = "{}"
-    pipeline: str | None = None
-    fingerprint: str | None = None
 
 
 @dataclass
@@ -73,7 +49,7 @@ def spool_folder(config: Config, run_id: str) -> str:
     return f"{config.spool}/{run_id}"
 
 
-def use_queue(connections: Connections, how: Options, like: Run | None = None) -> bool:
+def use_queue(client: "Client", how: Options, like: Run | None = None) -> bool:
     """By default a run is queued if there is a broker, unless it follows a run that was local.
 
     Ask this first, so that an unreachable broker is an error before anything is recorded.
@@ -81,15 +57,15 @@ def use_queue(connections: Connections, how: Options, like: Run | None = None) -
     if (queued := how.queued) is False and how.detach:
         raise UsageError("--detach leaves the run to a worker, so it cannot be --local.")
     if queued is None:
-        queued = how.detach or bool(connections.config.broker and (like is None or like.queued))
+        queued = how.detach or bool(client.config.broker and (like is None or like.queued))
     if queued:
-        connections.sender.broker.paused()
+        client.sender.broker.paused()
     return queued
 
 
 def submit(
     store: Store,
-    request: Request,
+    run: Run,
     options: Options,
     on_record: OnRecord | None,
     error: ImporterError | None = None,
@@ -101,7 +77,7 @@ def submit(
     With an `error` the run fails at once: it is recorded only so that its hooks are called.
     """
     config, holder = store.config, None if options.queued else leases.new()
-    run = Run(**asdict(request), queued=int(not holder), holder=holder, report=Report())
+    run = replace(run, queued=int(not holder), holder=holder)
     if error or options.dry_run:
         run.fingerprint = None
     if error:
@@ -135,9 +111,8 @@ def _record(
             transitions.add(ledger, run, spec)
             return RunHandle(store, run.id, run.holder, detach)
         # Taking over from another machine is safe, and saves waiting to see whether it lives.
-        near = leases.alive(duplicate) and (
-            duplicate.queued or leases.is_local(duplicate.holder or "")
-        )
+        nearby = duplicate.queued or leases.is_local(duplicate.holder or "")
+        near = nearby and leases.alive(duplicate)
         carried_on = near or (duplicate.queued and run.queued)
         if untrusted := trust.problem(ledger, duplicate):  # Nothing would pick it up.
             carried_on = near and leases.held(duplicate)
@@ -146,11 +121,8 @@ def _record(
         abandoned = specs.spool(ledger, duplicate.id)
         jobs.revive(ledger, duplicate.id)
         pipeline = run.pipeline if untrusted else duplicate.pipeline
-        trust.sign(
-            ledger,
-            replace(run, id=duplicate.id, planned=duplicate.planned, pipeline=pipeline),
-            spec,
-        )
+        resumed = replace(run, id=duplicate.id, planned=duplicate.planned, pipeline=pipeline)
+        trust.sign(ledger, resumed, spec)
         current = replace(runs.get(ledger, duplicate.id, lock=True), turn=run.turn)
         transitions.reopen(ledger, current, run.holder)
     if abandoned:

@@ -1,15 +1,21 @@
 """Submitting an undo."""
 
+from typing import TYPE_CHECKING
+
 from msgspec.structs import replace
 
 from importer.api.confirming import check_revision
-from importer.api.connections import Connections
-from importer.api.queries import find
-from importer.api.submit import Request, RunHandle, new_id, submit, use_queue
+from importer.api.follow import wait_for
+from importer.api.submit import new_id, submit, use_queue
 from importer.errors import ImporterError
 from importer.ledger import Ledger, records, runs, specs
 from importer.ledger.runs import Run
+from importer.ledger.stored import Report
+from importer.model import Summary
 from importer.settings.options import Options
+
+if TYPE_CHECKING:
+    from importer.api.client import Client
 
 
 def _left_rows(undo: Run | None) -> bool:
@@ -27,15 +33,23 @@ def why_not_undone(ledger: Ledger, run: Run) -> str | None:
         return "it wrote nothing"
     if not run.report.key:
         return "its rows have no key to find them by"
-    return (
-        None if specs.unverified_spec(ledger, run.id).options.record else "it ran with --no-record"
-    )
+    recorded = specs.unverified_spec(ledger, run.id).options.record
+    return None if recorded else "it ran with --no-record"
 
 
-def submit_undo(
-    connections: Connections, reference: str, options: Options, expect: str | None
-) -> RunHandle:
-    store, found = find(connections, reference)
+def undo_run(
+    client: "Client",
+    run: str,
+    *,
+    dry_run: bool = False,
+    cascade: bool = False,
+    expect: str | None = None,
+    queued: bool | None = None,
+    detach: bool = False,
+) -> Summary:
+    """Put back what a run changed. Rows that have changed since stay, and count as rejected."""
+    options = Options(dry_run=dry_run, cascade=cascade, queued=queued, detach=detach)
+    store, found = client.find(run)
     with store.session() as ledger:
         # After an undo's dry run or its crash, `last` still means the run to take back.
         if found.kind == "undo" and (found.status != "succeeded" or _left_rows(found)):
@@ -43,7 +57,7 @@ def submit_undo(
         if why := why_not_undone(ledger, found):
             raise ImporterError(f"Run {found.id} cannot be undone: {why}.")
         rate_limit = specs.unverified_spec(ledger, found.id).options.rate_limit
-    request = Request(
+    request = Run(
         id=new_id(),
         kind="undo",
         target=found.target,
@@ -52,10 +66,11 @@ def submit_undo(
         mode="undo",
         source=f"undo of run {found.id}",
         fingerprint=f"undo {found.id}",
+        report=Report(),
     )
 
     def check(ledger: Ledger, undo_id: str) -> None:
         check_revision(ledger, found.id, expect)
 
-    options = replace(options, queued=use_queue(connections, options, found), rate_limit=rate_limit)
-    return submit(store, request, options, check, undoes=found.id)
+    options = replace(options, queued=use_queue(client, options, found), rate_limit=rate_limit)
+    return wait_for(client, submit(store, request, options, check, undoes=found.id))

@@ -62,7 +62,7 @@ def queue() -> None:
 @command(queue, "status")
 def queue_status(call: Call) -> None:
     """Show each queue's length and wait, and the live workers."""
-    broker = call.client().connections.sender.broker
+    broker = call.client().sender.broker
     queues, workers = broker.queues(), broker.workers()
     if call.emit({"queues": queues, "workers": workers}):
         return
@@ -75,7 +75,7 @@ def queue_status(call: Call) -> None:
 
 def _pause(call: Call, wanted: tuple[str, ...], paused: bool) -> None:
     queues = _queues(call, wanted)
-    call.client().connections.sender.broker.pause(queues, paused)
+    call.client().sender.broker.pause(queues, paused)
     if not call.emit({"queues": queues, "paused": paused}):
         click.echo(f"{'Paused' if paused else 'Resumed'} {', '.join(queues)}.")
 
@@ -97,7 +97,7 @@ def queue_resume(call: Call, queues: tuple[str, ...]) -> None:
 @command(queue)
 def restart(call: Call) -> None:
     """Have all workers end their jobs and exit, for their supervisor to start them again."""
-    broker = call.client().connections.sender.broker
+    broker = call.client().sender.broker
     count = len(broker.workers())
     broker.put("restart", secrets.token_hex(8))
     if not call.emit({"workers": count}):

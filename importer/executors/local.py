@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 from importer.errors import DisplacedError
-from importer.ledger import runs, specs, transitions
+from importer.ledger import Store, runs, specs, transitions
 from importer.ledger.runs import Run
 from importer.runner.attempts import Job, attempt
 from importer.runner.chunk import open_run, run_chunk
@@ -107,11 +107,13 @@ def drive(lease: Lease) -> None:
     finalize_others(lease.store)
 
 
-def end_halted(lease: Lease) -> None:
-    """End a run that has been told to. A queued run's hooks are left to the workers."""
+def end_halted(store: Store, run_id: str) -> None:
+    """End a run that has been told to, unless a live process is at work on it."""
+    if not (lease := Lease.take(store, run_id)):
+        return
     with lease:
         finish(lease)
-        with lease.store.session() as ledger:
-            queued = runs.get(ledger, lease.run_id).queued
-        if not queued:
+        with store.session() as ledger:
+            queued = runs.get(ledger, run_id).queued
+        if not queued:  # A queued run's hooks are left to the workers.
             finalize(lease)

@@ -36,7 +36,7 @@ def _public(source: str) -> str:
 class Inspection:
     def __init__(self, client: Client) -> None:
         self.config, self.stores, self.limits = client.config, client.stores, client.config.monitor
-        self.health, self.connections = Health(), client.connections
+        self.health, self.client = Health(), client
         self.silences: dict[str, float] = {}
         self.runs: Counter[str] = Counter()
 
@@ -151,7 +151,7 @@ class Inspection:
         export, trigger, every = pipeline.export, pipeline.trigger, pipeline.expect_every
         try:
             target = self.stores.get(pipeline.database)
-            store = self.connections.export_store() if export else target
+            store = self.client.export_store() if export else target
             slot = next_slot(self.config, pipeline)
             state = PipelineState(
                 pipeline.name,

@@ -10,6 +10,7 @@ from importer.api.start import start_pipeline
 from importer.api.submit import OnRecord, RunHandle
 from importer.ledger import Store, leases, runs
 from importer.model import Summary
+from importer.runner.finalize import finalize_others
 from importer.settings.pipelines import Pipeline
 from importer.storage import Pinned
 
@@ -32,7 +33,7 @@ class Starter:
     def store(self, pipeline: Pipeline | None = None) -> Store:
         """Where a pipeline's runs are recorded, and its state too. By default, the default."""
         if pipeline and pipeline.export:
-            store = self.client.connections.export_store()
+            store = self.client.export_store()
         else:
             store = self.client.stores.get(pipeline.database if pipeline else None)
         store.allow_creation()
@@ -43,7 +44,7 @@ class Starter:
     ) -> RunHandle | None:
         """None if `on_record` declines."""
         try:
-            return start_pipeline(self.client.connections, pipeline, only=only, on_record=on_record)
+            return start_pipeline(self.client, pipeline, only=only, on_record=on_record)
         except DeclinedError:
             return None
 
@@ -53,7 +54,7 @@ class Starter:
             run = runs.get(ledger, handle.run_id)
         log.info("%s %s.", "Resuming" if handle.joined else "Starting", run.source, extra=about)
         handle.detach = bool(run.queued)
-        summary = outcome(self.client.connections, handle, self.client.on_progress)
+        summary = outcome(self.client, handle)
         level = logging.WARNING if summary.exit_code else logging.INFO
         words = filter(None, [f"The run is {summary.status}.", summary.error])
         log.log(level, "%s", " ".join(words), extra=about)
@@ -70,8 +71,6 @@ class Starter:
                 self.execute(pipeline, RunHandle(store, unfinished[0].id, joined=True))
                 continue
             if dead:
-                from importer.runner.finalize import finalize_others
-
                 finalize_others(store)
             if not (wait and any(run.active for run in local)):
                 return

@@ -199,7 +199,7 @@ def test_frozen_payloads_of_every_version_run_to_their_result(fleet):
         run = fleet.submit()
         with Client() as client:
             store = client.stores.get()
-            tasks = Tasks(client.stores, client.connections.sender)
+            tasks = Tasks(client.stores, client.sender)
             for name, message in json.loads(path.read_text().replace("RUN", run)):
                 read = payload.read(message)
                 getattr(tasks, name.removeprefix("importer."))(store, read)

@@ -101,7 +101,7 @@ def test_a_run_that_the_first_release_left_half_done_finishes(fleet, shop, monke
     shop.send_task("shop.invoice", [1], queue="imports")
     monkeypatch.setattr(app, "QUEUE_PREFIX", "")
     with Client() as client:
-        tasks = Tasks(client.stores, client.connections.sender)
+        tasks = Tasks(client.stores, client.sender)
         for name, message in frozen[:2]:
             getattr(tasks, name.partition(".")[2])(client.stores.get(), payload.read(message))
     _, held, lost, *waiting = fleet.redis.lrange("imports", 0, -1)[::-1]

@@ -184,7 +184,7 @@ def test_no_edit_of_a_waiting_run_touches_anything_else(sqlite, file, monkeypatc
     else:
         pipeline(export={"query": "SELECT * FROM stock", "to": "../good.out.csv"}, then=HOOK)
     with importer.Client() as client:
-        run = start_pipeline(client.connections, pipelines.named(client.config, "feed")).run_id
+        run = start_pipeline(client, pipelines.named(client.config, "feed")).run_id
     sqlite.sql("UPDATE _importer_runs SET holder = NULL, queued = 1")
     decoys = {file("sku,qty", "evil,9", name=n) for n in ("evil.csv", f"evil-spool/{run}/x")}
     original, source = Path("importer.db").read_bytes(), Path("good-archive/good.csv")
