@@ -31,10 +31,8 @@ def _flag(name: str, kind: Any, meta: Any) -> click.Option:
 
 def _described(spec: type[Struct]) -> dict[str, tuple[Any, Any]]:
     """Each field that has a description, with its type. Those on reading a file come last."""
-    ordered = sorted(
-        fields(spec),
-        key=lambda f: issubclass(spec, ReadOptions) and f.name in ReadOptions.__struct_fields__,
-    )
+    reading = ReadOptions.__struct_fields__ if issubclass(spec, ReadOptions) else ()
+    ordered = sorted(fields(spec), key=lambda f: f.name in reading)
     found = {f.name: get_args(f.type) for f in ordered if hasattr(f.type, "__metadata__")}
     return {name: (kind, meta) for name, (kind, meta) in found.items() if meta.description}
 

@@ -13,7 +13,7 @@ from importer.errors import ImporterError, UsageError
 from importer.settings.values import dump
 
 if TYPE_CHECKING:
-    from importer.monitoring import Health
+    from importer.monitoring.health import Health
 
 DASHBOARD_NEEDS = ("flask", "jinja2", "markupsafe", "prometheus_client", "waitress", "werkzeug")
 
@@ -39,20 +39,18 @@ def _health_text(health: "Health") -> str:
 )
 def monitor(call: Call, webhook: str | None) -> int:
     """Check health once: exit 0 when healthy, else 1 with the reasons."""
-    from importer.monitoring import check
+    from importer.monitoring.checks import check
 
     if webhook and not webhook.startswith(("http://", "https://")):
         raise UsageError("--webhook takes a URL that starts with http:// or https://.")
-    client = call.client()
-    health = check(client)
-    if not call.emit(health):
-        click.echo(_health_text(health))
+    health = check(call.client)
+    call.show(health, _health_text(health))
     if webhook and not health.healthy:
         from importer.runner.hooks import post
 
         body = dump({"text": _health_text(health), **asdict(health)})
         try:
-            post(webhook, body, client.config.timeouts.io.amount)
+            post(webhook, body, call.client.config.timeouts.io.amount)
         except ImporterError as error:
             say(f"Warning: The webhook was not delivered. {error}")
     return int(not health.healthy)
@@ -87,8 +85,7 @@ def dashboard(call: Call, host: str, port: int, token: str | None, names: tuple[
             "This needs the `dashboard` extra. In importer's folder: pip install '.[dashboard]'"
         ) from None
     logs.configure(daemon=True)
-    url, serve = listen(call.client(), Gate(host, token, names), port)
-    if not call.emit({"url": url}):
-        click.echo(f"The dashboard is at {url}")
+    url, serve = listen(call.client, Gate(host, token, names), port)
+    call.show({"url": url}, f"The dashboard is at {url}")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     serve()

@@ -31,9 +31,9 @@ class Lines:
         self.stage, self.at = "", 0.0
 
     def __call__(self, summary: Summary) -> None:
-        if summary.active and (
-            stage(summary) != self.stage or time.monotonic() - self.at > LINE_EVERY
-        ):
+        if not summary.active:
+            return
+        if stage(summary) != self.stage or time.monotonic() - self.at > LINE_EVERY:
             self.stage, self.at = stage(summary), time.monotonic()
             detail = f"{summary.progress:.0%}"
             if summary.status == "running":
@@ -57,35 +57,29 @@ class Bars:
         from rich import progress
         from rich.console import Console
 
-        return self.stack.enter_context(
-            progress.Progress(
-                progress.TextColumn("{task.description:<9}"),
-                progress.BarColumn(bar_width=None),
-                progress.TaskProgressColumn(),
-                progress.TextColumn("{task.fields[rows]}"),
-                progress.TextColumn("{task.fields[speed]}"),
-                progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-                console=Console(stderr=True),
-                expand=True,
-                transient=True,
-                redirect_stdout=False,  # An export may be writing there.
-            )
+        return progress.Progress(
+            progress.TextColumn("{task.description:<9}"),
+            progress.BarColumn(bar_width=None),
+            progress.TaskProgressColumn(),
+            progress.TextColumn("{task.fields[rows]}"),
+            progress.TextColumn("{task.fields[speed]}"),
+            progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+            console=Console(stderr=True),
+            expand=True,
+            transient=True,
+            redirect_stdout=False,  # An export may be writing there.
         )
 
     def __call__(self, summary: Summary) -> None:
         if not summary.active:
             return
-        bars = self.bars = self.bars or self._open()
+        bars = self.bars = self.bars or self.stack.enter_context(self._open())
         name, now = stage(summary), time.monotonic()
         rows = summary.rows.processed if summary.status == "running" else summary.scanned
         if name not in self.tasks:
+            read = f"{summary.rows.read:,} rows" * bool(summary.rows.read)
             for task, _, _ in self.tasks.values():
-                bars.update(
-                    task,
-                    total=1,
-                    completed=1,
-                    rows=f"{summary.rows.read:,} rows" * bool(summary.rows.read),
-                )
+                bars.update(task, total=1, completed=1, rows=read)
             total = 1 if name in MEASURED else None
             self.tasks[name] = bars.add_task(name, total=total, rows="", speed=""), now, rows
         task, since, first = self.tasks[name]

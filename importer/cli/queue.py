@@ -27,7 +27,7 @@ def worker(
     call: Call, queues: str | None, concurrency: int | None, autoscale: str | None, **values: Any
 ) -> int:
     """Execute queued runs. SIGTERM lets running jobs end first."""
-    config = call.client().config
+    config = call.client.config
     limits = checked(asdict(config.worker) | given(Worker, values), Worker, "worker")
     scale = checked(names(autoscale), tuple[int, int], "--autoscale") if autoscale else None
     if scale and (min(scale) < 0 or max(scale) < 1):
@@ -36,21 +36,15 @@ def worker(
     from importer.executors.celery.worker import work
 
     logs.configure(daemon=True)
-    return work(
-        replace(config, worker=limits),
-        call.database,
-        served,
-        concurrency,
-        scale and (max(scale), min(scale)),
-    )
+    bounds = scale and (max(scale), min(scale))
+    return work(replace(config, worker=limits), call.database, served, concurrency, bounds)
 
 
 def _queues(call: Call, wanted: tuple[str, ...]) -> list[str]:
-    known = call.client().config.queues.by_priority
+    known = call.client.config.queues.by_priority
     if unknown := [name for name in wanted if name not in known]:
-        raise UsageError(
-            f"There is no queue {unknown[0]!r} under `queues`.{nearest(unknown[0], known)}"
-        )
+        hint = nearest(unknown[0], known)
+        raise UsageError(f"There is no queue {unknown[0]!r} under `queues`.{hint}")
     return list(wanted) or known
 
 
@@ -62,22 +56,21 @@ def queue() -> None:
 @command(queue, "status")
 def queue_status(call: Call) -> None:
     """Show each queue's length and wait, and the live workers."""
-    broker = call.client().sender.broker
+    broker = call.client.sender.broker
     queues, workers = broker.queues(), broker.workers()
-    if call.emit({"queues": queues, "workers": workers}):
-        return
     rows = ([q.name, q.length, f"{q.wait:.0f} s", q.workers, "paused" * q.paused] for q in queues)
-    click.echo(text.table(["queue", "jobs", "oldest", "workers", ""], rows))
+    waiting = text.table(["queue", "jobs", "oldest", "workers", ""], rows)
     lines = [[w.name, w.version, w.busy, w.processes, ",".join(w.queues)] for w in workers]
     header = ["worker", "version", "busy", "processes", "queues"]
-    click.echo("\n" + (text.table(header, lines) if lines else "No live workers."))
+    live = text.table(header, lines) if lines else "No live workers."
+    call.show({"queues": queues, "workers": workers}, waiting, "", live)
 
 
 def _pause(call: Call, wanted: tuple[str, ...], paused: bool) -> None:
     queues = _queues(call, wanted)
-    call.client().sender.broker.pause(queues, paused)
-    if not call.emit({"queues": queues, "paused": paused}):
-        click.echo(f"{'Paused' if paused else 'Resumed'} {', '.join(queues)}.")
+    call.client.sender.broker.pause(queues, paused)
+    done = "Paused" if paused else "Resumed"
+    call.show({"queues": queues, "paused": paused}, f"{done} {', '.join(queues)}.")
 
 
 @command(queue)
@@ -97,11 +90,10 @@ def queue_resume(call: Call, queues: tuple[str, ...]) -> None:
 @command(queue)
 def restart(call: Call) -> None:
     """Have all workers end their jobs and exit, for their supervisor to start them again."""
-    broker = call.client().sender.broker
+    broker = call.client.sender.broker
     count = len(broker.workers())
     broker.put("restart", secrets.token_hex(8))
-    if not call.emit({"workers": count}):
-        click.echo(f"Told {text.counted(count, 'worker')} to drain and exit.")
+    call.show({"workers": count}, f"Told {text.counted(count, 'worker')} to drain and exit.")
 
 
 @main.group()
@@ -114,12 +106,10 @@ def _selecting(function: Any) -> Any:
     return click.option("--queue", metavar="NAME", help="The jobs of this queue.")(function)
 
 
-def _chosen(
-    call: Call, ids: tuple[str, ...], everything: bool, **filters: str | None
-) -> list[FailedJob]:
+def _chosen(call: Call, ids: tuple[str, ...], everything: bool, **filters: Any) -> list[FailedJob]:
     if not (ids or everything or any(filters.values())):
         raise UsageError("Name jobs by id, or give --run, --queue or --all.")
-    found = call.client().failed(ids, **filters)
+    found = call.client.failed(ids, **filters)
     if not found:
         say("No failed jobs.")
     return found
@@ -129,14 +119,13 @@ def _chosen(
 @_selecting
 def failed_list(call: Call, **filters: Any) -> None:
     """List failed jobs, grouped by cause."""
-    found = call.client().failed(**filters)
+    found = call.client.failed(**filters)
     if call.emit(*found):
         return
     causes = defaultdict(list)
     for job in found:
-        causes[job.error].append(
-            [job.id, job.kind, job.table, job.queue, len(job.attempts), job.attempts[-1].at]
-        )
+        row = [job.id, job.kind, job.table, job.queue, len(job.attempts), job.attempts[-1].at]
+        causes[job.error].append(row)
     for cause, rows in causes.items():
         click.echo(f"{text.counted(len(rows), 'job')}: {text.plain(cause)}")
         click.echo(text.table(["id", "kind", "table", "queue", "tries", "last"], rows, "  "))
@@ -148,13 +137,11 @@ def failed_list(call: Call, **filters: Any) -> None:
 @click.argument("job")
 def failed_show(call: Call, job: str) -> None:
     """Show a failed job with each of its attempts."""
-    (found,) = call.client().failed([job])
-    if not call.emit(found):
-        click.echo(
-            text.plain(f"{found.id}: a {found.kind} job of run {found.run}, for {found.table}")
-        )
-        for number, attempt in enumerate(found.attempts, 1):
-            click.echo(text.plain(f"  {number}. {attempt.at} on {attempt.worker}: {attempt.error}"))
+    (found,) = call.client.failed([job])
+    lines = [f"{found.id}: a {found.kind} job of run {found.run}, for {found.table}"]
+    for number, attempt in enumerate(found.attempts, 1):
+        lines.append(f"  {number}. {attempt.at} on {attempt.worker}: {attempt.error}")
+    call.show(found, *map(text.plain, lines))
 
 
 @command(failed)
@@ -164,7 +151,7 @@ def failed_show(call: Call, job: str) -> None:
 @queue_options
 def retry(call: Call, queued: bool | None, detach: bool, **choice: Any) -> int:
     """Try failed jobs again. The last one to succeed completes its run."""
-    client, jobs = call.client(), _chosen(call, **choice)
+    client, jobs = call.client, _chosen(call, **choice)
     with progress.showing() as client.on_progress:
         ended = client.retry(jobs, queued=queued, detach=detach)
     for summary in ended:
@@ -180,9 +167,8 @@ def retry(call: Call, queued: bool | None, detach: bool, **choice: Any) -> int:
 def forget(call: Call, **choice: Any) -> None:
     """Take failed jobs off the list. Their rows stay unloaded."""
     jobs = _chosen(call, **choice)
-    call.client().forget(jobs)
-    if not call.emit({"forgotten": [job.id for job in jobs]}):
-        click.echo(f"Forgot {text.counted(len(jobs), 'job')}.")
+    call.client.forget(jobs)
+    call.show({"forgotten": [job.id for job in jobs]}, f"Forgot {text.counted(len(jobs), 'job')}.")
 
 
 @command()
@@ -191,9 +177,6 @@ def forget(call: Call, **choice: Any) -> None:
 def prune(call: Call, older_than: str | None, unfinished: bool) -> None:
     """Delete old runs, with their rejects and undo records, and old failed jobs."""
     age = checked(older_than, Duration, "--older-than") if older_than else None
-    pruned = call.client().prune(age, unfinished=unfinished)
-    if not call.emit(pruned):
-        click.echo(
-            f"Pruned {text.counted(pruned['runs'], 'run')} and"
-            f" {text.counted(pruned['failed_jobs'], 'failed job')}."
-        )
+    pruned = call.client.prune(age, unfinished=unfinished)
+    runs = text.counted(pruned["runs"], "run")
+    call.show(pruned, f"Pruned {runs} and {text.counted(pruned['failed_jobs'], 'failed job')}.")

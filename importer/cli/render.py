@@ -31,24 +31,18 @@ def _wrapped(text: str, indent: str = "  ") -> str:
 
 
 def counts(rows: RowCounts) -> str:
-    parts = [
-        f"{number:,} {name}" for name, number in asdict(rows).items() if number and name != "read"
-    ]
+    parts = [f"{n:,} {name}" for name, n in asdict(rows).items() if n and name != "read"]
     return f"{counted(rows.read, 'row')} read" + (f": {', '.join(parts)}" if parts else "")
 
 
 def change_lines(changes: Sequence[Change]) -> Iterator[list[object]]:
     def shown(values: dict[str, str | None], name: str) -> str:
-        return (
-            "" if name not in values else "NULL" if values[name] is None else cell(values[name], 24)
-        )
+        value = values.get(name, "")
+        return "NULL" if value is None else cell(value, 24)
 
     for change in changes:
-        lead: list[object] = [
-            change.action,
-            cell(",".join(map(str, change.key.values())), 24),
-            change.line,
-        ]
+        key = cell(",".join(map(str, change.key.values())), 24)
+        lead: list[object] = [change.action, key, change.line]
         names = list(change.new or change.old) if change.action == "update" else []
         for name in names or [""]:
             yield [*lead, name, shown(change.old, name), shown(change.new, name)]
@@ -96,30 +90,25 @@ def _next_steps(summary: Summary) -> Iterator[str]:
 def lines(summary: Summary, flags: str = "") -> Iterator[str]:
     """`flags` are those that another command needs to find the run."""
     headline = HEADLINES.get(summary.status, summary.status.capitalize())
-    colour = COLOURS.get(summary.exit_code, "red")
-    yield (
-        click.style(headline, fg=colour, bold=True)
-        + f" (run {summary.run}, {summary.seconds:.1f} s)"
-    )
+    headline = click.style(headline, fg=COLOURS.get(summary.exit_code, "red"), bold=True)
+    yield f"{headline} (run {summary.run}, {summary.seconds:.1f} s)"
     key = f", key {','.join(summary.key)}" if summary.key else ""
     if summary.file:
         file = "standard output" if summary.file == "-" else summary.file
         yield _wrapped(f"{summary.table}, in {summary.source} -> {file}")
+        yield from _exported(summary)
     else:
         yield _wrapped(f"{summary.source} -> table {summary.table}{key}, in {summary.database}")
-    if summary.file:
-        yield from _exported(summary)
-    elif summary.status != "held" and (summary.rows.read or summary.status != "failed"):
-        yield _wrapped(counts(summary.rows))
+        if summary.status != "held" and (summary.rows.read or summary.status != "failed"):
+            yield _wrapped(counts(summary.rows))
     if summary.preview:
         yield from _preview(summary, summary.preview)
     for group in summary.rejects[:MOST_CAUSES]:
         example = f": {group.example!r}" if group.example else ""
         where = f"{group.column}: " if group.column else ""
         first = "line" if group.count == 1 else "first on line"
-        yield _wrapped(
-            f"Rejected {group.count:,}, {where}{group.reason} ({first} {group.line}{example})"
-        )
+        place = f"{first} {group.line}{example}"
+        yield _wrapped(f"Rejected {group.count:,}, {where}{group.reason} ({place})")
     if len(summary.rejects) > MOST_CAUSES:
         yield _wrapped("There are more reasons in the rejects file.")
     yield from map(_wrapped, [*summary.notes, *(step + flags for step in _next_steps(summary))])

@@ -20,11 +20,16 @@ from importer.settings.validation import MAY_BE_EMPTY
 from importer.settings.values import dump
 from importer.version import __version__
 
+SHARED_FLAGS = (
+    click.Option(["--database", "--db", "database"], metavar="URL|NAME", help="The database."),
+    click.Option(["--config"], metavar="FILE", help="Default: ./config.yaml, if it is there."),
+    click.Option(["--json"], is_flag=True, help="Print JSON, one object a line."),
+    click.Option(["--debug"], is_flag=True, help="Show a traceback with an error."),
+)
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(
-    __version__, "--version", prog_name="importer", message="%(prog)s %(version)s"
-)
+@click.version_option(__version__, "--version", message="importer %(version)s")
 def main() -> None:
     """Load large CSV and Parquet files into a database: exact, crash-safe and fast.
 
@@ -41,17 +46,14 @@ def main() -> None:
 class Call:
     """The flags that every command takes."""
 
-    config: str | None
     database: str | None
+    config: str | None
     json: bool
-    _client: Client | None = None
+    debug: bool
 
+    @functools.cached_property
     def client(self) -> Client:
-        if not self._client:
-            self._client = click.get_current_context().with_resource(
-                Client(self.database, self.config)
-            )
-        return self._client
+        return click.get_current_context().with_resource(Client(self.database, self.config))
 
     def emit(self, *items: object) -> bool:
         """Under --json, print the items one a line, and say so."""
@@ -59,6 +61,11 @@ class Call:
             # Escaped to ASCII, no text from a file can control a terminal.
             click.echo(dump(item, ascii=True))
         return self.json
+
+    def show(self, item: object, *lines: str) -> None:
+        """Print the item under --json, and else the lines."""
+        if not self.emit(item):
+            click.echo("\n".join(lines))
 
 
 def say(message: str) -> None:
@@ -89,36 +96,26 @@ def command(
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
-        def invoke(
-            config: str | None, database: str | None, json: bool, debug: bool, **rest: Any
-        ) -> None:
+        def invoke(**values: Any) -> None:
+            call = Call(*(values.pop(flag.name or "") for flag in SHARED_FLAGS))
             logs.configure()
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             try:
-                code = function(Call(config, database, json), **rest)
+                code = function(call, **values)
             except KeyboardInterrupt:
                 say("Interrupted.")
                 os._exit(130)  # Threads may be in the middle of a chunk, which is safe to cut.
             except (BrokenPipeError, click.ClickException):
                 raise
             except Exception as error:
-                if debug:
+                if call.debug:
                     raise
                 say(f"Error: {describe(error)}")
                 code = getattr(error, "exit_code", 1)
             sys.exit(code or 0)
 
         made = group.command(name, cls=StrictCommand)(invoke)
-        made.params += [
-            click.Option(
-                ["--database", "--db", "database"], metavar="URL|NAME", help="The database."
-            ),
-            click.Option(
-                ["--config"], metavar="FILE", help="Default: ./config.yaml, if it is there."
-            ),
-            click.Option(["--json"], is_flag=True, help="Print JSON, one object a line."),
-            click.Option(["--debug"], is_flag=True, help="Show a traceback with an error."),
-        ]
+        made.params += SHARED_FLAGS
         return made
 
     return decorate

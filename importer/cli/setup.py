@@ -39,20 +39,17 @@ def init(call: Call, file: str | None, sql: bool, **values: Any) -> None:
     if sql:
         from importer.setup import ddl
 
-        script = ddl.script(call.client().stores.get())
-        if not call.emit({"sql": script}):
-            click.echo(script)
+        script = ddl.script(call.client.stores.get())
+        call.show({"sql": script}, script)
         return
     from importer.setup import starter
 
     started = starter.start(_config_file(call), call.database, file, chosen)
-    if call.emit(started):
-        return
     lines = [f"Kept {path} as it is." for path in started.kept]
     lines += [*(f"Wrote {path}." for path in started.created), *started.notes]
     words = ["run", started.pipeline, "--dry-run"] if started.pipeline else ["doctor"]
     words += ["--config", call.config] if call.config else []
-    click.echo(text.plain("\n".join([*lines, f"Next: importer {shlex.join(words)}"])))
+    call.show(started, *map(text.plain, [*lines, f"Next: importer {shlex.join(words)}"]))
 
 
 @command()
@@ -67,9 +64,8 @@ def doctor(call: Call) -> int:
             lines = [f"{finding.level:8} {finding.subject}: {finding.message}", finding.fix]
             click.echo(text.plain("\n".join(filter(None, lines))).replace("\n", "\n" + " " * 9))
     levels = [finding.level for finding in findings]
-    if not call.emit({"ok": "problem" not in levels, "findings": findings}):
-        counts = (text.counted(levels.count(level), level) for level in ("problem", "warning"))
-        click.echo(f"\n{', '.join(counts)}.")
+    counts = (text.counted(levels.count(level), level) for level in ("problem", "warning"))
+    call.show({"ok": "problem" not in levels, "findings": findings}, "", f"{', '.join(counts)}.")
     return int("problem" in levels)
 
 
@@ -83,7 +79,7 @@ def service_files(call: Call, kind: str, output: str | None, **choices: Any) -> 
     from importer.setup import services, writing
 
     file = Path(anchored(str(_config_file(call)), Path()))
-    site = services.Site(call.client().config, file, call.database, **choices)
+    site = services.Site(call.client.config, file, call.database, **choices)
     files = services.KINDS[kind](site)
     if output:
         if "://" in output:

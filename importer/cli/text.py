@@ -21,15 +21,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str =
     body = list(rows)
     shown = [list(header), *([cell(value) for value in row] for row in body)]
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    right = [any(type(row[n]) is int for row in body) for n in range(len(header))]
-    return "\n".join(
-        indent
-        + "  ".join(
-            text.rjust(width) if number else text.ljust(width)
-            for text, width, number in zip(row, widths, right, strict=True)
-        ).rstrip()
-        for row in shown
-    )
+    sides = [">" if any(type(row[n]) is int for row in body) else "<" for n in range(len(header))]
+    form = "  ".join(f"{{:{side}{width or ''}}}" for side, width in zip(sides, widths, strict=True))
+    return "\n".join(indent + form.format(*row).rstrip() for row in shown)
 
 
 def counted(number: int, noun: str) -> str:

@@ -35,7 +35,7 @@ def _serve(call: Call, kind: "type[Daemon]", once: bool) -> int:
 
     streams.ignore_errors("stderr")
     logs.configure(daemon=not once)
-    daemon = kind(call.client(), show)
+    daemon = kind(call.client, show)
     signal.signal(signal.SIGTERM, lambda *_: daemon.stop.set())
     if not daemon.serve(once):
         log.warning("Runs were still going at the shutdown timeout. The next start resumes them.")
@@ -60,7 +60,7 @@ def scheduler(call: Call, once: bool, listing: bool) -> int:
 def _list(call: Call) -> int:
     from importer.triggers import slots
 
-    config = call.client().config
+    config = call.client.config
     valid, broken = pipelines.read_all(config)
     for problem in broken.values():
         say(f"Warning: {problem}")

@@ -62,14 +62,12 @@ def create_app(client: Client, door: gate.Gate) -> Flask:
 def listen(client: Client, door: gate.Gate, port: int) -> tuple[str, Callable[[], None]]:
     """Take the port. Gives the page's URL, and a function that serves until it is interrupted."""
     six = ":" in door.address
+    family = socket.AF_INET6 if six else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (door.address, port), family=socket.AF_INET6 if six else socket.AF_INET
-        )
+        listener = socket.create_server((door.address, port), family=family)
     except OSError as error:
-        raise UsageError(
-            f"Cannot listen on {door.address}, port {port}: {error.strerror or error}."
-        ) from None
+        reason = error.strerror or error
+        raise UsageError(f"Cannot listen on {door.address}, port {port}: {reason}.") from None
     server = create_server(
         create_app(client, door),
         sockets=[listener],

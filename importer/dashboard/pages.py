@@ -16,7 +16,8 @@ from importer.api.client import Client
 from importer.api.detail import detail
 from importer.errors import ImporterError
 from importer.model import FailedJob, Summary
-from importer.monitoring import check, metrics
+from importer.monitoring import metrics
+from importer.monitoring.checks import check
 
 RECENT = 15
 PLOTTED = 30
@@ -76,13 +77,8 @@ class Pages:
         runs = self.client.runs(pipeline=name, limit=PLOTTED) if name.isprintable() else []
         if not (state or runs):
             abort(404, f"There is no pipeline {name}.")
-        return render_template(
-            "pipeline.html",
-            name=name,
-            state=state,
-            problems=[problem for problem in health.problems if problem.pipeline == name],
-            runs=runs,
-        )
+        own = [problem for problem in health.problems if problem.pipeline == name]
+        return render_template("pipeline.html", name=name, state=state, problems=own, runs=runs)
 
     def failed(self) -> str:
         return render_template("failed.html", causes=by_cause(self.client.failed()))

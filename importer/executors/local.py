@@ -59,9 +59,8 @@ def _deliver_chunks(lease: Lease, run: Run, due: Due) -> None:
         turn = partial(gate.turn, number) if gate else nullcontext
         work = partial(run_chunk, store, kind, number, turn)
         try:
-            _repeat(
-                lambda: None if lease.stop.is_set() else attempt(store, job, work), lease.stop.wait
-            )
+            while not lease.stop.is_set() and (delay := attempt(store, job, work)) is not None:
+                lease.stop.wait(delay)
         except BaseException:
             lease.stop.set()
             raise

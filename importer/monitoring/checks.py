@@ -13,8 +13,8 @@ from importer.ledger.runs import Run
 from importer.monitoring.health import Check, DaemonState, Health, PipelineState, Problem, span
 from importer.settings import pipelines
 from importer.settings.pipelines import Pipeline
-from importer.triggers import next_slot
 from importer.triggers.daemon import HEARTBEAT
+from importer.triggers.slots import next_slot
 
 DAY = 86400
 DAEMONS: tuple[tuple[Check, str, str], ...] = (
@@ -111,21 +111,16 @@ class Inspection:
             self.queue(queue)
 
     def queue(self, queue: QueueState) -> None:
-        limits, name = self.limits, f"{'paused ' * queue.paused}queue {queue.name}"
+        most, longest = self.limits.max_queued, self.limits.max_wait
+        name = f"{'paused ' * queue.paused}queue {queue.name}"
         if queue.length and self.health.workers and not queue.workers:
             self.add_problem("workers", f"No worker serves the {name}, and jobs are waiting in it.")
-        if queue.length > limits.max_queued:
-            self.add_problem(
-                "queue_length",
-                f"The {name} has a length of {queue.length:,},"
-                f" above max_queued {limits.max_queued:,}.",
-            )
-        if queue.wait > limits.max_wait.amount:
-            self.add_problem(
-                "queue_wait",
-                f"The oldest job in the {name} has waited {span(queue.wait)},"
-                f" above max_wait {limits.max_wait}.",
-            )
+        if queue.length > most:
+            reason = f"The {name} has a length of {queue.length:,}, above max_queued {most:,}."
+            self.add_problem("queue_length", reason)
+        if queue.wait > longest.amount:
+            reason = f"The oldest job in the {name} has waited {span(queue.wait)}"
+            self.add_problem("queue_wait", f"{reason}, above max_wait {longest}.")
 
     def daemons(self, valid: list[Pipeline]) -> None:
         """Going by their heartbeats, not their processes, lets cron run them with --once."""
@@ -138,10 +133,8 @@ class Inspection:
             self.health.daemons.append(DaemonState(role, alive, silent))
             if not alive:
                 since = "never run" if silent is None else f"been silent for {span(silent)}"
-                self.add_problem(
-                    role,
-                    f"The {role} has {since}, so no {key} fires. Start `importer {command}`.",
-                )
+                reason = f"The {role} has {since}, so no {key} fires. Start `importer {command}`."
+                self.add_problem(role, reason)
 
     def broken(self, name: str, error: str) -> PipelineState:
         self.add_problem("pipeline", f"The pipeline {name} is broken. {error}", pipeline=name)

@@ -62,9 +62,11 @@ def attempt(store: Store, job: Job, work: Callable[[], None]) -> float | None:
     else:
         job.attempt += 1
     try:
-        if not job.needs_claim and (wait := _throttle_local(store, job)):
-            job.attempt -= 1
-            return wait
+        if not job.needs_claim:
+            with store.session() as ledger:
+                if wait := _throttle(ledger, job):
+                    job.attempt -= 1
+                    return wait
         with suppress(HaltedError):
             work()
     except DisplacedError:
@@ -108,11 +110,6 @@ def _throttle(ledger: Ledger, job: Job) -> float:
     if wait and run.queued:  # It comes back when those before it should be through.
         wait += jobs.weight_before(ledger, run.id, job.number) / rate
     return wait
-
-
-def _throttle_local(store: Store, job: Job) -> float:
-    with store.session() as ledger:
-        return _throttle(ledger, job)
 
 
 def _fenced(ledger: Ledger, job: Job) -> AbstractContextManager[None]:

@@ -71,9 +71,8 @@ class Lease:
                     before, locked = locked, ledger.db.table_lock_holders(run.target)
                     if locked != before:
                         announce(ledger, run, locked)
-                due = (
-                    self.seconds / 4 if self.progress == reported else min(self.seconds / 4, REPORT)
-                )
+                due = self.seconds / 4
+                due = due if self.progress == reported else min(due, REPORT)
                 if time.monotonic() - renewed > due:
                     renewed, reported = time.monotonic(), self.progress
                     leases.renew(ledger, self.run_id, self.holder, self.seconds, reported)

@@ -62,9 +62,8 @@ def finish(lease: Lease) -> None:
             try:
                 _end(ledger, kind)
             except TransientError:
-                ledger.db.terminate_transactions(
-                    run.id
-                )  # A frozen worker may be holding the table.
+                # A frozen worker may be holding the table.
+                ledger.db.terminate_transactions(run.id)
                 _end(ledger, kind)
 
 

@@ -34,15 +34,10 @@ class Sample:
 
 
 def _scan(store: Store, layout: formats.Layout, options: Options) -> Sample:
-    lease, run = (
-        Lease(store, "", ""),
-        Run(id="", target="", table_name="sample", mode="", source="", report=Report()),
-    )
-    with (
-        store.session() as ledger,
-        closing(Scanner(lease, ledger, options, layout, run)) as scanner,
-    ):
-        found, file = scanner.first(), scanner.file
+    run = Run(id="", target="", table_name="sample", mode="", source="", report=Report())
+    lease = Lease(store, "", "")
+    with store.session() as ledger, closing(Scanner(lease, ledger, options, layout, run)) as scan:
+        found, file = scan.first(), scan.file
         unique = bool(found.plan.key) and not (file.keyless or file.has_repeats())
         return Sample(found.plan.columns, found.plan.key, unique, found.read, found.notes)
 

@@ -19,12 +19,7 @@ from importer.settings import pipelines, secret
 from importer.settings.config import Config
 from importer.setup.writing import WITHHELD, comment, create, shareable
 
-DAEMONS = {
-    "worker": "worker",
-    "scheduler": "scheduler",
-    "watcher": "watch",
-    "dashboard": "dashboard",
-}
+DAEMONS = ("worker", "scheduler", "watcher", "dashboard")
 MARGIN = 15
 """Seconds past the shutdown timeout, so that a daemon ends by itself before it is killed."""
 ENVIRONMENT = "importer.env"
@@ -98,7 +93,7 @@ class Site:
         return name
 
     def arguments(self, name: str) -> list[str]:
-        words = [DAEMONS[name]]
+        words = ["watch" if name == "watcher" else name]
         words += ["--config", str(self.file)] if self.file.exists() else []
         words += ["--database", url] if (url := shareable(self.config, self.database)) else []
         if name == "worker" and self.concurrency:
@@ -115,19 +110,14 @@ class Site:
 
     def remarks(self, where: str) -> list[str]:
         """What the daemons' environment must hold."""
-        files = [
-            file for file in (self.file, *pipelines.files(self.config).values()) if file.is_file()
-        ]
-        text = "\n".join(file.read_text(errors="replace") for file in files)
+        files = (self.file, *pipelines.files(self.config).values())
+        text = "\n".join(file.read_text(errors="replace") for file in files if file.is_file())
         names = set(re.findall(r"\$\{(\w+)\}", re.sub(r"(?m)^\s*#.*", "", text)))
-        names |= {
-            name for name in os.environ if re.match("AWS_|PG[A-Z]+$|IMPORTER_(?!CONFIG)", name)
-        }
+        names.update(filter(re.compile("AWS_|PG[A-Z]+$|IMPORTER_(?!CONFIG)").match, os.environ))
         remarks = [f"Set these {where}: {', '.join(sorted(names))}."] if names else []
         remarks += [SHARED_KEY] * (not self.config.secret)
-        return remarks + [WITHHELD] * bool(
-            self.database and not shareable(self.config, self.database)
-        )
+        withheld = self.database and not shareable(self.config, self.database)
+        return remarks + [WITHHELD] * bool(withheld)
 
 
 def _comments(*remarks: str | None) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from importer import storage
 from importer.api import sources
@@ -41,6 +41,10 @@ database: {database}
 # The defaults. Each timeout must be above the one before.
 {defaults}
 """
+KEYED = "key: {key}\nmode: upsert                # sync also deletes the keys that the file lacks."
+KEYLESS = """\
+mode: append                # Each run adds every row. To update rows instead,
+# key: [COLUMN]             # name a key and say `mode: upsert`."""
 IDEAS = """
 # Take the # from what you need.
 # max_rejected: 5%          # Hold a run for approval when it rejects more.
@@ -51,12 +55,12 @@ IDEAS = """
 
 
 class Started(Struct):
-    created: list[str] = field(default_factory=list)
-    kept: list[str] = field(default_factory=list)
+    created: list[str] = []
+    kept: list[str] = []
     pipeline: str | None = None
     """What to give to `run`."""
     key: tuple[str, ...] = ()
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
 
 
 def _config(database: str | None) -> str:
@@ -78,9 +82,8 @@ def _place(source: str, project: Path, folder: Path, timeout: float) -> str:
         place = os.path.relpath(place, folder)
         place = place if place.startswith("../") else f"./{place}"
     if re.search(r"\$\{\w+\}", place):  # As a pattern, it is not taken for a variable.
-        place = (glob.escape(place) if storage.exists(source, timeout) else place).replace(
-            "${", "[$]{"
-        )
+        place = glob.escape(place) if storage.exists(source, timeout) else place
+        place = place.replace("${", "[$]{")
     return place
 
 
@@ -96,16 +99,7 @@ def _pipeline(settings: Mapping[str, Any], sample: Sample) -> str:
     notes = [f"Written from a sample of {sample.rows:,} rows.", *sample.notes]
     lines = [comment(line) for note in notes for line in textwrap.wrap(note, 98)]
     lines += [f"{key}: {inline(value)}" for key, value in settings.items()]
-    if sample.key:
-        lines.append(f"key: {inline(list(sample.key))}")
-        lines.append(
-            "mode: upsert                # sync also deletes the keys that the file lacks."
-        )
-    else:
-        lines.append(
-            "mode: append                # Each run adds every row. To update rows instead,"
-        )
-        lines.append("# key: [COLUMN]             # name a key and say `mode: upsert`.")
+    lines.append(KEYED.format(key=inline(list(sample.key))) if sample.key else KEYLESS)
     lines += ["", "# The types of a new table. `from: HEADER` gives a column a name of your own."]
     return "\n".join([*lines, "columns:", *map(_column, sample.columns), IDEAS])
 

@@ -44,7 +44,6 @@ def shareable(config: Config, database: str | None) -> str | None:
 def create(path: Path, text: str, mode: int = 0o666) -> None:
     """Raises if there is anything of that name."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(
-        path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)
-    ) as stream:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
         stream.write(text)

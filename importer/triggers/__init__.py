@@ -1,6 +1,5 @@
 """Starting pipelines by themselves: on a schedule, on an S3 event, or on finding a new file."""
 
 from importer.triggers.handler import handle_event
-from importer.triggers.slots import next_slot
 
-__all__ = ["handle_event", "next_slot"]
+__all__ = ["handle_event"]

@@ -60,9 +60,8 @@ class Scheduler(Daemon):
                 raise DeclinedError
             kv.put(ledger, "slot", pipeline.name, dump(SlotMark(mark.schedule, slot)))
 
-        if not (overlaps or self.stop.is_set()) and (
-            run := self.starter.record(pipeline, on_record)
-        ):
+        free = not (overlaps or self.stop.is_set())
+        if free and (run := self.starter.record(pipeline, on_record)):
             self.starter.execute(pipeline, run)
 
     def _prune(self) -> None:

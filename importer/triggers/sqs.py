@@ -4,7 +4,6 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,16 +57,15 @@ class Queue:
             WaitTimeSeconds=wait,
             AttributeNames=["SentTimestamp"],
         )
-        return list(self._new(answer.get("Messages", ())))
-
-    def _new(self, received: Any) -> Iterator[Message]:
-        for one in received:
+        new = []
+        for one in answer.get("Messages", ()):
             sent = int(one.get("Attributes", {}).get("SentTimestamp", 0)) / 1000
             message = Message(one["MessageId"], one["Body"], one["ReceiptHandle"], sent)
             held = self._held.setdefault(message.id, message)
             held.receipt = message.receipt  # Only the latest receipt can delete it.
             if held is message:
-                yield message
+                new.append(message)
+        return new
 
     def share(self, message: Message) -> None:
         with self._lock:
@@ -95,12 +93,7 @@ class Queue:
             entries = []
             for number, message in enumerate(due[start : start + BATCH]):
                 message.renew_at = time.monotonic() + VISIBILITY / 2
-                entries.append(
-                    {
-                        "Id": str(number),
-                        "ReceiptHandle": message.receipt,
-                        "VisibilityTimeout": VISIBILITY,
-                    }
-                )
+                entry = {"Id": str(number), "ReceiptHandle": message.receipt}
+                entries.append({**entry, "VisibilityTimeout": VISIBILITY})
             # One that was deleted meanwhile, or has come round again, fails alone and in silence.
             self._call("change_message_visibility_batch", Entries=entries)

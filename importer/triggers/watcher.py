@@ -153,9 +153,8 @@ class Watcher(Daemon):
         notices = [(delivery.notice, delivery.ack) for delivery in deliveries]
         try:
             self.starter.resume(pipeline)
-            arrivals.take_notified(
-                self.starter, pipeline, notices, partial(self.on_error, pipeline.name)
-            )
+            on_error = partial(self.on_error, pipeline.name)
+            arrivals.take_notified(self.starter, pipeline, notices, on_error)
         finally:
             for delivery in deliveries:
                 delivery.ack(done=False)

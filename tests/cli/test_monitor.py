@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from importer import Client, ImporterError
-from importer.monitoring import check
+from importer.monitoring.checks import check
 from tests.support.servers import PASSWORD, free_port, wait_for
 
 

@@ -13,7 +13,7 @@ import pytest
 from importer import Client
 from importer.settings.config import Config
 from importer.settings.pipelines import Pipeline
-from importer.triggers import next_slot, slots
+from importer.triggers import slots
 from importer.triggers.scheduler import Scheduler
 from tests.support.command import ROOT
 from tests.support.servers import wait_for
@@ -61,7 +61,7 @@ def test_slots_across_clock_changes(schedule, start, expected):
     )
     found = list(islice(slots.after(config, one, at(start)), len(expected)))
     assert [f"{datetime.fromtimestamp(slot, UTC):%m-%d %H:%M}" for slot in found] == expected
-    assert next_slot(config, one, at(start)).timestamp() == found[0]
+    assert slots.next_slot(config, one, at(start)).timestamp() == found[0]
 
 
 def test_a_repeated_hour_and_downtime_each_give_one_run(db):

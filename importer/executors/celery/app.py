@@ -109,8 +109,7 @@ def create(config: Config) -> Celery:
     )
     if str(config.broker).startswith("rediss:"):
         # Unless the URL says otherwise. Left alone, kombu trusts any server, and the backend none.
-        app.conf.broker_use_ssl = app.conf.redis_backend_use_ssl = {
-            "ssl_cert_reqs": ssl.CERT_REQUIRED
-        }
+        verified = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+        app.conf.update(broker_use_ssl=verified, redis_backend_use_ssl=verified)
     app.backend_cls = f"{__name__}:Counting+{config.broker}"
     return app

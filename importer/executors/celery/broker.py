@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import redis
 from msgspec import Struct
@@ -58,7 +58,7 @@ class Broker:
         try:
             if not re.fullmatch(URL, self.url):
                 raise ValueError
-            self._redis: Any = redis.Redis.from_url(
+            self.redis: Any = redis.Redis.from_url(
                 self.url,
                 socket_timeout=min(seconds, WORKER_SECONDS),
                 socket_connect_timeout=min(seconds, CONNECT_SECONDS),
@@ -71,48 +71,45 @@ class Broker:
             ) from None
 
     @contextmanager
-    def redis(self) -> Iterator[Any]:
+    def reporting(self, *others: type[Exception]) -> Iterator[None]:
+        """Turn Redis's errors, and these others, into one that names the broker."""
+        errors: tuple[type[Exception], ...] = (redis.RedisError, *others)
         try:
-            yield self._redis
-        except redis.RedisError as error:
+            yield
+        except errors as error:
             raise UnreachableError(f"Cannot use the broker {self.name}: {error}") from None
 
+    def call(self, command: str, *arguments: object, **options: object) -> Any:
+        with self.reporting():
+            return getattr(self.redis, command)(*arguments, **options)
+
     def close(self) -> None:
-        self._redis.close()
+        self.redis.close()
 
     def get(self, key: str) -> str | None:
-        with self.redis() as client:
-            found: str | None = client.get(PREFIX + key)
-            return found
+        return cast(str | None, self.call("get", PREFIX + key))
 
-    def put(
-        self, key: str, value: str = "1", seconds: float | None = None, new: bool = False
-    ) -> bool:
-        """With `new`, only if the key is not there yet."""
-        with self.redis() as client:
-            return bool(client.set(PREFIX + key, value, px=seconds and int(seconds * 1000), nx=new))
+    def put(self, key: str, value: str = "1", seconds: float = 0, new: bool = False) -> bool:
+        """With `new`, only if the key is not there yet. Without `seconds`, it does not expire."""
+        expiry = int(seconds * 1000) if seconds else None
+        return bool(self.call("set", PREFIX + key, value, px=expiry, nx=new))
 
     def drop(self, key: str) -> bool:
         """Whether it was there."""
-        with self.redis() as client:
-            return bool(client.delete(PREFIX + key))
+        return bool(self.call("delete", PREFIX + key))
 
     def length(self, queue: str) -> int:
-        with self.redis() as client:
-            return int(client.llen(QUEUE_PREFIX + queue))
+        return int(self.call("llen", QUEUE_PREFIX + queue))
 
     def announce(self, worker: WorkerState) -> None:
-        with self.redis() as client:
-            worker.seen = client.time()[0]
-            client.hset(PREFIX + "workers", worker.name, dump(worker))
+        worker.seen = self.call("time")[0]
+        self.call("hset", PREFIX + "workers", worker.name, dump(worker))
 
     def retire(self, name: str) -> None:
-        with self.redis() as client:
-            client.hdel(PREFIX + "workers", name)
+        self.call("hdel", PREFIX + "workers", name)
 
     def _announced(self, alive: bool) -> list[WorkerState]:
-        with self.redis() as client:
-            now, found = client.time()[0], client.hvals(PREFIX + "workers")
+        now, found = self.call("time")[0], self.call("hvals", PREFIX + "workers")
         workers = (load(text, WorkerState) for text in found)
         return [worker for worker in workers if (now - worker.seen <= WORKER_SECONDS) == alive]
 
@@ -125,18 +122,15 @@ class Broker:
         return sorted(serving, key=lambda worker: worker.name)
 
     def paused(self) -> set[str]:
-        with self.redis() as client:
-            return set(client.smembers(PREFIX + "paused"))
+        return set(self.call("smembers", PREFIX + "paused"))
 
     def pause(self, queues: list[str], paused: bool) -> None:
-        with self.redis() as client:
-            (client.sadd if paused else client.srem)(PREFIX + "paused", *queues)
+        self.call("sadd" if paused else "srem", PREFIX + "paused", *queues)
 
     def queues(self) -> list[QueueState]:
         workers, paused, states = self.workers(), self.paused(), []
         for name in self.config.queues.by_priority:
-            with self.redis() as client:
-                oldest = client.lindex(QUEUE_PREFIX + name, -1)
+            oldest = self.call("lindex", QUEUE_PREFIX + name, -1)
             sent = json.loads(oldest).get("headers", {}).get("sent") if oldest else None
             wait = round(max(0, time.time() - sent), 1) if sent else 0
             serving = sum(name in worker.queues for worker in workers)

@@ -1,45 +1,27 @@
 """What a message holds: coordinates, and never a row, a password or a pickle."""
 
-import json
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 VERSION = 1
-PATH_BYTES = 100
 
 
-class Payload(Struct, frozen=True):
+class Payload(Struct, frozen=True, kw_only=True):
     """Every value is written out, so a later change of a default cannot change a queued job.
 
     `path`, `first_row` and `rows` tell people what the job is; the job reads them from the ledger.
     """
 
-    version: int
+    version: int = VERSION
     run: str
-    chunk: int | None
-    path: str | None
-    first_row: int | None
-    rows: int | None
-    parked: str | None
+    chunk: int | None = None
+    path: str | None = None
+    first_row: int | None = None
+    rows: int | None = None
+    parked: str | None = None
     """A claim whose attempt is to be handed back, as the database was down."""
-
-    @classmethod
-    def of(
-        cls,
-        run: str,
-        chunk: int | None = None,
-        path: str | None = None,
-        first_row: int | None = None,
-        rows: int | None = None,
-    ) -> "Payload":
-        while path and len(json.dumps(path)) > PATH_BYTES:
-            path = path[max(1, len(path) - PATH_BYTES) :]
-        return cls(VERSION, run, chunk, path, first_row, rows, None)
-
-    def message(self) -> dict[str, Any]:
-        return msgspec.structs.asdict(self)
 
 
 def read(message: dict[str, Any]) -> Payload | None:

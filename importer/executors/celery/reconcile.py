@@ -22,11 +22,8 @@ def interval(stores: Stores) -> float:
 def _reconcile(ledger: Ledger, run: Run, sender: Sender, seconds: float) -> None:
     if leases.held(run):
         return
-    if (
-        run.queued
-        and run.active
-        and run.lease_until - run.now < 2 * seconds + ledger.db.timeout / 4
-    ):
+    expiring = run.lease_until - run.now < 2 * seconds + ledger.db.timeout / 4
+    if run.queued and run.active and expiring:
         leases.keep_alive(ledger, run, ledger.db.timeout)
     broker = sender.broker
     if broker.drop(f"sent:{run.id}"):  # Only 0.1.0 leaves this marker.
@@ -35,9 +32,8 @@ def _reconcile(ledger: Ledger, run: Run, sender: Sender, seconds: float) -> None
     if broker.get(f"dispatched:{run.id}") and broker.length(sender.queue(run)):
         return
     # Whatever was on its way at the first look has arrived by the second.
-    if broker.put(f"look:{run.id}", seconds=seconds * 0.9, new=True) and not broker.put(
-        f"seen:{run.id}", seconds=seconds * 2.5, new=True
-    ):
+    looking = broker.put(f"look:{run.id}", seconds=seconds * 0.9, new=True)
+    if looking and not broker.put(f"seen:{run.id}", seconds=seconds * 2.5, new=True):
         sender.enqueue_next(ledger, run)
 
 
@@ -55,8 +51,7 @@ def reconcile(stores: Stores, sender: Sender) -> None:
                         except TransientError:
                             raise
                         except Exception as error:  # One run must not hold up the others.
-                            log.error(
-                                "Cannot reconcile. %s", describe(error), extra={"run": run.id}
-                            )
+                            problem = describe(error)
+                            log.error("Cannot reconcile. %s", problem, extra={"run": run.id})
         except ImporterError as error:
             log.warning("Cannot reconcile. %s", error)

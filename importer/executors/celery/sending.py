@@ -1,11 +1,13 @@
 """Sending whatever a run needs next. The ledger says what that is, so sending twice is harmless."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from importer.errors import UnreachableError
+from msgspec.structs import asdict
+
 from importer.executors.celery.broker import Broker
 from importer.executors.celery.payload import Payload
 from importer.ledger import Ledger, chunks, specs
@@ -18,15 +20,19 @@ from importer.settings.config import Config
 from importer.settings.values import load
 
 ADVANCE, CHUNK, WRAP_UP = "importer.advance", "importer.chunk", "importer.wrap_up"
+PATH_BYTES = 100
 SENT_SECONDS = 1800
 """For this long, a run's messages are trusted to be in a queue that is not empty."""
 
 
 def _payload(run: Run, spec: Spec, chunk: Chunk) -> Payload:
     if not (spec.files and (spans := load(chunk.coordinates, StoredCoordinates).spans)):
-        return Payload.of(run.id, chunk.number)
+        return Payload(run=run.id, chunk=chunk.number)
     path, rows = spec.files[spans[0].part].uri, sum(span.rows for span in spans)
-    return Payload.of(run.id, chunk.number, path, spans[0].first_row, rows)
+    while len(json.dumps(path)) > PATH_BYTES:
+        path = path[max(1, len(path) - PATH_BYTES) :]
+    first_row = spans[0].first_row
+    return Payload(run=run.id, chunk=chunk.number, path=path, first_row=first_row, rows=rows)
 
 
 class Sender:
@@ -55,21 +61,16 @@ class Sender:
     def _sending(self, run: Run) -> Iterator[None]:
         from kombu.exceptions import OperationalError
 
-        with self.broker.redis():
-            try:
-                yield
-            except OperationalError as error:
-                raise UnreachableError(
-                    f"Cannot use the broker {self.broker.name}: {error}"
-                ) from None
+        with self.broker.reporting(OperationalError):
+            yield
         self.broker.put(f"dispatched:{run.id}", seconds=SENT_SECONDS)
 
     def _job(self, name: str, payload: Payload, queue: str) -> Any:
-        return self.app.signature(name, [payload.message()], immutable=True, queue=queue)
+        return self.app.signature(name, [asdict(payload)], immutable=True, queue=queue)
 
     def step(self, run: Run) -> None:
         """The job that plans or finishes the run or, once it has ended, calls its hooks."""
-        job = self._job(ADVANCE if run.active else WRAP_UP, Payload.of(run.id), self.queue(run))
+        job = self._job(ADVANCE if run.active else WRAP_UP, Payload(run=run.id), self.queue(run))
         with self._sending(run):
             job.apply_async(ignore_result=True)
 
@@ -83,7 +84,7 @@ class Sender:
             if chunk.number in wanted
         ]
         # A job that is lost skips the body and fires the errback, so both finish the run.
-        body, errback = (self._job(ADVANCE, Payload.of(run.id), queue) for _ in range(2))
+        body, errback = (self._job(ADVANCE, Payload(run=run.id), queue) for _ in range(2))
         with self._sending(run):
             chord(header, body.on_error(errback), app=self.app).apply_async()
 

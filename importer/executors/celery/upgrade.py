@@ -32,16 +32,16 @@ def _is_ours(raw: bytes) -> bool:
 def _messages(client: Any, queue: str) -> Iterator[bytes]:
     """Newest first, so that neither a producer nor a consumer can make it miss one."""
     for start in count(0, PAGE):
-        page = client.execute_command(
-            "LRANGE", queue, start, start + PAGE - 1, **{NEVER_DECODE: True}
-        )
+        stop = start + PAGE - 1
+        page = client.execute_command("LRANGE", queue, start, stop, **{NEVER_DECODE: True})
         yield from page
         if len(page) < PAGE:
             return
 
 
 def move_old_messages(broker: Broker) -> None:
-    with broker.redis() as client:
+    client = broker.redis
+    with broker.reporting():
         for tag, entry in client.hgetall(UNACKED).items():
             message, _, queue = json.loads(entry)
             client.zrem(f"{UNACKED}_index", tag)

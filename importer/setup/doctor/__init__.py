@@ -1,13 +1,13 @@
 """Checks of all that runs depend on. None of them changes anything."""
 
+from msgspec.structs import asdict
+
 from importer.errors import UsageError
 from importer.settings import pipelines
 from importer.settings.config import Config, load_config
 from importer.settings.timing import zone
 from importer.setup.doctor import broker, databases, loads, places, signing
 from importer.setup.doctor.findings import Finding, Findings, guarded
-
-__all__ = ["Finding", "examine"]
 
 
 def _settings(config: Config) -> Findings:
@@ -25,9 +25,7 @@ def examine(file: str | None, database: str | None) -> Findings:
         return
     timeout = config.timeouts.io.amount
     yield from guarded("settings", _settings(config), "Correct `timezone` in the config.")
-    rungs = (
-        f"{name} {getattr(config.timeouts, name)}" for name in config.timeouts.__struct_fields__
-    )
+    rungs = (f"{name} {value}" for name, value in asdict(config.timeouts).items())
     yield Finding("timeouts", "ok", " < ".join(rungs))
     valid, broken = pipelines.read_all(config)
     for name, problem in broken.items():
@@ -37,5 +35,6 @@ def examine(file: str | None, database: str | None) -> Findings:
         yield from loads.check(pipeline, timeout)
     yield from databases.check(config, database, valid)
     yield from guarded("key", signing.check(config, database), "Set IMPORTER_SECRET.")
-    yield from broker.check(config)
+    fix = "Start Redis, or correct `broker` or IMPORTER_BROKER."
+    yield from guarded("broker", broker.check(config), fix)
     yield from places.writable("spool", config.spool, "spool", timeout)

@@ -1,24 +1,20 @@
 """Redis, and the workers that it knows of."""
 
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING
 
 from importer.errors import ImporterError
+from importer.executors.celery.broker import Broker
 from importer.settings.config import Config
-from importer.setup.doctor.findings import Finding, Findings, guarded
+from importer.setup.doctor.findings import Finding, Findings
 from importer.version import __version__
 
-if TYPE_CHECKING:
-    from importer.executors.celery.broker import Broker
 
-
-def _redis(broker: "Broker") -> Findings:
-    with broker.redis() as client:
-        client.ping()
+def _redis(broker: Broker) -> Findings:
+    broker.call("ping")
     about: dict[str, object] = {}
-    with suppress(ImporterError), broker.redis() as client:  # Hosted ones often refuse CONFIG.
-        about |= client.info()
-        about |= client.config_get("save")
+    with suppress(ImporterError):  # Hosted ones often refuse CONFIG.
+        about |= broker.call("info")
+        about |= broker.call("config_get", "save")
     policy, fix = about.get("maxmemory_policy"), "Set `maxmemory-policy noeviction` in redis.conf."
     if policy == "noeviction":
         yield Finding("broker", "ok", f"{broker.name} answers, and its policy is noeviction.")
@@ -37,7 +33,7 @@ def _redis(broker: "Broker") -> Findings:
         yield Finding("broker", "warning", message, "Set `appendonly yes` in redis.conf.")
 
 
-def _workers(broker: "Broker") -> Findings:
+def _workers(broker: Broker) -> Findings:
     workers, paused = broker.workers(), broker.paused()
     queues = broker.config.queues.by_priority
     if idle := [name for name in queues if not any(name in one.queues for one in workers)]:
@@ -55,19 +51,11 @@ def _workers(broker: "Broker") -> Findings:
             yield Finding("workers", "problem", message, fix)
 
 
-def _both(config: Config) -> Findings:
-    from importer.executors.celery.broker import Broker
-
+def check(config: Config) -> Findings:
+    if not config.broker:
+        message = "None is set, so each run stays in the process that starts it."
+        yield Finding("broker", "ok", message)
+        return
     with closing(Broker(config)) as broker:
         yield from _redis(broker)
         yield from _workers(broker)
-
-
-def check(config: Config) -> Findings:
-    if config.broker:
-        fix = "Start Redis, or correct `broker` or IMPORTER_BROKER."
-        yield from guarded("broker", _both(config), fix)
-    else:
-        yield Finding(
-            "broker", "ok", "None is set, so each run stays in the process that starts it."
-        )

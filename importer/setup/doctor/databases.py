@@ -8,13 +8,14 @@ from pathlib import Path
 
 from importer.api import sources
 from importer.destinations import Connection, catalog_of, dialect_of
+from importer.destinations.dialect import Grantee
 from importer.errors import DatabaseError, UsageError
 from importer.ledger import Ledger, Store, migrations, privileges
 from importer.settings.config import Config
 from importer.settings.modes import DELETING, UPDATING
 from importer.settings.pipelines import Pipeline
 from importer.setup.ddl import role
-from importer.setup.doctor import access, places
+from importer.setup.doctor import places
 from importer.setup.doctor.findings import Finding, Findings, guarded
 
 APPLY = "Have the database's owner apply what `importer init --sql` prints, with its GRANT lines."
@@ -35,6 +36,28 @@ def _no_ledger(ledger: Ledger) -> Finding:
     return Finding("ledger", "problem", f"{message}, and this role cannot create one.", APPLY)
 
 
+def _is_deliberate(grantee: Grantee) -> bool:
+    """It has just what the GRANT lines of `init --sql` give, and no default explains that."""
+    as_printed = grantee.on_all and grantee.privileges == set(privileges.ON_ROWS)
+    return as_printed and not grantee.by_default and grantee.name != "PUBLIC"
+
+
+def _access(ledger: Ledger) -> Findings:
+    """Who else can get at the ledger, which holds copies of the tables' rows."""
+    db, tables = ledger.db, [ledger.words[name] for name in migrations.TABLES]
+    grantees = dialect_of(db).grantees(tables)
+    if others := ", ".join(one.name for one in grantees if not _is_deliberate(one)):
+        message = f"The ledger in {db.name} holds copies of rows, and is open to {others}."
+        revoke = f"REVOKE ALL ON {', '.join(tables)} FROM {others} CASCADE;"
+        yield Finding("ledger", "problem", message, f"As its owner: {revoke}")
+    if users := ", ".join(one.name for one in grantees if _is_deliberate(one)):
+        yield Finding("ledger", "ok", f"Use of the ledger was also granted to {users}.")
+    if publications := ", ".join(ledger.publications()):
+        message = f"The publication {publications} sends the ledger, with its copies of rows."
+        fix = "Check that every subscriber has its tables, or stop publishing them."
+        yield Finding("ledger", "warning", message, fix)
+
+
 def _ledger(ledger: Ledger) -> Findings:
     db, version = ledger.db, ledger.version()
     if not version:
@@ -51,7 +74,7 @@ def _ledger(ledger: Ledger) -> Findings:
     else:
         yield Finding("ledger", "ok", f"The ledger in {db.name} is up to date and writable.")
     if version:
-        yield from access.check(ledger)
+        yield from _access(ledger)
 
 
 def _needs(pipeline: Pipeline) -> list[tuple[str, Sequence[str]]]:
@@ -134,9 +157,8 @@ def check(config: Config, only: str | None, pipelines: Sequence[Pipeline]) -> Fi
             by_url[config.url(name)] += some
         except UsageError as error:
             fix = "Correct the name under `databases`, or set its variable."
-            yield Finding(
-                "database", "problem" if some or name == only else "warning", str(error), fix
-            )
+            needed = some or name == only
+            yield Finding("database", "problem" if needed else "warning", str(error), fix)
     for url, some in by_url.items():
         fix = "Check that the server runs, and the URL's host, port, name, role and password."
         yield from guarded("database", _database(config, url, some), fix)

@@ -32,11 +32,10 @@ def _bucket(subject: str, folder: str, timeout: float) -> Findings:
 
     bucket, _, key = f"{folder.rstrip('/')}/.doctor".removeprefix("s3://").partition("/")
     with aws.asking(folder, "write to"):
-        upload = aws.client("s3", timeout).create_multipart_upload(Bucket=bucket, Key=key)[
-            "UploadId"
-        ]
+        client = aws.client("s3", timeout)
+        upload = client.create_multipart_upload(Bucket=bucket, Key=key)["UploadId"]
     with aws.asking(folder, "abort an upload to"):
-        aws.client("s3", timeout).abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload)
+        client.abort_multipart_upload(Bucket=bucket, Key=key, UploadId=upload)
     yield Finding(subject, "ok", f"{folder} can be written.")
 
 
