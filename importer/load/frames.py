@@ -23,6 +23,8 @@ GROUP, RANK, MORE = "\0group", "\0rank", "\0more"
 this one, and whether any come after."""
 FINAL = "\0final"
 """The row's rejection has nothing to do with the deletes, so it gets no retry."""
+UNCHANGED = "\0unchanged"
+"""The row's key has been counted as unchanged, which a retry of the row may prove wrong."""
 LINE, PART = "\0line", "\0part"
 LACKS = "\0lacks"
 """The columns that a short row had no cell for."""
@@ -40,6 +42,7 @@ WORK = {
     RANK: pl.UInt32(),
     MORE: pl.Boolean(),
     FINAL: pl.Boolean(),
+    UNCHANGED: pl.Boolean(),
 }
 """What the plan knows of a row. Every work list has all of these, and so has a row that is read."""
 ORIGIN = {LINE: pl.Int64(), PART: pl.UInt32(), LACKS: pl.List(pl.String)}

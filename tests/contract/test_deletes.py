@@ -166,6 +166,17 @@ def test_a_crash_after_the_deletes_still_loads_the_renamed_row(sqlite, cli, file
     assert sqlite.rows("items") == [("a", 1), ("c", 2)]
 
 
+@pytest.mark.parametrize(("last", "updated", "rejected"), [(2, 1, 0), (3, 0, 1)])
+def test_a_key_that_only_the_retry_changes_counts_as_updated(db, file, last, updated, rejected):
+    db.sql(
+        f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, ean INTEGER UNIQUE)",
+        "INSERT INTO items VALUES ('a', 1), ('b', 2), ('c', 3)",
+    )
+    rows = importer.run(file("sku,ean", "a,1", f"a,{last}", "c,3"), **SYNC).rows
+    assert (rows.updated, rows.unchanged, rows.rejected) == (updated, 2 - updated, rejected)
+    assert db.rows("items") == [("a", 1 + updated), ("c", 3)]
+
+
 def rewriting(db, sql):
     db.sql(
         f"CREATE TABLE items (id {db.serial}, sku {db.exact} NOT NULL UNIQUE,"

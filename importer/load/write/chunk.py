@@ -20,7 +20,9 @@ from importer.load.frames import (
     LINE,
     REASON,
     REJECTED,
+    UNCHANGED,
     has_repeats,
+    pack,
 )
 from importer.load.spec import Coordinates
 from importer.load.transform.cast import digest
@@ -67,7 +69,16 @@ class LoadChunk:
         recorder = changelog.Recorder(self.context, self.rows, frame)
         outcome = self.run(frame, errors, Upserter(self.classifier).write, refused or Counter())
         outcome.changes = recorder.changes(self.result)
+        if outcome.refused and self.context.plan.retries_refused:
+            self._mark_unchanged(ledger)
         return outcome
+
+    def _mark_unchanged(self, ledger: Ledger) -> None:
+        run_id, number = self.context.run.id, self.chunk.number
+        groups = self.result.filter(REJECTED, UNCHANGED)[GROUP]
+        if len(groups) and (stored := chunks.get(ledger, run_id, number)):
+            marked = pl.col(UNCHANGED) | pl.col(GROUP).is_in(groups.implode())
+            chunks.set_work(ledger, run_id, number, pack(work_list(stored).with_columns(marked)))
 
     def run(
         self,

@@ -17,6 +17,7 @@ from importer.load.frames import (
     MORE,
     RANK,
     REJECTED,
+    UNCHANGED,
     action,
     any_differs,
     as_work,
@@ -67,7 +68,9 @@ def _net(
         .then(action("update"))
         .otherwise(ACTION)
     )
-    return frame, frame.select(counts_as).to_series()
+    actions = frame.select(counts_as).to_series()
+    unchanged = frame[GROUP].filter(actions == "unchanged").drop_nulls()
+    return frame.with_columns(group.is_in(unchanged.implode()).alias(UNCHANGED)), actions
 
 
 def _earlier(reader: Reader, refused: pl.DataFrame, count: int) -> pl.DataFrame:

@@ -15,6 +15,7 @@ from importer.ledger import Ledger, chunks, owners, records
 from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
 from importer.load.frames import (
+    ACTION,
     AT,
     CHUNK,
     COLUMN,
@@ -25,6 +26,7 @@ from importer.load.frames import (
     RANK,
     REASON,
     REJECTED,
+    UNCHANGED,
     pack,
     unpack,
 )
@@ -150,6 +152,7 @@ def _retry_rows(
         outcome = load.write(ledger, start, stop, refused)
         groups[:] = outcome.refused
         if record_retry(ledger, context, chunk, outcome):
+            _recount(ledger, context.run.id, chunk.number, load.result)
             loaded = load.result.filter(~REJECTED)[AT] % CHUNK
             _keep_rejects(
                 ledger, context, chunk, ~pl.col(AT).is_in(loaded.cast(pl.UInt32).implode())
@@ -158,6 +161,20 @@ def _retry_rows(
 
     pace, rows, committed = context.pace("retry"), range(load.size), lambda: refused.update(groups)
     in_slices(ledger, context.run, pace, chunk.number, rows, write, committed=committed)
+
+
+def _recount(ledger: Ledger, run_id: str, number: int, result: pl.DataFrame) -> None:
+    """A key that was counted as unchanged becomes updated, once, when a retry changes its row."""
+    groups = result.filter(pl.col(ACTION) == "update")[GROUP].drop_nulls()
+    if groups.is_empty() or not (chunk := chunks.get(ledger, run_id, number)):
+        return
+    work, changed = work_list(chunk), pl.col(GROUP).is_in(groups.implode())
+    if keys := work.filter(UNCHANGED, changed)[GROUP].n_unique():
+        chunks.reduce(ledger, run_id, number, "unchanged", keys)
+        chunks.reduce(ledger, run_id, number, "updated", -keys)
+        chunks.set_work(
+            ledger, run_id, number, pack(work.with_columns(pl.col(UNCHANGED) & ~changed))
+        )
 
 
 def _retry_deletes(ledger: Ledger, context: RunContext, chunk: Chunk) -> None:
