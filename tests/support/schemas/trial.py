@@ -209,7 +209,7 @@ class Trial:
         wanted, got = compare.restored(schema, loaded.before), compare.restored(schema, state)
         if summary.rows.rejected:
             left = list(self.client.rejects(summary.run))
-            require(cause, "undo: it left rows without cause", left)
+            require(cause or loaded.expected.undeletable, "undo: it left rows without cause", left)
             wrong = compare.difference(wanted[schema.table], got[schema.table])
             reported = max(map(len, wrong)) <= len(left) or schema.table in collateral
             require(reported, "undo: it left more than it reported", f"{wrong}\n{left}")

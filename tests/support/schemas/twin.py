@@ -24,6 +24,8 @@ class Expected:
     any_refusal: bool = False
     retried: bool = False
     """A refused row went in after the deletes."""
+    undeletable: bool = False
+    """A row went in with values whose delete a trigger refuses. Undo goes back through those."""
     may_refuse: bool = False
     """Without cascade, there is cause to refuse the whole run."""
     collateral: set = field(default_factory=set)
@@ -170,6 +172,8 @@ class Load:
         key = self.schema.key_of(now)
         first = self.first_seen.setdefault(key, stored)
         self.last_line[key] = line
+        if not stored and now["qty"] == 17 and "refuse delete" in self.schema.triggers:
+            self.expected.undeletable = True
         if first is None:
             outcome = "inserted"
         else:
