@@ -162,7 +162,8 @@ class Load:
     def write(self, line):
         if stored := self.find(line):
             return self.table.update(stored, self.values(line))
-        return self.table.insert(self.new_id(self.rows[line]) | self.rows[line], lowered=True)
+        row, keyed = self.rows[line], self.options["mode"] != "append"
+        return self.table.insert(self.new_id(row) | row, lowered=keyed)
 
     def apply(self, line):
         row, table, stored, values = self.rows[line], self.table, self.find(line), self.values(line)
