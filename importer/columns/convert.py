@@ -103,23 +103,12 @@ def _unreadable(cells: pl.Series, values: pl.Series, column: Column) -> pl.DataF
     reasons |= _NUMBER_REASONS if kind in ("integer", "decimal", "float") else {}
     reasons |= _DATE_REASONS if kind in ("date", "timestamp", "timestamptz") else {}
     reasons |= _ZONE_REASONS if kind == "timestamp" and not column.form.zone else {}
-    reason = pl.coalesce(
-        *(
-            pl.when(pl.first().str.contains(sign)).then(pl.lit(why))
-            for sign, why in reasons.items()
-        ),
-        pl.lit(_EXPECTED.get(kind, "is not text")),
-    )
+    signs = (pl.when(pl.first().str.contains(k)).then(pl.lit(why)) for k, why in reasons.items())
+    reason = pl.coalesce(*signs, pl.lit(_EXPECTED.get(kind, "is not text")))
     return _errors(rows.filter(bad), column.name, apply(text.filter(bad), reason))
 
 
 def _empty_keys(values: dict[str, pl.Series], key: Sequence[str]) -> Iterator[pl.DataFrame]:
     for name in key:
-        if name not in values:
-            continue
-        text = values[name]
-        # Whatever sorts between these two starts with a visible character.
-        if not text.has_nulls() and str(text.min()) >= "!" and str(text.max()) < "\x7f":
-            continue
-        if (empty := text.str.contains(r"^\s*$").fill_null(True)).any():
+        if name in values and (empty := values[name].str.contains(r"^\s*$").fill_null(True)).any():
             yield _errors(empty.arg_true(), name, "the key is empty")

@@ -1,9 +1,9 @@
 """What all the cells of one column say about its type and its form."""
 
 import re
-from dataclasses import dataclass
 
 import polars as pl
+from msgspec import Struct
 from msgspec.structs import replace
 
 from importer.columns.cells import Cells, meaningful
@@ -35,7 +35,7 @@ class Booleans:
         self.count += len(cells) - len(odd)
         self.uniform |= len(cells) > len(odd)
         if len(odd := meaningful(odd)):
-            words = odd.str.contains(r"(?i)^\s*(?:true|false|yes|no)\s*$")
+            words = odd.str.contains(_LOOKS[Booleans])
             self.count += int(words.sum())
             self.uniform |= (words & ~odd.str.contains("(?i)no")).any()
             return odd.filter(~words)
@@ -51,15 +51,13 @@ _LOOKS = {
 }
 
 
-@dataclass
-class _Strays:
+class _Strays(Struct):
     count: int
     value: str
     line: int
 
 
-@dataclass(frozen=True)
-class InferredType:
+class InferredType(Struct, frozen=True):
     type: ColumnType
     form: Form
     note: str = ""
@@ -174,34 +172,32 @@ class ColumnStats:
                 "it mixes JSON numbers with strings, and --decimal would respell the numbers."
                 " Make it a decimal with --type, or leave --decimal out."
             )
-            return InferredType(inferred.type, inferred.form, why, unclear=True)
+            return replace(inferred, note=why, unclear=True)
         return inferred
 
     def _inferred(self, suspect: bool, key: bool) -> InferredType:
         if self.type is None:
             inferred = self._required(suspect) or self._infer(suspect)
             kind = inferred.type.kind
-            if (
-                self.strings
-                and self.use in (None, "any")
-                and not (self.json and kind in _DATETIMES)
-            ):
+            json_date = self.json and kind in _DATETIMES
+            if self.strings and self.use in (None, "any") and not json_date:
                 return inferred if self.json and kind == "text" else self._text()
             if key and kind == "decimal":
                 return self._text("it is a key, in which 2.10 is not 2.1")
             return inferred
-        if self.type.kind in _NUMBERS:
-            inferred = self._as_number(self.type, suspect)
-        elif self.type.kind in _DATETIMES:
-            inferred = self._as_datetime(self.type)
-        else:
-            inferred = InferredType(self.type, self._form())
+        inferred = self._as(self.type, suspect)
         if self.declared and self.datetimes.submicro:
             return self._text("some times are finer than a microsecond")
         if self.widenings:
-            type = self.widenings[self.steps[inferred.form.mark]]
-            return InferredType(type, inferred.form, inferred.note, inferred.unclear)
+            return replace(inferred, type=self.widenings[self.steps[inferred.form.mark]])
         return inferred
+
+    def _as(self, type: ColumnType, suspect: bool) -> InferredType:
+        if type.kind in _NUMBERS:
+            return self._as_number(type, suspect)
+        if type.kind in _DATETIMES:
+            return self._as_datetime(type)
+        return InferredType(type, self._form())
 
     def _form(self) -> Form:
         respelt = self.json and self.field.numeric and not self.quoted
@@ -229,13 +225,10 @@ class ColumnStats:
             return "words", ""
         if self.use == "any" and not self.filled:
             return "empty", ""
-        for family, type in ((self.numbers, "decimal"), (self.datetimes, "date")):
+        kinds: dict[Family, Kind] = {self.numbers: "decimal", self.datetimes: "date"}
+        for family, type in kinds.items():
             strays = self.strays.get(family)
-            found = (
-                self._as_number(ColumnType("decimal"), suspect)
-                if type == "decimal"
-                else self._as_datetime(ColumnType("date"))
-            )
+            found = self._as(ColumnType(type), suspect)
             digits = type == "decimal" and strays and re.fullmatch(r"\+?[0-9]+", strays.value)
             count = family.count + (self.datetimes.short_years if type == "date" else 0)
             if not digits and (not count or (strays and strays.count > count * 4)):
@@ -252,11 +245,8 @@ class ColumnStats:
             if family in self.strays or not family.count:
                 continue
             if isinstance(family, Booleans):
-                return (
-                    InferredType(new_type("boolean"), self._form())
-                    if family.uniform
-                    else self._text()
-                )
+                kind: Kind = "boolean" if family.uniform else "text"
+                return InferredType(new_type(kind), self._form())
             if not family.uniform:
                 what = "numbers" if family is self.numbers else "dates"
                 return self._text(f"its {what} are not all written the same way")

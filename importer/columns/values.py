@@ -37,12 +37,8 @@ def _respelt(text: pl.Expr, type: ColumnType) -> pl.Expr:
         return text.str.strip_prefix(NUMBER_PREFIX)
     bare = text.str.replace("T", " ", literal=True).str.strip_suffix("Z").str.strip_suffix("+00:00")
     trimmed = bare.str.strip_chars_end("0").str.strip_suffix(".")
-    return (
-        pl.when(bare.str.contains(r"\.\d+$"))
-        .then(trimmed)
-        .otherwise(bare)
-        .str.strip_suffix(" 00:00:00")
-    )
+    plain = pl.when(bare.str.contains(r"\.\d+$")).then(trimmed).otherwise(bare)
+    return plain.str.strip_suffix(" 00:00:00")
 
 
 def canonical(text: pl.Series, type: ColumnType) -> pl.Series:
@@ -152,10 +148,8 @@ def _checks(values: pl.Series, type: ColumnType, size: int) -> Iterator[tuple[pl
             reason = f"has more than {type.significant} significant digits"
             yield numbers.significant_digits(values) > type.significant, reason
             if size > 300:
-                yield (
-                    values.str.contains(r"^-?(?:[0-9]{309}|0\.0{307})"),
-                    "is beyond a float's range",
-                )
+                beyond = values.str.contains(r"^-?(?:[0-9]{309}|0\.0{307})")
+                yield beyond, "is beyond a float's range"
     if type.scale is not None and type.kind in ("decimal", "time", "timestamp", "timestamptz"):
         beyond = values.str.contains(rf"\.[0-9]{{{max(type.scale, 0)}}}0*[1-9]")
         yield beyond, f"has more than {max(type.scale, 0)} decimal places"

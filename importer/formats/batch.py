@@ -24,7 +24,7 @@ class Batch:
     lines: pl.Series
     parts: pl.Series
     shape_errors: pl.DataFrame | None = None
-    """A row of FLAWS for each row, or None when all are sound."""
+    """A row of SHAPE_ERRORS for each row, or None when all are sound."""
     memo: dict[int, Any] = field(default_factory=dict, repr=False)
     """What has been proved about each column, so that nothing is checked twice."""
 
@@ -67,14 +67,6 @@ def no_errors(rows: int) -> pl.DataFrame:
 def arrange(cells: pl.DataFrame, order: Sequence[int]) -> pl.DataFrame:
     """A part's cells in the order of the source's header."""
     return pl.DataFrame([cells.to_series(cell).alias(str(n)) for n, cell in enumerate(order)])
-
-
-def line_numbers(first: int, rows: int) -> pl.Series:
-    return pl.int_range(first, first + rows, dtype=pl.Int64, eager=True).alias("line")
-
-
-def part_numbers(part: int, rows: int) -> pl.Series:
-    return pl.repeat(part, rows, dtype=pl.Int32, eager=True).alias("part")
 
 
 def concat(batches: Sequence[Batch]) -> Batch:

@@ -39,12 +39,9 @@ def is_oversized(batch: Batch) -> bool:
 
 
 def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None = None) -> Batch:
-    """The batch that `scan` gave with these spans, or only these of its rows, which rise."""
-    runs = groupby(spans, lambda span: _reader(layout, span.part))
-    (reader, first), *others = [(reader, list(some)) for reader, some in runs]
-    if not others:
-        return reader.read(layout, first, rows)
-    return concat([read(layout, [span]) for span in spans]).take(rows)
+    """The batch that `scan` gave with these spans, or only these of its rows."""
+    pieces = [(span, _reader(layout, span.part).read_span(layout, span)) for span in spans]
+    return _chunk(layout, pieces)[1].take(rows)
 
 
 def share(layout: Layout, span: Span) -> float:

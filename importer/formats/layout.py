@@ -97,11 +97,11 @@ class Span(Struct, frozen=True, omit_defaults=True):
     """The end of the range, in bytes or, for Parquet, in row groups."""
     checksum: int
     plain: bool = False
-    """Each line is one record, and all but the `odd` are regular, so it needs no splitting."""
+    """Each line is one regular record, so it needs no splitting."""
     footer_rows: int = 0
     """How many of its last rows are the file's closing total and notes."""
     odd: tuple[tuple[int, int, int], ...] = ()
-    """The row and the range of bytes, both within a plain span, of each irregular record."""
+    """Irregular records, which 0.1.0 allowed in a plain span. With any, it needs splitting."""
     counts: tuple[int, ...] = ()
     """The numbers of cells that its file's rows may have. Empty where any will do."""
     comments: tuple[int, ...] = ()

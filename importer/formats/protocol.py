@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol, cast
-
-import polars as pl
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 from importer.formats.batch import Batch
 from importer.formats.writing import RowSource
@@ -41,8 +39,8 @@ class SpanReader(Protocol):
     ) -> Iterator[tuple["Span", Any, int]]:
         """Each span of these parts, with its content for `join`, and its size in bytes."""
 
+    def read_span(self, layout: "Layout", span: "Span") -> Any: ...
     def join(self, layout: "Layout", contents: Sequence[Any]) -> Batch: ...
-    def read(self, layout: "Layout", spans: Sequence["Span"], rows: pl.Series | None) -> Batch: ...
 
 
 class Writer(Protocol):
@@ -71,14 +69,11 @@ class Format:
     def names(self, name: str) -> bool:
         return bool(self.endings and re.search(rf"(?i)\.({self.endings})(\.tar)?(\.\w+)?$", name))
 
-    def _module(self, name: str, folder: str = "") -> Any:
-        return import_module(f"importer.formats.{folder or self.folder}.{name}")
-
     def reader(self) -> Reader:
-        return cast(Reader, self._module("reader"))
+        return import_module(f"importer.formats.{self.folder}.reader")
 
     def span_reader(self) -> SpanReader:
-        return cast(SpanReader, self._module("reader", "csv" if self.copied else ""))
+        return import_module(f"importer.formats.{'csv' if self.copied else self.folder}.reader")
 
     def writer(self) -> Writer:
-        return cast(Writer, self._module("writer"))
+        return import_module(f"importer.formats.{self.folder}.writer")

@@ -9,7 +9,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from typing import IO, BinaryIO, cast
 
 from importer.errors import InputError, UsageError
@@ -47,15 +47,16 @@ def _is_packed(file: Pinned, name: str) -> bool:
     """A workbook is a zip archive too, but is read as it is."""
     if not (start := head(file)).startswith(ZIP):
         return start.startswith((_GZIP, _ZSTD, _XZ, *_BZIP2))
-    with open_pinned(file) as stream:
-        try:
-            return not Package(zipfile.ZipFile(stream)).is_workbook
-        except DAMAGE as error:
-            raise damaged(name, error) from error
+    with open_pinned(file) as stream, translating_errors(name):
+        return not Package(zipfile.ZipFile(stream)).is_workbook
 
 
-def damaged(name: str, error: Exception) -> InputError:
-    return InputError(f"{name} is damaged or cut off, and cannot be read: {error}")
+@contextmanager
+def translating_errors(name: str, kinds: tuple[type[Exception], ...] = DAMAGE) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise InputError(f"{name} is damaged or cut off, and cannot be read: {error}") from error
 
 
 def _decompress(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
@@ -69,12 +70,9 @@ def _decompress(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
 
 
 def _blocks(stream: BinaryIO, name: str) -> Iterator[bytes]:
-    try:
-        with closing(_open(stream, name)) as inner:
-            while block := inner.read(limits.BLOCK_BYTES):
-                yield block
-    except DAMAGE as error:
-        raise damaged(name, error) from error
+    with translating_errors(name), closing(_open(stream, name)) as inner:
+        while block := inner.read(limits.BLOCK_BYTES):
+            yield block
 
 
 def _open(stream: BinaryIO, name: str) -> IO[bytes]:
@@ -111,15 +109,16 @@ def _is_tar(file: Pinned) -> bool:
 
 
 def _untar(file: Pinned, name: str, spool: Spool, copy: str) -> Pinned:
-    with open_pinned(file) as stream, spool.create(copy) as target:
-        try:
-            with tarfile.open(fileobj=stream, mode="r:") as archive:
-                paths = [member.name for member in archive if member.isfile()]
-                member = archive.getmember(_only(paths, name, "tar archive"))
-                limits.check_unpacked(member.size, file.size, name)  # It may be sparse.
-                shutil.copyfileobj(cast(IO[bytes], archive.extractfile(member)), target)
-        except tarfile.TarError as error:
-            raise damaged(name, error) from error
+    with (
+        open_pinned(file) as stream,
+        spool.create(copy) as target,
+        translating_errors(name, (tarfile.TarError,)),
+        tarfile.open(fileobj=stream, mode="r:") as archive,
+    ):
+        paths = [member.name for member in archive if member.isfile()]
+        member = archive.getmember(_only(paths, name, "tar archive"))
+        limits.check_unpacked(member.size, file.size, name)  # It may be sparse.
+        shutil.copyfileobj(cast(IO[bytes], archive.extractfile(member)), target)
     return spool.pin(copy)
 
 

@@ -1,9 +1,8 @@
 """What every writer is given, and what they share."""
 
 import io
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
 
@@ -13,13 +12,12 @@ NUMBERS = ("integer", "decimal", "float")
 NUMBER = r"^-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[+-]?[0-9]+)?$"
 
 
-class RowSource(ABC):
+class RowSource(Protocol):
     types: dict[str, ColumnType]
     """By column name. A value may still be no value of its type: `infinity`, or a stray text."""
     strictly_typed: bool
     """Only a column of a textual type can hold free text."""
 
-    @abstractmethod
     def frames(self) -> Iterator[pl.DataFrame]:
         """Canonical text, by position. None is empty, and each call starts from the first."""
 

@@ -8,7 +8,7 @@ import pytest
 from importer import formats, storage
 from importer.errors import InputError
 from importer.formats import limits
-from importer.formats.csv import prescan, spans
+from importer.formats.csv import prescan
 from importer.formats.layout import Dialect, Field, Layout, Part
 from tests.unit.reading import load, table
 
@@ -123,7 +123,6 @@ def check(seed, folder, monkeypatch):
     text = random_text(rng, dialect, width)
     monkeypatch.setattr(limits, "BLOCK_BYTES", rng.choice([5, 23, 1 << 20, 1 << 20]))
     monkeypatch.setattr(prescan, "is_needed", lambda *_: False)  # Rows of any length will do here.
-    monkeypatch.setattr(spans, "_ODD_SHARE", 2)
     wanted = reference(text, dialect, width)
     try:
         rows = split(folder, text, dialect, width, rng.choice([1, 2, 5, 1000]))

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-import polars as pl
-
 from importer.formats.batch import Batch, concat
 from importer.formats.csv import small
 from importer.formats.csv.dialect import describe
@@ -12,7 +10,7 @@ from importer.formats.csv.records import Text, to_batch
 from importer.formats.csv.spans import read_span, scan_part
 from importer.formats.layout import Layout, Span
 
-__all__ = ["describe", "join", "read", "scan"]
+__all__ = ["describe", "join", "read_span", "scan"]
 
 
 def scan(layout: Layout, parts: Sequence[int], chunk_rows: int) -> Iterator[tuple[Span, Text, int]]:
@@ -32,7 +30,3 @@ def join(layout: Layout, texts: Sequence[Text]) -> Batch:
     """Neighbouring texts of one kind are parsed in one go."""
     runs = groupby(texts, lambda text: text.kind(layout))
     return concat([to_batch(layout, list(run)) for _, run in runs])
-
-
-def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None) -> Batch:
-    return join(layout, [read_span(layout, span) for span in spans]).take(rows)

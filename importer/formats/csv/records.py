@@ -5,14 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from importer.formats.batch import (
-    SHAPE_ERRORS,
-    Batch,
-    arrange,
-    line_numbers,
-    no_errors,
-    part_numbers,
-)
+from importer.formats.batch import SHAPE_ERRORS, Batch, arrange, no_errors
 from importer.formats.csv.grammar import Grammar
 from importer.formats.layout import Layout, Part, Span
 from importer.formats.lines import misleading, with_feeds
@@ -37,25 +30,16 @@ class Text(NamedTuple):
     data: bytes
     records: pl.DataFrame | None = None
 
-    @property
-    def simple(self) -> bool:
-        span = self.span
-        return span.plain and not (
-            span.odd or span.footer_rows or span.comments or span.second_table_rows
-        )
-
     def kind(self, layout: Layout) -> object:
         """Equal for texts that read as one, put end to end."""
-        part, whole = layout.parts[self.span.part], self.simple and self.data.endswith(b"\n")
-        return (part.format, part.dialect, part.width, part.order) if whole else self.span
+        span, part = self.span, layout.parts[self.span.part]
+        non_rows = span.footer_rows or span.comments or span.second_table_rows
+        whole = self.records is None and not non_rows and self.data.endswith(b"\n")
+        return (part.format, part.dialect, part.width, part.order) if whole else span
 
 
 def _places(texts: Sequence[Text]) -> pl.DataFrame:
     """The `line` and `part` of each row of plain texts."""
-    if len(texts) == 1:
-        span = texts[0].span
-        lines = line_numbers(span.first_line, span.rows)
-        return pl.DataFrame([lines, part_numbers(span.part, span.rows)])
     spans = [(text.span.first_line, text.span.rows, text.span.part) for text in texts]
     frame = pl.DataFrame(
         spans, {"line": pl.Int64, "rows": pl.Int64, "part": pl.Int32}, orient="row"
@@ -70,15 +54,14 @@ def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
     part, data = layout.parts[span.part], b"".join(text.data for text in texts)
     lines, parts = _places(texts)
     if records is None:
-        cells, shape_errors = _read_lines(data, span, part)
+        cells, shape_errors = _read_plain(with_feeds(data), part), None
     else:
         (cells, shape_errors), lines = _read_records(records, span, part), records["line"]
     if part.traits.copied:
         lines, error = cells.to_series(0).cast(pl.Int64).alias("line"), cells.to_series(1)
         if error.null_count() < len(error):
-            shape_errors = (
-                no_errors(len(error)) if shape_errors is None else shape_errors
-            ).with_columns(reason=pl.coalesce(error, "reason"), broken=True)
+            known = no_errors(len(error)) if shape_errors is None else shape_errors
+            shape_errors = known.with_columns(reason=pl.coalesce(error, "reason"), broken=True)
     batch = Batch(arrange(cells, part.order), lines, parts, shape_errors)
     if layout.is_rejects_file:
         reasons = cells.to_series(min(part.order) - 1)
@@ -136,18 +119,6 @@ def _read_plain(data: bytes, part: Part) -> pl.DataFrame:
     return cells.slice(lead)
 
 
-def _read_lines(data: bytes, span: Span, part: Part) -> _Table:
-    if not span.odd:
-        return _read_plain(with_feeds(data), part), None
-    rows, starts, stops = zip(*span.odd, strict=True)
-    view = memoryview(data)
-    regular = b"".join(view[a:b] for a, b in zip((0, *stops), (*starts, len(data)), strict=True))
-    lines = pl.Series([data[start:stop].decode() for _, start, stop in span.odd])
-    others = _read_irregular(Grammar(part.dialect).records(lines, 0, final=True), span, part)
-    plain = pl.repeat(True, span.rows, eager=True).scatter(rows, False)
-    return _merge(plain, _read_plain(with_feeds(regular), part), *others)
-
-
 def _read_records(records: pl.DataFrame, span: Span, part: Part) -> _Table:
     plain = records["plain"]
     if not plain.any():
@@ -156,13 +127,8 @@ def _read_records(records: pl.DataFrame, span: Span, part: Part) -> _Table:
     cells = _read_plain(text.str.join("\n").cast(pl.Binary).item() + b"\n", part)
     if plain.all():
         return cells, None
-    return _merge(plain, cells, *_read_irregular(records.filter(~plain), span, part))
-
-
-def _merge(
-    plain: pl.Series, cells: pl.DataFrame, others: pl.DataFrame, shape_errors: pl.DataFrame | None
-) -> _Table:
-    """The regular rows and the others, back in the file's order."""
+    others, shape_errors = _read_irregular(records.filter(~plain), span, part)
+    # The regular rows and the others go back into the file's order.
     odd = (~plain).arg_true()
     places = pl.int_range(len(odd), dtype=pl.Int64, eager=True)
     rows = (plain.cum_sum().cast(pl.Int64) - 1).scatter(odd, places + cells.height)
@@ -215,9 +181,5 @@ def _read_irregular(records: pl.DataFrame, span: Span, part: Part) -> _Table:
         .when((unusual | glued) & (count >= part.width))
         .then(pl.lit([_EXTRA])),
     ).cast(SHAPE_ERRORS)
-    sound = (
-        shape_errors["reason"].null_count()
-        == shape_errors["missing"].null_count()
-        == shape_errors.height
-    )
+    sound = shape_errors["reason"].count() == shape_errors["missing"].count() == 0
     return table, None if sound else shape_errors

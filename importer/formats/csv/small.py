@@ -46,4 +46,4 @@ def scan(layout: Layout, numbers: range, chunk_rows: int) -> Iterator[Text]:
             edges = part.start, part.file.size
             yield Text(Span(number, 0, rows, part.first_line, *edges, zlib.crc32(data), True), data)
         else:
-            yield from spans.scan_part(layout, number, chunk_rows, data)
+            yield from spans.scan_part(layout, number, chunk_rows)

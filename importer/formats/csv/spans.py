@@ -2,8 +2,6 @@
 
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
 from typing import BinaryIO
 
 import polars as pl
@@ -18,21 +16,15 @@ from importer.formats.layout import Layout, Part, Span
 from importer.formats.lines import count_lines, read_block, split_lines, whole_lines
 from importer.storage import open_pinned
 
-_ODD_SHARE = 50  # A span lists its irregular records if they are at most one in this many.
 
-
-def scan_part(
-    layout: Layout, number: int, chunk_rows: int, body: bytes | None = None
-) -> Iterator[Text]:
-    """Each span of a part. `body` is what follows its header, if that has been read already."""
+def scan_part(layout: Layout, number: int, chunk_rows: int) -> Iterator[Text]:
     part = layout.parts[number]
-    held: list[memoryview] = []
-    held_at, read_to, first_row = part.start, part.start, 0
+    held, held_at, first_row = bytearray(), part.start, 0
     waiting = pl.DataFrame()
-    with _opened(part, body) as stream:
-        for block, records, final, found in _classified(stream, layout, part, body):
-            held.append(block)
-            read_to += len(block)
+    with open_pinned(part.file) as stream:
+        for block, records, final, found in _classified(stream, layout, part):
+            held += block
+            read_to = held_at + len(held)
             waiting = pl.concat([waiting, records]) if waiting.height else records
             below = footer.count(waiting.tail(footer.ROWS), part) if final else 0
             while waiting.height:
@@ -45,35 +37,27 @@ def scan_part(
                 rows = max(1, ends.search_sorted(start + limits.CHUNK_BYTES, "right"))
                 chunk, waiting = waiting.head(rows), waiting.slice(rows)
                 stop, line = ends[rows - 1], chunk["line"][0]
-                _take(held, start - held_at)
-                data, held_at = b"".join(_take(held, stop - start)), stop
-                odd = _odd_lines(chunk)
-                plain = odd is not None
-                closes = min(rows, max(0, below - waiting.height))
-                checksum = zlib.crc32(data)
+                data = bytes(memoryview(held)[start - held_at : stop - held_at])
+                del held[: stop - held_at]
+                held_at = stop
+                line_each = chunk["line"][-1] - line + 1 == rows and not chunk["tall"][-1]
+                plain = line_each and chunk["plain"].all()
                 span = Span(
-                    *(number, first_row, rows, line, start, stop, checksum, plain, closes),
-                    odd=odd or (),
-                    counts=() if odd == () else found.counts,
+                    *(number, first_row, rows, line, start, stop, zlib.crc32(data), plain),
+                    footer_rows=min(rows, max(0, below - waiting.height)),
+                    counts=() if plain else found.counts,
                     comments=tuple(chunk["comment"].arg_true()),
                     second_table_rows=int(chunk["foreign"].sum()),
                 )
                 yield Text(span, data, None if plain else chunk)
                 first_row += rows
             done = waiting["start"][0] if waiting.height else read_to
-            _take(held, done - held_at)
+            del held[: done - held_at]
             held_at = done
 
 
-@contextmanager
-def _opened(part: Part, body: bytes | None) -> Iterator[BinaryIO]:
-    with open_pinned(part.file) if body is None else BytesIO(body) as stream:
-        stream.seek(part.start if body is None else 0)
-        yield stream
-
-
 def _classified(
-    stream: BinaryIO, layout: Layout, part: Part, body: bytes | None
+    stream: BinaryIO, layout: Layout, part: Part
 ) -> Iterator[tuple[memoryview, pl.DataFrame, bool, prescan.Prescan]]:
     """`_blocks`, with each record marked as a `comment` or `foreign`, and the file's prescan."""
     sections, found, end = Sections(layout, part), prescan.Prescan(), part.start
@@ -85,7 +69,7 @@ def _classified(
             raise stray_quote(part.name, line)
         if not taken and prescan.is_needed(records, end, sections):
             late, taken = end > part.start, True
-            with _opened(part, body) as again:
+            with open_pinned(part.file) as again:
                 everything = (some for _, some, _ in _blocks(again, part))
                 whole = [records] if final and not late else everything
                 found = prescan.take(whole, layout, part, late=late)
@@ -98,39 +82,18 @@ def _classified(
         yield block, marked, final, found
 
 
-def _take(held: list[memoryview], size: int) -> list[memoryview]:
-    """Remove so many bytes from the front."""
-    taken = []
-    while size:
-        taken.append(held[0][:size])
-        held[:1] = [held[0][size:]] if size < len(held[0]) else []
-        size -= len(taken[-1])
-    return taken
-
-
 def read_span(layout: Layout, span: Span) -> Text:
     part = layout.parts[span.part]
     with open_pinned(part.file) as stream:
         stream.seek(span.start)
         data = stream.read(span.stop - span.start)
     span.verify(zlib.crc32(data), part)
-    if span.plain:
+    if span.plain and not span.odd:
         return Text(span, data)
     records, _ = _split(data, part, span.start, span.first_line, final=True)
     if span.counts and part.usual not in span.counts:
         records = records.with_columns(plain=False)
-    return Text(span, data, _without_blanks(records))
-
-
-def _odd_lines(records: pl.DataFrame) -> tuple[tuple[int, int, int], ...] | None:
-    """Where the irregular records lie, if they are few and each line is a record."""
-    if records["line"][-1] - records["line"][0] + 1 != records.height or records["tall"][-1]:
-        return None
-    rows = (~records["plain"]).arg_true()
-    if len(rows) > records.height // _ODD_SHARE or records["unclosed"].any():
-        return None
-    starts, ends = (records[edge][rows] - records["start"][0] for edge in ("start", "end"))
-    return tuple(zip(rows.to_list(), starts.to_list(), ends.to_list(), strict=True))
+    return Text(span, data, records.filter(~pl.col("blank")))
 
 
 def _record_bytes(part: Part) -> int:
@@ -159,6 +122,7 @@ def _blocks(stream: BinaryIO, part: Part) -> Iterator[tuple[memoryview, pl.DataF
     """Runs of whole records with their bytes, and whether each is the last."""
     at, line, rest, final = part.start, part.first_line, b"", False
     above = pl.DataFrame()
+    stream.seek(at)
     while not final:
         block = read_block(stream, rest)
         final = len(block) == len(rest) or at + len(block) >= part.file.size
@@ -170,15 +134,11 @@ def _blocks(stream: BinaryIO, part: Part) -> Iterator[tuple[memoryview, pl.DataF
             )
         if len(rest) > _record_bytes(part) or count_lines(rest) > limits.RECORD_LINES:
             raise limits.record_too_large(part.name, line)
-        records = _without_blanks(records)
+        records = records.filter(~pl.col("blank"))
         if records.height:
             _check_recovery(pl.concat([above, records]) if above.height else records, part)
             above = records.tail(1) if records["unclosed"][-1] else pl.DataFrame()
         yield data, records, final
-
-
-def _without_blanks(records: pl.DataFrame) -> pl.DataFrame:
-    return records.filter(~pl.col("blank")) if records["blank"].any() else records
 
 
 def _check_recovery(records: pl.DataFrame, part: Part) -> None:

@@ -70,11 +70,6 @@ def _dates(days: pl.Series) -> pl.Series:
     """A date that no database holds stays a count of days, which every date column rejects."""
     day = pl.first()
     known = day.clip(*_DAYS).cast(pl.Int32).cast(pl.Date).cast(pl.String)
-    if days.is_between(*_DAYS).all():
-        first, last = days.min(), days.max()
-        if isinstance(first, int) and isinstance(last, int) and last - first < len(days) // 4:
-            return _dates(pl.int_range(first, last + 1, eager=True)).gather(days - first)
-        return days.to_frame().select(known).to_series()
     text = pl.when(day.is_between(*_DAYS)).then(known).otherwise(pl.format("1970 + {} days", day))
     return days.to_frame().select(text).to_series()
 

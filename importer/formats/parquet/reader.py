@@ -3,8 +3,7 @@
 import io
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from typing import BinaryIO
 from urllib.parse import unquote
 
@@ -13,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from importer.errors import InputError
-from importer.formats import limits, unpack
-from importer.formats.batch import Batch, arrange, concat, line_numbers, part_numbers
+from importer.formats import limits
+from importer.formats.batch import Batch, arrange, concat
 from importer.formats.layout import Field, Layout, Part, Span
 from importer.formats.parquet.arrow import column_type, to_text
 from importer.formats.protocol import InputFile
-from importer.schema import ColumnType
+from importer.formats.unpack import translating_errors
 from importer.settings.reading import ReadOptions
 from importer.storage import is_remote, open_pinned
 
@@ -26,6 +25,7 @@ from importer.storage import is_remote, open_pinned
 _GROUP_ROWS = 300_000
 _GROUP_BYTES = 64 * limits.MB
 _COPY_ROWS = 50_000
+_DAMAGE = (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError)
 
 
 class _Window(io.RawIOBase):
@@ -41,23 +41,12 @@ class _Window(io.RawIOBase):
     def seek(self, offset: int, whence: int = 0) -> int:
         return self.stream.seek(offset, whence)
 
-    def tell(self) -> int:
-        return self.stream.tell()
-
     def read(self, size: int = -1) -> bytes:
         at = self.tell() - self.start
         if size < 0 or at < 0 or at + size > len(self.data):
             return self.stream.read(size)
         self.seek(size, io.SEEK_CUR)
         return self.data[at : at + size]
-
-
-@contextmanager
-def _translating_errors(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError, pl.exceptions.PolarsError) as error:
-        raise unpack.damaged(name, error) from error
 
 
 def _open(stream: BinaryIO | _Window, metadata: pq.FileMetaData = None) -> pq.ParquetFile:
@@ -79,7 +68,7 @@ def describe(source: InputFile, reading: ReadOptions) -> Layout:
     file, original, spool, copy, among_others = source
     name = original.name
     with open_pinned(file) as stream:
-        with _translating_errors(name):
+        with translating_errors(name, _DAMAGE):
             opened = _open(stream)
             schema, groups = opened.schema_arrow, _groups(opened.metadata)
         limits.check_columns(len(schema), name)
@@ -121,16 +110,14 @@ def _partitions(uri: str) -> dict[str, str | None]:
 
 def _regroup(source: pq.ParquetFile, name: str, rows: int, target: BinaryIO, remote: bool) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
-        with _translating_errors(name):
+        with translating_errors(name, _DAMAGE):
             for group in range(source.num_row_groups):
                 yield from source.iter_batches(rows, row_groups=[group], use_threads=False)
 
-    options = {
-        "compression": "zstd" if remote else "lz4",
-        "use_dictionary": False,
-        "write_statistics": False,
-    }
-    with pq.ParquetWriter(target, source.schema_arrow, **options) as writer:
+    codec, schema = "zstd" if remote else "lz4", source.schema_arrow
+    with pq.ParquetWriter(
+        target, schema, compression=codec, use_dictionary=False, write_statistics=False
+    ) as writer:
         for batch in batches():
             writer.write_batch(batch)
 
@@ -139,36 +126,30 @@ def scan(
     layout: Layout, parts: Sequence[int], chunk_rows: int
 ) -> Iterator[tuple[Span, Batch, int]]:
     for number in parts:
-        yield from _scan_part(layout, number, chunk_rows)
-
-
-def _scan_part(layout: Layout, number: int, chunk_rows: int) -> Iterator[tuple[Span, Batch, int]]:
-    part = layout.parts[number]
-    with open_pinned(part.file) as stream, _translating_errors(part.name):
-        metadata, row = _open(stream).metadata, 0
-        for start, stop in _runs(_groups(metadata), chunk_rows):
-            table, checksum = _decode(stream, metadata, start, stop)
-            step = min(chunk_rows, limits.CHUNK_BYTES * len(table) // (table.nbytes + 1) + 1)
-            for at in range(0, len(table), step):
-                piece = table.slice(at, step)
-                span = Span(number, row, len(piece), row + 1, start, stop, checksum)
-                yield span, _to_batch(piece, part, span), piece.nbytes
-                row += len(piece)
+        part = layout.parts[number]
+        with open_pinned(part.file) as stream, translating_errors(part.name, _DAMAGE):
+            metadata, row = _open(stream).metadata, 0
+            for start, stop in _runs(_groups(metadata), chunk_rows):
+                table, checksum = _decode(stream, metadata, start, stop)
+                step = min(chunk_rows, limits.CHUNK_BYTES * len(table) // (table.nbytes + 1) + 1)
+                for at in range(0, len(table), step):
+                    piece = table.slice(at, step)
+                    span = Span(number, row, len(piece), row + 1, start, stop, checksum)
+                    yield span, _to_batch(piece, part, span), piece.nbytes
+                    row += len(piece)
 
 
 def join(layout: Layout, batches: Sequence[Batch]) -> Batch:
     return concat(batches)
 
 
-def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None) -> Batch:
-    if len(spans) > 1:
-        return concat([read(layout, [span], None) for span in spans]).take(rows)
-    span, part = spans[0], layout.parts[spans[0].part]
-    with open_pinned(part.file) as stream, _translating_errors(part.name):
+def read_span(layout: Layout, span: Span) -> Batch:
+    part = layout.parts[span.part]
+    with open_pinned(part.file) as stream, translating_errors(part.name, _DAMAGE):
         metadata = _open(stream).metadata
         table, _ = _decode(stream, metadata, span.start, span.stop, (span, part))
-        before = [0, *accumulate(group.num_rows for group in _groups(metadata))][span.start]
-        return _to_batch(table.slice(span.first_row - before, span.rows), part, span, rows)
+        before = sum(group.num_rows for group in _groups(metadata)[: span.start])
+        return _to_batch(table.slice(span.first_row - before, span.rows), part, span)
 
 
 def _runs(groups: list[pq.RowGroupMetaData], chunk_rows: int) -> Iterator[tuple[int, int]]:
@@ -205,12 +186,8 @@ def _decode(
     return table, checksum
 
 
-def _to_batch(table: pa.Table, part: Part, span: Span, rows: pl.Series | None = None) -> Batch:
-    lines = line_numbers(span.first_line, span.rows)
-    nested = any(column_type(field.type) == ColumnType("json") for field in table.schema)
-    if rows is not None and not nested:
-        with suppress(pa.ArrowNotImplementedError):  # As for string views.
-            table, lines, rows = table.take(rows.alias("").to_arrow()), lines[rows], None
+def _to_batch(table: pa.Table, part: Part, span: Span) -> Batch:
+    lines = pl.int_range(span.rows, dtype=pl.Int64, eager=True).alias("line") + span.first_line
     table = table.combine_chunks()
     texts = [pl.concat(to_text(chunk) for chunk in column.chunks) for column in table.columns]
     texts += [pl.repeat(value, len(lines), dtype=pl.String, eager=True) for value in part.constants]
@@ -219,6 +196,5 @@ def _to_batch(table: pa.Table, part: Part, span: Span, rows: pl.Series | None = 
         sizes = cells.select(pl.sum_horizontal(pl.all().str.len_bytes())).to_series()
         if len(large := lines.filter(sizes > limits.RECORD_BYTES)):
             raise limits.record_too_large(part.name, large[0])
-    parts = part_numbers(span.part, len(lines))
-    batch = Batch(arrange(cells, part.order), lines, parts).reject_nul()
-    return batch.take(rows)
+    parts = pl.repeat(span.part, len(lines), dtype=pl.Int32, eager=True).alias("part")
+    return Batch(arrange(cells, part.order), lines, parts).reject_nul()

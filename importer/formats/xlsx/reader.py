@@ -1,6 +1,5 @@
 """One sheet of a workbook, copied to CSV with each value as it is stored."""
 
-import io
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain
@@ -16,6 +15,7 @@ from importer.formats import header, limits, unpack
 from importer.formats.header import Row
 from importer.formats.layout import Layout, Part
 from importer.formats.protocol import InputFile
+from importer.formats.writing import encoded
 from importer.formats.xlsx import markup, merged, sheet
 from importer.formats.xlsx.book import Book, Sheet
 from importer.formats.xlsx.package import Package
@@ -93,7 +93,7 @@ def _blocks(
     merges: list[pl.DataFrame],
 ) -> Generator[pl.DataFrame, None, None]:
     """The cells of the rows that are not blank. `solid` ones hold more than spaces."""
-    try:
+    with unpack.translating_errors(name, _DAMAGE):
         book, total = Book(Package(ZipFile(stream)), size, name), 0
         chosen = _choose(book, reading, notes)
         merges.append(merged.ranges(book, chosen))
@@ -106,8 +106,6 @@ def _blocks(
                 cells = cells.filter(pl.col("solid").any().over("row"))
             if cells.height:
                 yield cells
-    except _DAMAGE as error:
-        raise unpack.damaged(name, error) from error
 
 
 def _choose(book: Book, reading: ReadOptions, notes: list[str]) -> Sheet:
@@ -200,8 +198,5 @@ def _csv(cells: pl.DataFrame) -> Iterator[memoryview]:
     )
     start = 0
     for length in (cells["size"].cum_sum() // limits.BLOCK_BYTES).rle().struct["len"]:
-        data = io.BytesIO()
-        some = cells.slice(start, length).select(record)
-        some.write_csv(data, include_header=False, quote_style="never", line_terminator="")
+        yield encoded(cells.slice(start, length).select(record), line_terminator="")
         start += length
-        yield data.getbuffer()
