@@ -72,7 +72,7 @@ def convert(
             nulls, text = text.null_count(), read(cells, column.type, column.form)
             if text.null_count() > cells.text.null_count():
                 errors.append(_unreadable(cells.text, text, column))
-            for invalid, reason in list(breaches(text, column.type, cells)):
+            for invalid, reason in list(breaches(text, column.type)):
                 errors.append(_errors(invalid.arg_true(), column.name, reason))
                 text = keep(text, ~invalid)
             same = text is cells.text and text.null_count() == nulls

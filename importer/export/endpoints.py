@@ -50,6 +50,5 @@ def with_link(summary: Summary, export: Export, timeout: float) -> Summary:
     """A link lets anyone read the file, so it is made when it is needed and kept nowhere."""
     if summary.status != "succeeded" or not storage.is_remote(export.to):
         return summary
-    return replace(
-        summary, link=storage.link(export.to, int(Duration(export.link_expires).amount), timeout)
-    )
+    seconds = int(Duration(export.link_expires).amount)
+    return replace(summary, link=storage.link(export.to, seconds, timeout))

@@ -25,5 +25,5 @@ class RowSource(Protocol):
 def encoded(frame: pl.DataFrame, **options: Any) -> memoryview:
     """Lines of bytes. Given the real stream, polars would go round it and wrap its errors."""
     data = io.BytesIO()
-    frame.write_csv(data, include_header=False, **{"quote_style": "never", **options})
+    frame.write_csv(data, include_header=False, quote_style="never", **options)
     return data.getbuffer()

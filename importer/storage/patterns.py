@@ -5,11 +5,6 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 
-def fixed_start(source: str) -> str:
-    """All before the first wildcard."""
-    return re.split(r"[*?\[]", source)[0]
-
-
 def within(folder: str, uri: str) -> bool:
     return uri.startswith(folder.rstrip("/") + "/")
 

@@ -70,14 +70,11 @@ class Grammar:
             line=pl.int_range(pl.len(), dtype=pl.Int64),
             end=line.str.len_bytes().cast(pl.Int64).cum_sum(),
             plain=self._is_plain(line, width, trailing),
-            blank=False,
+            blank=line.str.contains(self._blank),
             malformed=False,
             unclosed=False,
             tall=False,
         )
-        # A plain line is blank only if it has nothing but its separators and its end.
-        if not (frame["plain"] & (lines.str.len_bytes() > width + trailing + 1)).all():
-            frame = frame.with_columns(blank=line.str.contains(self._blank))
         if frame["plain"].all() or not self.dialect.quote:
             return frame
         odd = frame.filter(~pl.col("plain")).filter(~line.str.contains(self._closed))

@@ -17,16 +17,13 @@ def write(rows: RowSource, stream: BinaryIO, export: Export) -> list[str]:
     delimiter, exact = DELIMITERS[export.chosen_format()], export.exact
     header = pl.DataFrame([[name] for name in rows.types], orient="col")
     header, escaped = _escape_formulas(header, [] if exact else range(header.width))
-    stream.write(_careful(header, delimiter))
+    stream.write(_lines(header, delimiter))
     texts = [at for at, type in enumerate(rows.types.values()) if type.kind in FREE_TEXT]
     checked = [] if exact else texts if rows.strictly_typed else range(header.width)
     for original in rows.frames():
         frame, count = _escape_formulas(original, checked)
         escaped += count
-        if any(_has_padding(frame.to_series(at)) for at in texts) or frame.width == 1:
-            stream.write(_careful(frame, delimiter))
-        else:
-            stream.write(encoded(frame, separator=delimiter, quote_style="necessary"))
+        stream.write(_lines(frame, delimiter))
     if not escaped:
         return []
     return [
@@ -46,15 +43,10 @@ def _escape_formulas(frame: pl.DataFrame, columns: Sequence[int]) -> tuple[pl.Da
     return frame.with_columns(escaped), sum(int(mask.sum()) for mask in hits)
 
 
-def _has_padding(text: pl.Series) -> bool:
-    return bool((text.str.strip_chars(" \t").str.len_bytes() != text.str.len_bytes()).any())
-
-
-def _careful(frame: pl.DataFrame, delimiter: str) -> memoryview:
-    """Also quotes spaces that a reader would trim, and the line that ends PostgreSQL's COPY."""
+def _lines(frame: pl.DataFrame, delimiter: str) -> memoryview:
+    """Quotes also guard spaces that a reader would trim, and the line that ends a COPY."""
     cell = pl.all()
     needs = cell.str.contains(rf'["\r\n{delimiter}]|^[ \t]|[ \t]$|^(?:\\\.)?$')
     quoted = '"' + cell.str.replace_all('"', '""', literal=True) + '"'
-    return encoded(
-        frame.select(pl.when(needs).then(quoted).otherwise(cell).name.keep()), separator=delimiter
-    )
+    cells = frame.select(pl.when(needs).then(quoted).otherwise(cell).name.keep())
+    return encoded(cells, separator=delimiter)

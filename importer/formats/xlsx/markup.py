@@ -107,14 +107,9 @@ def attribute(tag: pl.Expr, name: str) -> pl.Expr:
 
 def rich_text(xml: pl.Series) -> pl.Series:
     """The text of each shared or inline string: its runs joined, without phonetic guides."""
-    text = xml.str.splitn("<t", 2).struct[1].str.splitn(">", 2).struct[1]
-    text = text.str.splitn("<", 2).struct[0]
-    odd = xml.str.contains(r"<r|<t(?:\s[^<>]*)?/>").arg_true()
-    if len(odd):
-        runs = xml[odd].str.replace_all(r"(?s)<rPh\b.*?</rPh\s*>|<t(?:\s[^<>]*)?/>", "")
-        joined = runs.str.extract_all(r"<t(?:\s[^<>]*)?>[^<]*").list.join("")
-        text = text.scatter(odd, joined.str.replace_all("<[^>]*>", ""))
-    return unescape(text.fill_null(""))
+    runs = xml.str.replace_all(r"(?s)<rPh\b.*?</rPh\s*>|<t(?:\s[^<>]*)?/>", "")
+    joined = runs.str.extract_all(r"<t(?:\s[^<>]*)?>[^<]*").list.join("")
+    return unescape(joined.str.replace_all("<[^>]*>", ""))
 
 
 def unescape(text: pl.Series) -> pl.Series:

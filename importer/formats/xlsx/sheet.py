@@ -50,7 +50,7 @@ def _read(rows: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
     tags = tags.with_columns(
         kind=pl.when(type="n").then(pl.col("kind").fill_null("number")).otherwise(kind)
     ).drop("type", "style")
-    found = found.join(tags.cast({"kind": values.KIND}), "tag").drop("tag")
+    found = found.join(tags, "tag").drop("tag")
     kinds = found.partition_by("kind") or [found]
     return pl.concat(values.read(some, book, mark) for some in kinds).sort(_place())
 

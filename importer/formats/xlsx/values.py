@@ -8,23 +8,6 @@ from importer.formats import exponents
 from importer.formats.xlsx import markup
 from importer.formats.xlsx.book import Book
 
-KIND = pl.Enum(
-    [
-        *(
-            "shared",
-            "inline",
-            "result",
-            "error",
-            "boolean",
-            "iso",
-            "datetime",
-            "duration",
-            "number",
-        ),
-        "fraction",  # A number that is not written as a whole one.
-        "unsaved",  # A formula that has no saved result.
-    ]
-)
 _DAY = 86_400_000
 _UNIX = date(1970, 1, 1)
 _WHOLE = r"^(?:0|-?[1-9][0-9]*)$"
@@ -33,7 +16,10 @@ _NOISE = r"^[1-9][0-9]{11}(?:000[0-4]|999[5-9])"
 
 
 def read(cells: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
-    """The `text` of cells whose `xml` holds any. `mark` is the decimal mark to write."""
+    """The `text` of cells whose `xml` holds any. `mark` is the decimal mark to write.
+
+    A number not written as a whole one becomes a `fraction`; a formula with no result, `unsaved`.
+    """
     kind, xml = cells["kind"].first(), cells["xml"]
     if kind == "inline":
         text, proper = markup.rich_text(xml), xml.str.contains("<is")
@@ -45,7 +31,7 @@ def read(cells: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
     if text.has_nulls():
         # A formula whose result is empty text shows a blank, as its author meant.
         formulas = cells.filter(text.is_null() & xml.str.contains(r"<f\b") & (kind != "result"))
-        unsaved = [formulas.with_columns(kind=pl.lit("unsaved", KIND), text=pl.lit("="))]
+        unsaved = [formulas.with_columns(kind=pl.lit("unsaved"), text=pl.lit("="))]
         cells = cells.drop_nulls("text")
     text = cells["text"]
     match kind:
@@ -65,7 +51,7 @@ def read(cells: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
         case "duration":
             text = _durations(cells).fill_null(text)
         case "number":
-            fraction = pl.when(pl.col("text").str.contains("[.eE]")).then(pl.lit("fraction", KIND))
+            fraction = pl.when(pl.col("text").str.contains("[.eE]")).then(pl.lit("fraction"))
             cells = cells.with_columns(kind=fraction.otherwise("kind"))
             text = _padded(_numbers(text), cells["digits"])
             text = text if mark == "." else text.str.replace(".", mark, literal=True)
@@ -75,9 +61,6 @@ def read(cells: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
 
 def _stored(xml: pl.Series) -> pl.Series:
     """What stands in each `<v>`, or null."""
-    if xml.str.starts_with("<v>").all():
-        text = xml.str.strip_prefix("<v>").str.splitn("<", 2).struct[0]
-        return text.replace("", None) if (text == "").any() else text
     return xml.str.extract(r"<v(?:\s[^<>]*[^<>/])?\s*>([^<]+)")
 
 
@@ -140,16 +123,10 @@ def _datetimes(cells: pl.DataFrame, from_1904: bool) -> pl.Series:
         since, undated = since + (date(1899, 12, 30) - _UNIX).days, days == 0
     known = since.is_between((date.min - _UNIX).days, (date.max - _UNIX).days)
     frame = frame.select(
-        day=pl.when(known & ~undated).then(since).cast(pl.Date),
-        time=pl.when(undated | (known & ((time > 0) | pl.col("hours")))).then(time),
+        day=pl.when(known & ~undated).then(since).cast(pl.Date).cast(pl.String),
+        time=pl.when(undated | (known & ((time > 0) | pl.col("hours")))).then(_clock(time)),
     )
-    # A column has far fewer days than rows, and a date is slow to write.
-    written = frame.select(day.unique()).with_columns(text=day.cast(pl.String))
-    frame = frame.join(written, "day", "left", maintain_order="left")
-    if frame["time"].null_count() == frame.height:
-        return frame["text"]
-    frame = frame.with_columns(_clock(time).alias("time"))
-    return frame.select(pl.coalesce(pl.col("text") + " " + time, "text", time)).to_series()
+    return frame.select(pl.coalesce(day + " " + time, day, time)).to_series()
 
 
 def _durations(cells: pl.DataFrame) -> pl.Series:

@@ -71,7 +71,7 @@ class S3:
                     yield self._pinned(f"s3://{bucket}/{about['Key']}", about["Size"], about)
 
     def find(self, source: str) -> list[Pinned]:
-        start = patterns.fixed_start(source)
+        start = re.split(r"[*?\[]", source)[0]  # All before the first wildcard.
         if start == source:
             if _address(source)["Key"] and not source.endswith("/"):
                 with suppress(SourceMissingError):
