@@ -231,8 +231,7 @@ class DateTimes:
             self.zoned += int((iso & odd.str.contains(f"{_UTC}$")).sum())
             self.timed = True
         self.submicro = self.submicro or (self.timed and odd.str.contains(_SUBMICRO).any())
-        odd = odd.filter(~iso)
-        odd = meaningful(odd)
+        odd = meaningful(odd.filter(~iso))
         counted = odd.to_frame("text").group_by("text", maintain_order=True).len()
         if counted.is_empty():
             return odd

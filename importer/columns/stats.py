@@ -99,9 +99,8 @@ class ColumnStats:
         mark = reading.decimal or ("." if field.numeric else None)
         typed = bool(type) or use == "number"
         self.numbers = Numbers("." if source and field.numeric else mark, self.known_numeric, typed)
-        self.datetimes = DateTimes(
-            None if source and source.kind != "text" else reading.date_format
-        )
+        date_format = None if source and source.kind != "text" else reading.date_format
+        self.datetimes = DateTimes(date_format)
         self.families = self._families()
         self.probed = self.type is not None or use is not None
         self.strays: dict[Family, _Strays] = {}

@@ -1,14 +1,11 @@
 """UTF-8 bytes as lines, whatever their line ends."""
 
-import re
 from typing import BinaryIO
 
 import polars as pl
 
 from importer.errors import InputError
 from importer.formats import limits
-
-_BARE_RETURN = re.compile(rb"\r(?!\n)")
 
 
 def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
@@ -23,11 +20,6 @@ def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
         raise not_encoded(name, first_line, "UTF-8") from None
 
 
-def misleading(data: bytes) -> bool:
-    """Whether polars could take the first bytes for a BOM, or for a compressed stream."""
-    return data[:1] in b"\xef\x1fx("
-
-
 def not_encoded(name: str, line: int, encoding: str) -> InputError:
     return InputError(
         f"{name}, line {line}: the text is not {encoding}. Name the file's encoding with "
@@ -36,16 +28,7 @@ def not_encoded(name: str, line: int, encoding: str) -> InputError:
 
 
 def count_lines(data: bytes) -> int:
-    if b"\r" not in data:
-        return data.count(b"\n")
     return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
-
-
-def with_feeds(data: bytes) -> bytes:
-    """The same lines, none of which ends in a bare CR."""
-    if b"\r" not in data or not _BARE_RETURN.search(data):
-        return data
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def read_block(stream: BinaryIO, rest: bytes) -> bytes:

@@ -29,9 +29,8 @@ def possible(last: str, part: Part) -> bool:
     delimiter, quote = part.dialect.delimiter, part.dialect.quote
     if len(last) > limits.RECORD_CELLS:
         return False
-    cells = next(csv.reader([last], delimiter=delimiter, quotechar=quote or None))[
-        min(part.order) :
-    ]
+    row = next(csv.reader([last], delimiter=delimiter, quotechar=quote or None))
+    cells = row[min(part.order) :]
     return _is_labelled([cell.strip() for cell in cells]) or not "".join(cells[1:]).strip()
 
 

@@ -8,7 +8,6 @@ import polars as pl
 from importer.formats.batch import SHAPE_ERRORS, Batch, arrange, no_errors
 from importer.formats.csv.grammar import Grammar
 from importer.formats.layout import Layout, Part, Span
-from importer.formats.lines import misleading, with_feeds
 from importer.formats.rejects import unguard
 
 _UNCLOSED = "has a quote that never closes"
@@ -54,7 +53,9 @@ def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
     part, data = layout.parts[span.part], b"".join(text.data for text in texts)
     lines, parts = _places(texts)
     if records is None:
-        cells, shape_errors = _read_plain(with_feeds(data), part), None
+        if b"\r" in data:  # polars does not end a line at a bare CR.
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        cells, shape_errors = _read_plain(data, part), None
     else:
         (cells, shape_errors), lines = _read_records(records, span, part), records["line"]
     if part.traits.copied:
@@ -105,7 +106,8 @@ def _reject_uncorrected(batch: Batch, reasons: pl.Series, layout: Layout) -> Bat
 
 
 def _read_plain(data: bytes, part: Part) -> pl.DataFrame:
-    lead = int(misleading(data))
+    # polars could take these first bytes for a BOM, or for a compressed stream.
+    lead = int(data[:1] in b"\xef\x1fx(")
     names = part.dialect.delimiter.join("a" if cell else "b" for cell in range(part.width))
     cells = pl.read_csv(
         f"{names}\n".encode() * lead + data,

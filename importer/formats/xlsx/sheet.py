@@ -12,6 +12,7 @@ from importer.prefetch import mapped
 _CELL = rf"<c(?:\s[^<>]*)?(?:/>|>{markup.CONTENT}</c\s*>)"
 _ROW = rf"^[^<>]*(?:/>|>(?:\s|{_CELL})*(?:<extLst{markup.CONTENT})?</row\s*>)\s*$"
 _KINDS = {"s": "shared", "inlineStr": "inline", "b": "boolean", "d": "iso", "str": "result"}
+_PLACE = pl.col("row") * 2**16 + pl.col("column")
 
 
 def cells(book: Book, sheet: Sheet, mark: str) -> Iterator[pl.DataFrame]:
@@ -52,11 +53,7 @@ def _read(rows: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
     ).drop("type", "style")
     found = found.join(tags, "tag").drop("tag")
     kinds = found.partition_by("kind") or [found]
-    return pl.concat(values.read(some, book, mark) for some in kinds).sort(_place())
-
-
-def _place() -> pl.Expr:
-    return pl.col("row") * 2**16 + pl.col("column")
+    return pl.concat(values.read(some, book, mark) for some in kinds).sort(_PLACE)
 
 
 def _split(rows: pl.DataFrame) -> pl.DataFrame:
@@ -86,7 +83,7 @@ def _split(rows: pl.DataFrame) -> pl.DataFrame:
         lead = (pl.col("column") - count).forward_fill().fill_null(0)
         found = found.with_columns((lead + count).over("row"))
     found = found.filter(~tag.str.ends_with("/"))
-    if found.select((_place().diff() <= 0).any()).item():
+    if found.select((_PLACE.diff() <= 0).any()).item():
         return found.unique(["row", "column"], keep="last")
     return found
 

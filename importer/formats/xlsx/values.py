@@ -53,7 +53,9 @@ def read(cells: pl.DataFrame, book: Book, mark: str) -> pl.DataFrame:
         case "number":
             fraction = pl.when(pl.col("text").str.contains("[.eE]")).then(pl.lit("fraction"))
             cells = cells.with_columns(kind=fraction.otherwise("kind"))
-            text = _padded(_numbers(text), cells["digits"])
+            text = _numbers(text)
+            if (cells["digits"] > 1).any():
+                text = text.str.zfill(cells["digits"].fill_null(0) * text.str.contains("^[0-9]+$"))
             text = text if mark == "." else text.str.replace(".", mark, literal=True)
     both = pl.concat([cells.with_columns(text=text), *unsaved])
     return both.select("row", "line", "column", "text", "kind")
@@ -83,12 +85,6 @@ def _numbers(text: pl.Series) -> pl.Series:
     usable = number.is_finite() & ~stored.str.contains(r"^[+-]?[0-9]{16,}$")
     found = frame.select(pl.when(usable).then(shown).otherwise(stored))
     return text.clone().scatter(odd, exponents.expand(found.to_series()))
-
-
-def _padded(text: pl.Series, digits: pl.Series) -> pl.Series:
-    if not (digits > 1).any():
-        return text
-    return text.str.zfill(digits.fill_null(0) * text.str.contains("^[0-9]+$"))
 
 
 def _milliseconds(text: pl.Series) -> pl.Series:
