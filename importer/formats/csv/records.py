@@ -53,7 +53,8 @@ def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
     part, data = layout.parts[span.part], b"".join(text.data for text in texts)
     lines, parts = _places(texts)
     if records is None:
-        if b"\r" in data:  # polars does not end a line at a bare CR.
+        if b"\r" in data and data.count(b"\r") > data.count(b"\r\n"):
+            # polars does not end a line at a bare CR.
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         cells, shape_errors = _read_plain(data, part), None
     else:
