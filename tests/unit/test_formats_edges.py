@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from msgspec.structs import replace
 
 from importer import formats
 from importer.formats import limits
@@ -127,3 +128,10 @@ def test_nested_lists_of_nulls(tmp_path):
     pq.write_table(table, tmp_path / "a.parquet")
     rows = [("[[null]]",), ("[[null],[null,null]]",), ("[]",), ("[[null]]",)]
     assert load(tmp_path / "a.parquet").rows == rows
+
+
+def test_a_stored_plain_span_may_list_irregular_records(tmp_path):
+    layout = load_text(tmp_path, "a,b\nx,1\n y ,2\nz,3\n").layout
+    (((span,), _),) = formats.scan(layout, 10)
+    old = replace(span, plain=True, odd=((1, 4, 10),))
+    assert formats.read(layout, [old]).cells.rows() == [("x", "1"), ("y", "2"), ("z", "3")]
