@@ -33,5 +33,4 @@ def configure(daemon: bool = False) -> None:
     level = logging.WARNING if daemon else logging.CRITICAL
     logging.basicConfig(handlers=[Stderr()], level=level, force=True)
     logging.getLogger("importer").setLevel(logging.INFO if daemon else logging.WARNING)
-    logging.getLogger("urllib3.connection").setLevel(logging.ERROR)  # It may quote a secret URL.
     logging.captureWarnings(daemon)

@@ -1,16 +1,15 @@
 """Calling one hook with a run's summary."""
 
+import base64
+import http.client
 import os
 import subprocess
 import tempfile
+import urllib.parse
+import urllib.request
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
-from typing import IO, Any
-from urllib.parse import unquote_to_bytes, urlsplit
-from urllib.request import getproxies, proxy_bypass
-
-import urllib3
+from typing import IO
 
 from importer import signals
 from importer.errors import ImporterError, TimedOutError, TransientError, describe
@@ -25,42 +24,34 @@ from importer.settings.values import dump
 PASSING = (408, 425, 429)
 
 
-def _login(url: str) -> str | None:
-    """The URL's user and password. urllib3 sends them as Latin-1, which keeps each byte."""
-    login = urlsplit(url).netloc.rpartition("@")[0]
-    return unquote_to_bytes(login).decode("latin-1") or None
-
-
-def _pool(scheme: str, host: str) -> urllib3.PoolManager:
-    """Through the proxy that the environment names for this host, if any."""
-    if not (proxy := getproxies().get(scheme)) or proxy_bypass(host):
-        return urllib3.PoolManager()
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    login = urllib3.make_headers(proxy_basic_auth=_login(proxy))
-    return urllib3.ProxyManager(proxy, proxy_headers=login)
-
-
 def post(url: str, body: str, timeout: float, headers: dict[str, str] | None = None) -> None:
     """Errors name the host only, as the rest of a webhook's URL is often its secret."""
-    parts = urlsplit(url)
+    parts = urllib.parse.urlsplit(url)
     if parts.scheme not in ("http", "https"):
         raise ImporterError("A webhook's URL must start with http:// or https://.")
-    host = parts.netloc.rpartition("@")[2]
+    login, _, host = parts.netloc.rpartition("@")
     headers = {"Content-Type": "application/json", **(headers or {})}
-    headers |= urllib3.make_headers(basic_auth=_login(url))
-    # No redirect is followed, as that would turn the POST into a GET and lose its body.
-    how: dict[str, Any] = {"redirect": False, "retries": False, "preload_content": False}
+    if login:
+        headers["Authorization"] = (
+            "Basic " + base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
+        )
+    # This opener follows no redirect, which would turn the POST into a GET and lose its body.
+    opener = urllib.request.OpenerDirector()
+    for handler in (
+        urllib.request.ProxyHandler,
+        urllib.request.HTTPHandler,
+        urllib.request.HTTPSHandler,
+    ):
+        opener.add_handler(handler())
     try:
-        with _pool(parts.scheme, host) as pool:
-            send = partial(pool.urlopen, "POST", parts._replace(netloc=host).geturl())
-            with send(body=body.encode(), headers=headers, timeout=timeout, **how) as response:
-                status = response.status
-    except (ValueError, urllib3.exceptions.HTTPError) as error:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, OSError):
-            cause = cause.__context__
-        if cause:
-            raise TransientError(f"Cannot reach {host}: {cause}.") from None
+        request = urllib.request.Request(
+            parts._replace(netloc=host).geturl(), body.encode(), headers
+        )
+        with opener.open(request, timeout=timeout) as response:
+            status = response.status
+    except OSError as error:
+        raise TransientError(f"Cannot reach {host}: {getattr(error, 'reason', error)}.") from None
+    except (ValueError, http.client.HTTPException):
         raise ImporterError("The webhook's URL, or its answer, is not valid HTTP.") from None
     if status >= 300:
         kind = TransientError if status >= 500 or status in PASSING else ImporterError
