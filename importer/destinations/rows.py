@@ -40,18 +40,9 @@ class TooLongError(Exception):
     """A result is too long to come in one piece."""
 
 
-class TableRange(NamedTuple):
-    """A part of a table, of a few megabytes."""
-
-    where: str
-    each: str = ""
-    """A relation that `where` refers to. The part is read in pieces, one for each of its rows."""
-
-    def around(self, select: str) -> str:
-        return f"SELECT piece.* FROM {self.each}, LATERAL ({select}) piece" if self.each else select
-
-
-ALL = TableRange("1 = 1")
+TableRange = str
+"""A condition on `t` for a part of a table, of a few megabytes."""
+ALL: TableRange = "1 = 1"
 
 
 class Select(NamedTuple):
@@ -60,10 +51,9 @@ class Select(NamedTuple):
     columns: Mapping[str, str]
     tail: str
     params: Params = ()
-    part: TableRange = ALL
 
     def sql(self, entries: Iterable[str]) -> str:
-        return self.part.around(f"SELECT {', '.join(entries)} FROM {self.tail}")
+        return f"SELECT {', '.join(entries)} FROM {self.tail}"
 
 
 class TableRows(ABC):
@@ -187,16 +177,14 @@ class TableRows(ABC):
             parts = [self.concat_sql(wanted[name], separator, null) for name in names]
             parts.append(self._count_values(texts))
             parts += [self.concat_addresses_sql(wanted[ADDRESS])] if ADDRESS in wanted else []
-            rows = self.aggregate(select.sql(["count(*)", *parts]), select)
-            if not (pieces := [row for row in rows if row[0]]):
+            ((count, *joined),) = self.aggregate(select.sql(["count(*)", *parts]), select)
+            if not count:
                 return self._frame(wanted, [])
-            counts, *columns = zip(*pieces, strict=True)
-            count, joint = sum(counts), separator.encode()
-            whole = [joint.join(text or b"" for text in column) for column in columns[: len(names)]]
+            whole = [text or b"" for text in joined[: len(names)]]
             found = dict(zip(names, split(whole, separator, null), strict=True))
             if ADDRESS in wanted:
-                found[ADDRESS] = self.split_addresses(columns.pop())
-            filled = sum(found[name].count() for name in texts) == sum(columns[len(names)])
+                found[ADDRESS] = self.split_addresses([joined.pop()])
+            filled = sum(found[name].count() for name in texts) == joined[len(names)]
             if filled and all(len(series) == count for series in found.values()):
                 return pl.DataFrame(found)
             # A value holds one of the separators.
@@ -220,11 +208,9 @@ class TableRows(ABC):
     def _frame(self, names: Iterable[str], rows: Sequence[RawRow]) -> pl.DataFrame:
         if not rows:
             return pl.DataFrame(schema={n: pl.Int64 if n == ADDRESS else pl.String for n in names})
+        columns = zip(names, zip(*rows, strict=True), strict=True)
         return pl.DataFrame(
-            [
-                (self.split_addresses(values) if name == ADDRESS else decode(values)).alias(name)
-                for name, values in zip(names, zip(*rows, strict=True), strict=True)
-            ]
+            {n: self.split_addresses(raw) if n == ADDRESS else decode(raw) for n, raw in columns}
         )
 
     def select_text_streamed(self, select: Select) -> Generator[pl.DataFrame, None, None]:
@@ -239,24 +225,23 @@ class TableRows(ABC):
         yield self._frame(select.columns, batch)
 
     def read_batches(
-        self,
-        names: Sequence[str],
-        tail: str,
-        params: Params,
-        extra: Mapping[str, str],
-        part: TableRange = ALL,
+        self, names: Sequence[str], tail: str, params: Params, extra: Mapping[str, str]
     ) -> Generator[pl.DataFrame, None, None]:
         """Canonical text, in one or more frames that are bounded by bytes."""
-        select = Select({n: self.as_text(n) for n in names} | {**extra}, tail, params, part)
+        select = Select({n: self.as_text(n) for n in names} | {**extra}, tail, params)
         try:
             frames = (frame for frame in [self.select_text_bounded(select)])
         except TooLongError:
             frames = self.select_text_streamed(select)
         with closing(frames):
             for frame in frames:
-                yield frame.with_columns(
-                    self.canonicalize(self.columns[name], frame[name]).alias(name) for name in names
-                )
+                yield self.canonical(frame, names)
+
+    def canonical(self, frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+        """The frame, with `canonicalize` applied to these columns."""
+        return frame.with_columns(
+            self.canonicalize(self.columns[name], frame[name]).alias(name) for name in names
+        )
 
     def read(
         self, names: Sequence[str], tail: str, params: Params, extra: Mapping[str, str]
@@ -308,9 +293,9 @@ class TableRows(ABC):
 
     def scan(self, names: Sequence[str], part: TableRange) -> Iterator[pl.DataFrame]:
         """The rows within the scope, in one of `ranges`."""
-        tail = f"{self.table.sql} t WHERE {part.where} AND {self.scope_sql()}"
+        tail = f"{self.table.sql} t WHERE {part} AND {self.scope_sql()}"
         with self.db.transaction(write=False, long=True):
-            yield from self.read_batches(names, tail, (), self.address_column, part)
+            yield from self.read_batches(names, tail, (), self.address_column)
 
     def count(self) -> int:
         sql = f"SELECT count(*) FROM {self.table.sql} t WHERE {self.scope_sql()}"

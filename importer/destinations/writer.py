@@ -136,10 +136,4 @@ class RowWriter(ABC):
         schema = dict.fromkeys([INDEX, *self.key], pl.String)
         with self.db.transaction(long=True):
             found = pl.DataFrame(self.keys_if_inserted(frame), schema=schema, orient="row")
-        return found.with_columns(
-            pl.col(INDEX).cast(pl.UInt32),
-            *(
-                self.rows.canonicalize(self.columns[name], found[name]).alias(name)
-                for name in self.key
-            ),
-        )
+        return self.rows.canonical(found, self.key).cast({INDEX: pl.UInt32})

@@ -36,9 +36,8 @@ def put(ledger: Ledger, run: Run, positions: Mapping[str, list[Position]]) -> No
 
 def keep(ledger: Ledger, run: Run, spec: Spec) -> None:
     """Save what a run's chunks say, before they are pruned."""
-    found = get(
-        ledger, run, [file.uri for file in spec.files if not file.uri.startswith(spec.spool)]
-    )
+    uris = [file.uri for file in spec.files if not file.uri.startswith(spec.spool)]
+    found = get(ledger, run, uris)
     put(ledger, run, {uri: positions for uri, positions in found.items() if positions})
 
 

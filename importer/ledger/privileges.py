@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from importer.destinations import Connection, dialect_of
+from importer.destinations import Connection
 from importer.errors import DatabaseError, RefusedError
 from importer.ledger import migrations
 from importer.ledger.store import Ledger
@@ -75,8 +75,7 @@ def grants(ledger: Ledger, role: str) -> list[str]:
     """All that a role needs to use a ledger that someone else has made."""
     db, schema = ledger.db, ledger.schema
     lines = [grant(ON_ROWS, ledger.words[name], role) for name in migrations.TABLES]
-    if schema and any(
-        sql.startswith("CREATE SCHEMA") for sql in dialect_of(db).create_schema(schema)
-    ):
+    creating = ledger.dialect.create_schema(schema)
+    if schema and any(sql.startswith("CREATE SCHEMA") for sql in creating):
         lines.insert(0, grant(["USAGE"], f"SCHEMA {db.quote(schema)}", role))
     return lines

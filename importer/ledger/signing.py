@@ -9,6 +9,7 @@ import hmac
 import json
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from importer.destinations import Connection, dialect_of
@@ -18,8 +19,6 @@ from importer.settings.config import Config
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
-
-    from importer.destinations import Connection
 
 SignatureStatus = Literal["valid", "unsigned", "invalid"]
 SIGNATURE = re.compile(r'\{"signature":"([0-9a-f]{64})",')
@@ -38,18 +37,17 @@ class Signer:
     def __init__(self, config: Config, db: Connection) -> None:
         self.config, self.db = config, db
         self._key: secret.Key | None = None
-        self._ledger: list[str] = []
 
+    @cached_property
     def _identity(self) -> list[str]:
-        self._ledger = self._ledger or dialect_of(self.db).location(self.config.ledger_schema)
-        return self._ledger
+        return dialect_of(self.db).location(self.config.ledger_schema)
 
     def _derived(self, purpose: bytes) -> bytes:
         self._key = self._key or secret.require(self.config)
         return hmac.digest(self._key.value.encode(errors="surrogateescape"), purpose, "sha256")
 
     def _signature(self, text: str, context: Sequence[object]) -> str:
-        message = json.dumps([self._identity(), context], default=repr).encode() + text.encode()
+        message = json.dumps([self._identity, context], default=repr).encode() + text.encode()
         return hmac.digest(self._derived(b"sign"), message, "sha256").hex()
 
     def sign(self, text: str, context: Sequence[object]) -> str:

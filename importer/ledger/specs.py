@@ -107,27 +107,22 @@ def _check_version(stored: str, run_id: object) -> None:
         raise UntrustedError(f"A newer importer recorded run {run_id}. Upgrade importer.")
 
 
-def _verified(ledger: Ledger, run_id: str, column: str) -> Any:
+def verified(ledger: Ledger, run_id: str, column: str) -> Any:
     signed, stored = _stored(ledger, run_id, column)
     if stored is not None:
         _check(ledger, column, stored, signed)
     return stored
 
 
-def verify(ledger: Ledger, run_id: str, plan: bool) -> None:
-    for column in ("spec", "plan") if plan else ("spec",):
-        _verified(ledger, run_id, column)
-
-
 def spec(ledger: Ledger, run_id: str) -> Spec:
     """The settings to act on. Raises UntrustedError unless their signature is valid."""
-    found = decode(_verified(ledger, run_id, "spec"), StoredSpec, Spec)
+    found = decode(verified(ledger, run_id, "spec"), StoredSpec, Spec)
     return replace(found, files=tuple(file.with_timeout(ledger.db.timeout) for file in found.files))
 
 
 def plan(ledger: Ledger, run_id: str, working: type[T]) -> T:
     """The plan to act on. Raises UntrustedError unless its signature is valid."""
-    return decode(_verified(ledger, run_id, "plan") or "", StoredPlan, working)
+    return decode(verified(ledger, run_id, "plan") or "", StoredPlan, working)
 
 
 def spool(ledger: Ledger, run_id: str) -> str | None:

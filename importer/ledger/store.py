@@ -33,10 +33,8 @@ class Ledger:
         self.transaction = db.transaction
         self.dialect, self.catalog = dialect_of(db), catalog_of(db)
         prefix = self.dialect.prefix(self.schema)
-        self.words = {
-            **self.dialect.fragments(),
-            **{t: f"{prefix}_importer_{t}" for t in migrations.TABLES},
-        }
+        tables = {name: f"{prefix}_importer_{name}" for name in migrations.TABLES}
+        self.words = self.dialect.fragments() | tables
 
     def sql(self, template: str) -> str:
         return self.dialect.placeholders(template).format_map(self.words)
@@ -44,9 +42,8 @@ class Ledger:
     def storable(self, value: Any) -> Any:
         """A character that the database's encoding lacks is stored as its JSON escape."""
         if not self.db.unicode and isinstance(value, str) and not value.isascii():
-            for character in self.db.unsupported_characters(
-                {one for one in value if not one.isascii()}
-            ):
+            foreign = {one for one in value if not one.isascii()}
+            for character in self.db.unsupported_characters(foreign):
                 value = value.replace(character, json.dumps(character)[1:-1])
         return value
 
@@ -83,11 +80,10 @@ class Ledger:
 
     def statements(self, since: int) -> list[str]:
         """The SQL that brings a ledger from this format version to the present one."""
-        db, found = self.db, []
+        found = []
         if self.schema and not self.dialect.has_schema(self.schema):
-            found += self.dialect.create_schema(self.schema) + self.dialect.revoke_all(
-                "SCHEMA", [db.quote(self.schema)]
-            )
+            found += self.dialect.create_schema(self.schema)
+            found += self.dialect.revoke_all("SCHEMA", [self.db.quote(self.schema)])
         for version, migration in enumerate(migrations.MIGRATIONS[since:], since + 1):
             found += [self.dialect.adapt_ddl(self.sql(statement)) for statement in migration]
             new = re.findall(r"CREATE TABLE [A-Z ]*\{(\w+)\}", " ".join(migration))
@@ -108,19 +104,16 @@ class Ledger:
 
     def migrate(self) -> None:
         try:
-            self._migrate()
+            with self.dialect.migrating(self.schema):
+                if statements := self.statements(self.version()):
+                    self.check_replication()
+                for statement in statements:
+                    self.db.execute(statement)
         except DatabaseError as error:
             raise DatabaseError(
                 f"Cannot set up the ledger. {error} `importer init --sql` prints the statements"
                 " for the database's owner to apply."
             ) from error
-
-    def _migrate(self) -> None:
-        with self.dialect.migrating(self.schema):
-            if statements := self.statements(self.version()):
-                self.check_replication()
-            for statement in statements:
-                self.db.execute(statement)
 
 
 class Store:

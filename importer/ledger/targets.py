@@ -2,7 +2,6 @@
 
 import re
 
-from importer.destinations import catalog_of
 from importer.ledger.store import Ledger
 
 
@@ -15,7 +14,7 @@ def related(ledger: Ledger, target: str) -> list[str]:
 
     A name that was resolved before its table existed keeps the case that it was typed in.
     """
-    db = ledger.db
+    catalog = ledger.catalog
     sql = "SELECT target FROM {turns} WHERE target <> ? AND target NOT LIKE ?"
     others = [other for (other,) in ledger.query(sql, target, "export %")]
     if not others or target.startswith("export "):
@@ -26,8 +25,7 @@ def related(ledger: Ledger, target: str) -> list[str]:
         for other in others
         if _unquoted(other).lower() == name.lower()
         and (
-            catalog_of(db).resolve(_unquoted(other)) == catalog_of(db).resolve(name)
-            or not catalog_of(db).describe(name)
+            catalog.resolve(_unquoted(other)) == catalog.resolve(name) or not catalog.describe(name)
         )
     }
-    return sorted(found | set(catalog_of(db).lineage(target)).intersection(others))
+    return sorted(found | set(catalog.lineage(target)).intersection(others))

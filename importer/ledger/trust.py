@@ -20,7 +20,9 @@ LISTED_FILES = 10
 def problem(ledger: Ledger, run: Run) -> UntrustedError | None:
     """Why this process may not act on the run, if it may not."""
     try:
-        specs.verify(ledger, run.id, plan=run.status not in ("succeeded", "undone"))
+        specs.verified(ledger, run.id, "spec")
+        if run.status not in ("succeeded", "undone"):
+            specs.verified(ledger, run.id, "plan")
     except UntrustedError as error:
         return error
     return None

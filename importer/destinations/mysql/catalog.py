@@ -244,9 +244,8 @@ class MysqlCatalog(Catalog):
         spelt = {column.name.lower(): column.name for column in columns}
         # A foreign key refers to an index, and no run updates the key that it goes by.
         listed = f"SELECT column_name FROM information_schema.statistics WHERE {HERE}"
-        several = len(unique) > 1 or {name for (name,) in db.query(listed, place)}.difference(
-            *unique
-        )
+        indexed = {name for (name,) in db.query(listed, place)}
+        several = len(unique) > 1 or indexed.difference(*unique)
         keys = [
             key._replace(targets=tuple(spelt.get(one.lower(), one) for one in key.targets))
             if key.parent == sql
@@ -255,7 +254,7 @@ class MysqlCatalog(Catalog):
             for key in _foreign_keys(db, place, where)
         ]
         follows = any(key.parent == sql and key.on_update not in PASSIVE_ACTIONS for key in keys)
-        set_null_on_update = (
+        set_null = (
             set_null_columns(place, partial(_update_links, db)) if several and follows else ()
         )
         # A role sees a foreign key only with rights on the table that has it, in whatever database.
@@ -276,7 +275,7 @@ class MysqlCatalog(Catalog):
             set_by_insert_trigger=assigned("insert"),
             set_by_update_trigger=assigned("update"),
             hidden_references=HIDDEN_REFERENCES if partly_hidden else None,
-            set_null_on_update=tuple(spelt[name] for name in set_null_on_update),
+            set_null_on_update=tuple(spelt[name] for name in set_null),
             maybe_set_null_on_update=tuple(
                 name for index in unique for name in index if partly_hidden
             ),
@@ -301,18 +300,14 @@ class MysqlCatalog(Catalog):
 
     def create(self, table: Table, key: Sequence[str]) -> None:
         """Rows are stored in the key's order, so here the key comes first."""
-        keyed = {name: self.declare(name, table.column(name).type, key=True) for name in key}
         most = min(KEY_LENGTH, KEY_CHARACTERS // max(len(key), 1) - 10 * (len(key) > 3))
-        columns = (
-            replace(
-                keyed[c.name],
-                declared=keyed[c.name].declared.replace(str(KEY_LENGTH), str(most)),
-            )
-            if c.name in keyed
-            else c
-            for c in table.columns
-        )
-        parts = [self.definitions(replace(table, columns=tuple(columns)))]
+
+        def keyed(column: TableColumn) -> TableColumn:
+            new = self.declare(column.name, column.type, key=True)
+            return replace(new, declared=new.declared.replace(str(KEY_LENGTH), str(most)))
+
+        columns = tuple(keyed(c) if c.name in key else c for c in table.columns)
+        parts = [self.definitions(replace(table, columns=columns))]
         parts += [f"PRIMARY KEY ({self.db.listed(key)})"] if key else []
         sql = (
             f"CREATE TABLE {table.sql} ({', '.join(parts)}) ENGINE = InnoDB"
@@ -336,9 +331,7 @@ class MysqlCatalog(Catalog):
         """MODIFY drops whatever is not said again."""
         name, old = self.db.quote(column.name), table.column(column.name)
         lines = self.db.query(f"SHOW CREATE TABLE {table.sql}")[0][1].splitlines()
-        line: str = next(
-            line.strip().rstrip(",") for line in lines if line.startswith(f"  {name} ")
-        )
+        line: str = next(one for one in lines if one.startswith(f"  {name} ")).strip().rstrip(",")
         bare = re.sub(f" COLLATE \\w+$| {IN_UTC}$", "", old.declared)
         if column.type.kind == "text" and any(column.name in index for index in table.unique):
             raise UsageError(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -24,10 +24,8 @@ ROW_STATES = ("22", "23", "45")
 UNREACHABLE = {0, 1040, 1053, 1152, 1290, 1927, 2003, 2006, 2013, 4031}
 SERVER_ERRORS = {1021, 1030, 1037, 1041, 1044, 1054, 1114, 1142, 1143, 1146, 1153, 1197, 1792, 1836}
 """Resources, privileges and the table's own shape. A trigger may raise any other number."""
-LOCKED, COLUMN_EXISTS, INDEX_EXISTS, NO_SUCH_THREAD = (1205, 1213, 3572), 1060, 1061, 1094
-INTERRUPTED, STATEMENT_TIMEOUTS = 1317, (1969, 3024)
-HARMLESS_WARNINGS = {1287, 1592}
-"""A deprecation, and a remark on the binary log."""
+ERRORS = {(1205, 1213, 3572): LockedError, (1969, 3024): TimedOutError, (1317,): TransientError}
+COLUMN_EXISTS, INDEX_EXISTS, NO_SUCH_THREAD = 1060, 1061, 1094
 INCOMPLETE = (1260, 1301, 1931)
 """Warnings that GROUP_CONCAT was cut, a long value became NULL, or a query was stopped early."""
 WRITES = ("INSERT", "UPDATE", "DELETE", "LOAD")
@@ -75,7 +73,7 @@ def quoted(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-def _row_error(message: str) -> RefusedError:
+def row_error(message: str) -> RefusedError:
     """Without the value and the row number, so that equal causes group together."""
     column = re.search(r"(?:[Cc]olumn|Field|FOREIGN KEY \() ?(?:`[^`]*`\.)*['`]([^'`]+)", message)
     plain = re.sub(r"(?s)(?<=entry|alue:) '.*'(?= for )| at row \d+", "", message)
@@ -125,16 +123,11 @@ class MysqlConnection(Connection):
                 f"Lost the connection to {self.name}: {message or 'it is closed'}."
             )
         if code in ROW_ERRORS or (getattr(error, "sqlstate", None) or "").startswith(ROW_STATES):
-            return _row_error(message)
-        if code in STATEMENT_TIMEOUTS:
-            return TimedOutError(f"{self.name}: {message}.")
-        if code in LOCKED:
-            return LockedError(f"{self.name}: {message}.")
-        if code == INTERRUPTED:
-            return TransientError(f"{self.name}: {message}.")
-        if self.low_priority and writing and code not in SERVER_ERRORS:
-            return _row_error(message)
-        return DatabaseError(f"{self.name}: {message}.")
+            return row_error(message)
+        kind = next((kind for codes, kind in ERRORS.items() if code in codes), None)
+        if not kind and self.low_priority and writing and code not in SERVER_ERRORS:
+            return row_error(message)
+        return (kind or DatabaseError)(f"{self.name}: {message}.")
 
     def _run(self, sql: str, params: Params) -> Any:
         cursor = self.driver.cursor()
@@ -154,18 +147,6 @@ class MysqlConnection(Connection):
 
     def execute(self, sql: str, params: Params = ()) -> int:
         return int(self._run(sql, params).rowcount)
-
-    def execute_strictly(self, sql: str, ignored: Sequence[str]) -> int:
-        """Write rows. Where the server cut, rounded or skipped one, the caller must roll back."""
-        self.check_deadline()
-        count = self.execute(sql)
-        for _, code, message in self.query("SHOW WARNINGS") if self.warnings else ():
-            if (
-                code not in HARMLESS_WARNINGS
-                and (found := _row_error(message)).column not in ignored
-            ):
-                raise found
-        return count
 
     def check_complete(self) -> None:
         """Raise if the last result lacks data, which the server says only in a warning."""
@@ -249,10 +230,7 @@ class MysqlConnection(Connection):
             self.execute(f"KILL {int(thread)}")
 
     def interrupt(self) -> None:
-        with (
-            suppress(ImporterError),
-            closing(MysqlConnection(self.url, self.timeout, False)) as other,
-        ):
+        with suppress(ImporterError), closing(type(self)(self.url, self.timeout, False)) as other:
             other.execute(f"KILL QUERY {int(self.driver.thread_id())}")
 
     def close(self) -> None:

@@ -183,16 +183,12 @@ class MysqlRows(TableRows):
     def ranges(self) -> list[TableRange]:
         """Along the index that the rows are stored in."""
         required = (i for i in self.table.unique if not any(self.columns[n].nullable for n in i))
-        index = next(
-            (i for i in required if not any(self.columns[n].type.choices for n in i)), None
-        )
-        if index is None:
+        usable = [i for i in required if not any(self.columns[n].type.choices for n in i)]
+        if not usable:
             return [ALL]
-        names, step = (
-            [self.column_sql(name) for name in index],
-            max(1000, PART_CELLS // len(self.columns)),
-        )
-        parts, above = [], "1 = 1"
+        names = [self.column_sql(name) for name in usable[0]]
+        step = max(1000, PART_CELLS // len(self.columns))
+        parts, above = [], ALL
         listed = ", ".join(names)
         while found := self.db.query(
             f"SELECT {listed} FROM {self.table.sql} t WHERE {above} ORDER BY"
@@ -201,7 +197,7 @@ class MysqlRows(TableRows):
             pairs = list(zip(names, map(self.db.driver.escape, found[0]), strict=True))
             parts.append(f"{above} AND {_beyond(pairs, '<', '<')}")
             above = _beyond(pairs, ">", ">=")
-        return [TableRange(where) for where in (*parts, above)]
+        return [*parts, above]
 
     def locking_sql(self, join: str, fully: bool = False) -> str:
         if self.db.mariadb:
@@ -232,9 +228,8 @@ class MysqlRows(TableRows):
         weights = []
         for at, name in enumerate(self.key):
             column, sql = self.columns[name], self.staged_sql(name, at)
-            if (
-                column.inexact_collation
-            ):  # Spaces at the end are dropped only where the collation ignores them.
+            if column.inexact_collation:
+                # Spaces at the end are dropped only where the collation ignores them.
                 space = self.typed(column, "' '")
                 bare = f"TRIM(TRAILING WEIGHT_STRING({space}) FROM WEIGHT_STRING(RTRIM({sql})))"
                 sql = f"IF({space} = '', {bare}, WEIGHT_STRING({sql}))"
@@ -262,11 +257,8 @@ class MysqlRows(TableRows):
             if values.filter(values != "").str.split(",").explode().is_in(labels).not_().any():
                 raise RefusedError("is not a list of the column's choices")
             chosen = [pl.when(given.list.contains(pl.lit(one))).then(pl.lit(one)) for one in labels]
-            return (
-                values.to_frame()
-                .select(pl.concat_str(chosen, separator=",", ignore_nulls=True))
-                .to_series()
-            )
+            joined = pl.concat_str(chosen, separator=",", ignore_nulls=True)
+            return values.to_frame().select(joined).to_series()
         sql = self.typed(column, "s.column1")
         if column.type.kind == "json":
             if values.str.replace_all(r'"(?:[^"\\]|\\.)*"', "").str.contains(TOO_MANY_DIGITS).any():

@@ -50,13 +50,10 @@ def _column(field: Any) -> TableColumn:
     declared = DECLARED.get(field.type_code, other).format(
         field.scale, max(field.length, field.scale)
     )
-    if declared == "bigint":
-        wide = field.type_code == 8 and field.flags & UNSIGNED
-        declared = (
-            "tinyint(1)"
-            if (field.type_code, field.length) == (1, 1)
-            else declared + " unsigned" * bool(wide)
-        )
+    if (field.type_code, field.length) == (1, 1):
+        declared = "tinyint(1)"
+    elif field.type_code == 8 and field.flags & UNSIGNED:
+        declared += " unsigned"
     return TableColumn(field.name, types.type_of(declared, 1 << 32), declared)
 
 
@@ -131,11 +128,8 @@ class MysqlSnapshot(Snapshot):
         try:
             for some in self.db.driver.stream(self.query, PART_BYTES):
                 cells = zip(self.columns, zip(*some, strict=True), strict=True)
-                texts = (
-                    rows.canonicalize(c, _text(c, values)).alias(str(n))
-                    for n, (c, values) in enumerate(cells)
-                )
-                yield Page(pl.DataFrame(list(texts)), 0)
+                texts = [rows.canonicalize(c, _text(c, values)) for c, values in cells]
+                yield Page(pl.DataFrame({str(n): text for n, text in enumerate(texts)}), 0)
         except driver.Error as error:
             raise self.db.translate_error(error) from error
         self.db.check_complete()

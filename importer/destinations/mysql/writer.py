@@ -10,13 +10,15 @@ from functools import cached_property
 import polars as pl
 
 from importer.destinations.mysql import catalog
-from importer.destinations.mysql.connection import MysqlConnection
+from importer.destinations.mysql.connection import MysqlConnection, row_error
 from importer.destinations.mysql.rows import NUMBERS, MysqlRows, literals, server_text
 from importer.destinations.rows import INDEX
 from importer.destinations.writer import SKIPPED, RowError, RowWriter
 from importer.errors import DatabaseError, RefusedError
 from importer.schema import TableColumn
 
+HARMLESS_WARNINGS = {1287, 1592}
+"""A deprecation, and a remark on the binary log."""
 MIN_ROWS_TO_LOAD = 2_000
 FILE_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n"}
 
@@ -27,8 +29,15 @@ class MysqlWriter(RowWriter):
     key_first = True
 
     def _execute_strictly(self, sql: str) -> int:
-        """A computed column's rounding is the table's own design."""
-        return self.db.execute_strictly(sql, [c.name for c in self.table.columns if c.computed])
+        """Write rows. Where the server cut, rounded or skipped one, the caller must roll back."""
+        self.db.check_deadline()
+        count = self.db.execute(sql)
+        # A computed column's rounding is the table's own design.
+        computed = [column.name for column in self.table.columns if column.computed]
+        for _, code, message in self.db.query("SHOW WARNINGS") if self.db.warnings else ():
+            if code not in HARMLESS_WARNINGS and row_error(message).column not in computed:
+                raise row_error(message)
+        return count
 
     def reserve_ids(self, column: TableColumn, ids: pl.Series) -> None:
         """MariaDB's SETVAL leaves a sequence alone that is further on."""
@@ -40,12 +49,11 @@ class MysqlWriter(RowWriter):
 
     def keys_if_inserted(self, frame: pl.DataFrame) -> list[tuple[str | None, ...]]:
         """MySQL has no RETURNING. But a row that clashes shows its values, if only with itself."""
-        names = [self.db.quote(name) for name in self.key]
-        texts = (
-            self.rows.to_text_sql(self.columns[n], f"VALUES({self.db.quote(n)})") for n in self.key
-        )
+        quote, to_text_sql = self.db.quote, self.rows.to_text_sql
+        first = quote(self.key[0])
+        texts = (to_text_sql(self.columns[name], f"VALUES({quote(name)})") for name in self.key)
         noting = f"@importer_key := JSON_ARRAY({', '.join(f'CONCAT({sql})' for sql in texts)})"
-        tail = f" ON DUPLICATE KEY UPDATE {names[0]} = IF(({noting}) IS NULL, NULL, {names[0]})"
+        tail = f" ON DUPLICATE KEY UPDATE {first} = IF(({noting}) IS NULL, NULL, {first})"
         found = []
         for index, row in enumerate(self._values(frame)):
             with suppress(RefusedError), self.db.savepoint(keep=False):
@@ -117,10 +125,10 @@ class MysqlWriter(RowWriter):
             for piece in self.rows.pieces(self._values(frame)):
                 self._execute_strictly(f"{head}{piece} ON DUPLICATE KEY UPDATE {tail}")
             return frame.height  # Each is there: it was locked when it was fetched.
-        values = {
-            name: self.rows.staged_sql(name, len(self.key) + at) for at, name in enumerate(names)
-        }
-        sets = ", ".join(f"{self.rows.column_sql(name)} = {sql}" for name, sql in values.items())
+        sets = ", ".join(
+            f"{self.rows.column_sql(name)} = {self.rows.staged_sql(name, at)}"
+            for at, name in enumerate(names, len(self.key))
+        )
         joined = f"STRAIGHT_JOIN {self.table.sql} t ON {self.rows.match_sql(self.key)}"
         return sum(
             self._execute_strictly(f"UPDATE {source} {joined} SET {sets}")
@@ -142,12 +150,9 @@ class MysqlWriter(RowWriter):
             for name in names:
                 column = self.columns[name]
                 exact = typed and column.type.kind in NUMBERS
-                opening, _, closing = (self.rows.typed(column, "\0") if exact else "\0").partition(
-                    "\0"
-                )
-                terms.append(
-                    f"{self.db.quote(name)} = {opening}" + literals(column, pl.col(name)) + closing
-                )
+                cast = self.rows.typed(column, "\0") if exact else "\0"
+                opening, closing = f"{self.db.quote(name)} = {cast}".split("\0")
+                terms.append(opening + literals(column, pl.col(name)) + closing)
             return pl.concat_str(terms or [pl.lit("")], separator=separator)
 
         sets, where = listed(update or self.key, ", ", False), listed(self.key, " AND ", True)
@@ -156,9 +161,8 @@ class MysqlWriter(RowWriter):
         )[INDEX]
         adding = self._insert_sql(insert) + self._values(frame.select(insert))
         errors: list[RowError] = []
-        for index, (operation, change, add) in enumerate(
-            zip(operations, changing, adding, strict=True)
-        ):
+        rows = zip(operations, changing, adding, strict=True)
+        for index, (operation, change, add) in enumerate(rows):
             statements = {"insert": [add], "update": [change], "either": [change, add]}[operation]
             try:
                 if not any(map(self._execute_strictly, statements)):

@@ -27,8 +27,11 @@ from importer.errors import (
 
 # Prefixes of SQLSTATE codes.
 ROW_ERRORS = ("22", "23", "44", "54000")
-LOCKED = ("40P01", "55P03")
-TRANSIENT = ("40", "53200")
+ERRORS = {
+    ("40P01", "55P03"): LockedError,
+    ("57014",): TimedOutError,
+    ("40", "53200"): TransientError,
+}
 SERVER_ERRORS = ("08", "25", "40", "53", "55P03", "57", "58", "XX")
 UNREACHABLE = ("08", "57P", "53300", "25P03", "25006")
 
@@ -159,12 +162,9 @@ class PostgresConnection(Connection):
         try:
             yield
         except psycopg.Error as error:
-            raise self.translate_error(error) from error
-
-    def translate_error(self, error: psycopg.Error) -> ImporterError:
-        code = error.sqlstate or ""
-        message = error.diag.message_primary or str(error).partition("\n")[0]
-        return self.error_from(code, message, error.diag.context or "", error.diag.column_name)
+            code, diag = error.sqlstate or "", error.diag
+            message = diag.message_primary or str(error).partition("\n")[0]
+            raise self.error_from(code, message, diag.context or "", diag.column_name) from error
 
     def error_from(
         self, code: str, message: str, context: str, column: str | None
@@ -175,11 +175,7 @@ class PostgresConnection(Connection):
             return RefusedError(without_value(message), column)
         if self.driver.closed or code.startswith(UNREACHABLE):
             return UnreachableError(f"Lost the connection to {self.name}: {message}.")
-        if code in LOCKED:
-            return LockedError(f"{self.name}: {message}.")
-        if code == "57014":
-            return TimedOutError(f"{self.name}: {message}.")
-        kind = TransientError if code.startswith(TRANSIENT) else DatabaseError
+        kind = next((k for codes, k in ERRORS.items() if code.startswith(codes)), DatabaseError)
         return kind(f"{self.name}: {message}.")
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:

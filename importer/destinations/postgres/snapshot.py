@@ -98,9 +98,10 @@ class PostgresSnapshot(Snapshot):
 
         def start(number: int) -> None:
             if number < len(ranges):
-                rows, part = readers[number % len(readers)], ranges[number]
-                tail = f"{self._source} WHERE {part.where}"
-                batches = rows.read_batches(self.table.names, tail, (), {}, part)
+                tail = f"{self._source} WHERE {ranges[number]}"
+                batches = readers[number % len(readers)].read_batches(
+                    self.table.names, tail, (), {}
+                )
                 started.append((batches, pool.submit(next, batches)))
 
         try:
@@ -122,10 +123,10 @@ class PostgresSnapshot(Snapshot):
 
     def _fetched(self) -> Pages:
         """Through a cursor, each row as one text. It cannot go back, so separators are long."""
-        db, columns = self.db, self.table.columns
+        db, names = self.db, self.table.names
         rows, cursor = PostgresRows(db, self.table, (), {}), f"export_{secrets.token_hex(4)}"
         separator, null = (f"\x1f{secrets.token_urlsafe(7)}" for _ in range(2))
-        cells = ", ".join(rows.as_text(column.name) for column in columns)
+        cells = ", ".join(map(rows.as_text, names))
         row = f"textsend(array_to_string(ARRAY[{cells}], {quoted(separator)}, {quoted(null)}))"
         db.query(f"DECLARE {cursor} NO SCROLL CURSOR FOR SELECT {row} FROM {self._source}")
         count = 1
@@ -133,14 +134,5 @@ class PostgresSnapshot(Snapshot):
             text = separator.encode().join(chain.from_iterable(found))
             count = max(1, min(count * 8, FETCH_ROWS, count * PART_BYTES // (len(text) + 1)))
             values = split([text], separator, null)[0]
-            yield Page(
-                pl.DataFrame(
-                    [
-                        rows.canonicalize(column, values.gather_every(len(columns), at)).alias(
-                            column.name
-                        )
-                        for at, column in enumerate(columns)
-                    ]
-                ),
-                0,
-            )
+            texts = {n: values.gather_every(len(names), at) for at, n in enumerate(names)}
+            yield Page(rows.canonical(pl.DataFrame(texts), names), 0)

@@ -1,6 +1,7 @@
 """Row addresses, and ranges of them. Each is six big-endian bytes there, one integer here."""
 
 import struct
+from itertools import pairwise
 
 import polars as pl
 from psycopg.adapt import Dumper
@@ -12,8 +13,6 @@ from importer.destinations.rows import ALL, TableRange
 from importer.schema import Table
 
 TID, TID_ARRAY = 27, 1010
-PIECES = 10
-"""To a part. The server then reuses its buffers, which takes a third off its time."""
 
 # The pages of the largest partition, and the bytes of them all, out-of-line values included.
 SIZE = """
@@ -57,12 +56,5 @@ def page_ranges(db: Connection, table: Table, part_bytes: int) -> list[TableRang
     ((pages, size),) = db.query(SIZE, [table.sql])
     if not pages:  # The rows may be on other servers, as under Citus.
         return [ALL]
-    step = max(1, pages * part_bytes // size // PIECES)
-    edges = [f'"({page},0)"' for page in (*range(0, pages, step), 2**32 - 1)]
-    parts = []
-    for at in range(0, len(edges) - 1, PIECES):
-        some = edges[at : at + PIECES + 1]
-        lows, highs = (f"'{{{','.join(side)}}}'::tid[]" for side in (some[:-1], some[1:]))
-        each = f"unnest({lows}, {highs}) edge(low, high)"
-        parts.append(TableRange("t.ctid >= edge.low AND t.ctid < edge.high", each))
-    return parts
+    edges = (*range(0, pages, max(1, pages * part_bytes // size)), 2**32 - 1)
+    return [f"t.ctid >= '({low},0)' AND t.ctid < '({high},0)'" for low, high in pairwise(edges)]

@@ -51,9 +51,8 @@ class PostgresVersions(RowVersions):
         # The age of a very old row wraps round, so that it only counts as written since.
         recent = f"age(t.xmin) <= (SELECT age('{horizon % (1 << 32)}'::xid))"
         for part in tids.page_ranges(self.db, self.table, PART_BYTES):
-            sql = (
+            ((count, addresses),) = self.db.query(
                 f"SELECT count(*), coalesce({tids.concat('t.ctid')} FILTER (WHERE {recent}), '')"
-                f" FROM {self.table.sql} t WHERE {part.where} AND {self.scope_sql}"
+                f" FROM {self.table.sql} t WHERE {part} AND {self.scope_sql}"
             )
-            counts, addresses = zip(*self.db.query(part.around(sql)), strict=True)
-            yield sum(counts), tids.split(b"".join(addresses))
+            yield count, tids.split(addresses)

@@ -134,9 +134,8 @@ class PostgresWriter(RowWriter):
         columns = dict(self.db.query(CONSTRAINED, [self.table.sql])) if errors else {}
         refused: list[RowError] = []
         for index, column, rule, why, code, context in errors:
-            if not isinstance(
-                error := self.db.error_from(code, why, context, column), RefusedError
-            ):
+            error = self.db.error_from(code, why, context, column)
+            if not isinstance(error, RefusedError):
                 raise error
             refused.append((int(index), column or columns.get(rule), str(error)))
         return refused

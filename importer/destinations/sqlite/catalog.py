@@ -123,6 +123,10 @@ def _update_links(db: Connection, name: str) -> Iterator[tuple[str, Link]]:
                 yield link.child.lower(), Link(target, column, link.on_update != "CASCADE")
 
 
+def _fires(trigger: str, event: str) -> bool:
+    return bool(re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", trigger))
+
+
 def _rewritten(name: str, columns: list[str], triggers: list[str]) -> tuple[str, ...]:
     """A trigger cannot assign to NEW here, so it changes a row by updating its own table."""
     update = rf"(?is)\bupdate\b[^;]*?(?<!\w){re.escape(name)}\W+set\b(.*?);"
@@ -214,9 +218,8 @@ class SqliteCatalog(Catalog):
         rowid = primary[0] if primary and not indexed else None
         collation = collations(db, name)
         definition = next(text for kind, text in objects if kind == "table")
-        has_row_address = not re.search(
-            r"(?i)WITHOUT\s+ROWID[\w\s,]*$", definition
-        ) and "_rowid_" not in map(str.lower, names)
+        without_rowid = re.search(r"(?i)WITHOUT\s+ROWID[\w\s,]*$", definition)
+        has_row_address = not without_rowid and "_rowid_" not in map(str.lower, names)
         triggers = [text for kind, text in objects if kind == "trigger"]
 
         def table_sql(other: str) -> str:
@@ -226,52 +229,38 @@ class SqliteCatalog(Catalog):
             key._replace(child=table_sql(key.child), parent=table_sql(key.parent))
             for key in foreign_keys(db, name)
         ]
-        size = (
-            "coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {0}) + 1, 0)"
-            if has_row_address
-            else "count(*)"
+        span = f"coalesce(max(_rowid_) - (SELECT min(_rowid_) FROM {sql}) + 1, 0)"
+        columns = (
+            TableColumn(
+                column,
+                _as_stored(declared),
+                declared,
+                nullable=not required and not pk,
+                has_default=default is not None,
+                constant=constant(default),
+                generated=column == rowid or "randomblob" in (default or "").lower(),
+                computed=hidden > 0,
+                parsed=_takes_text_for_numbers(declared),
+                inexact_collation=collation.get(column, "BINARY") != "BINARY",
+            )
+            for column, declared, required, default, pk, hidden in found
         )
+        rewritten = _rewritten(name, names, triggers)
+        rolls_back = _rolls_back(db, sql, [row[0] for row in found if not row[5]])
         table = Table(
             given,
             sql,
-            with_auto_updated(
-                (
-                    TableColumn(
-                        column,
-                        _as_stored(declared),
-                        declared,
-                        nullable=not required and not pk,
-                        has_default=default is not None,
-                        constant=constant(default),
-                        generated=column == rowid or "randomblob" in (default or "").lower(),
-                        computed=hidden > 0,
-                        parsed=_takes_text_for_numbers(declared),
-                        inexact_collation=collation.get(column, "BINARY") != "BINARY",
-                    )
-                    for column, declared, required, default, pk, hidden in found
-                ),
-                _rewritten(name, names, triggers),
-            ),
+            with_auto_updated(columns, rewritten),
             unique=(*([(rowid,)] if rowid else []), *unique),
             exclusive=tuple(sorted(exclusive)),
-            triggers=tuple(
-                event
-                for event in EVENTS
-                if any(
-                    re.search(rf"(?is)\b{event}\b.*?\bON\b.*\bBEGIN\b", text) for text in triggers
-                )
-            ),
-            set_by_insert_trigger=_rewritten(name, names, triggers),
-            set_by_update_trigger=_rewritten(name, names, triggers),
-            set_null_on_update=set_null_columns(name.lower(), partial(_update_links, db))
-            if keys
-            else (),
+            triggers=tuple(event for event in EVENTS if any(_fires(t, event) for t in triggers)),
+            set_by_insert_trigger=rewritten,
+            set_by_update_trigger=rewritten,
+            set_null_on_update=set_null_columns(name.lower(), partial(_update_links, db)),
             checks=tuple(_checks(definition)),
-            unsupported_reason=ROLLS_BACK
-            if _rolls_back(db, sql, [row[0] for row in found if not row[5]])
-            else None,
+            unsupported_reason=ROLLS_BACK if rolls_back else None,
             has_row_address=has_row_address,
-            estimate=db.query(f"SELECT {size.format(sql)} FROM {sql}")[0][0],
+            estimate=db.query(f"SELECT {span if has_row_address else 'count(*)'} FROM {sql}")[0][0],
         )
         return with_foreign_keys(table, keys)
 

@@ -15,14 +15,7 @@ import polars as pl
 from importer.columns import canonical
 from importer.destinations.connection import Params
 from importer.destinations.decoding import RawRow
-from importer.destinations.rows import (
-    ALL,
-    Select,
-    TableRange,
-    TableRows,
-    TooLongError,
-    numbered,
-)
+from importer.destinations.rows import ALL, Select, TableRange, TableRows, TooLongError, numbered
 from importer.destinations.sqlite import catalog, mistyped
 from importer.destinations.sqlite.catalog import TIMES
 from importer.destinations.sqlite.connection import SqliteConnection
@@ -72,18 +65,15 @@ class SqliteRows(TableRows):
 
     def native(self, frame: pl.DataFrame, sought: Sequence[str] = ()) -> pl.DataFrame:
         """`equal_sql` expects the values that are `sought` in one spelling."""
-        return pl.DataFrame(
-            [
-                _stored(
-                    self.columns[series.name].type,
-                    series,
-                    self.verbatim and series.name not in sought,
-                ).alias(series.name)
-                if series.name in self.columns
-                else series.cast(pl.Int64)
-                for series in frame
-            ]
-        )
+
+        def stored(name: str) -> pl.Series:
+            if name not in self.columns:
+                return frame[name].cast(pl.Int64)
+            return _stored(
+                self.columns[name].type, frame[name], self.verbatim and name not in sought
+            )
+
+        return pl.DataFrame({name: stored(name) for name in frame.columns})
 
     def values_sql(
         self, frame: pl.DataFrame, sought: Sequence[str] = ()
@@ -141,16 +131,14 @@ class SqliteRows(TableRows):
 
     def to_text_sql(self, column: TableColumn, sql: str) -> str:
         """Any column can hold any value. Only a blob is not below the empty blob."""
-        type, mistyped_sql = column.type, mistyped.to_text_sql(sql) if self.tags_mistyped else sql
+        tags = bool(self.key)  # Rows read by a key may have to be put back. An export's need not.
+        type, mistyped_sql = column.type, mistyped.to_text_sql(sql) if tags else sql
         if type.kind == "boolean":
             return f"CASE {sql} WHEN 1 THEN 'true' WHEN 0 THEN 'false' ELSE {mistyped_sql} END"
         if type.kind == "binary":
-            other = (
-                mistyped_sql
-                if self.tags_mistyped
-                else f"iif({sql} IS NULL, NULL, lower(hex({sql})))"
-            )
-            return f"iif({sql} >= x'', lower(hex({sql})), {other})"
+            digits = f"lower(hex({sql}))"
+            other = mistyped_sql if tags else f"iif({sql} IS NULL, NULL, {digits})"
+            return f"iif({sql} >= x'', {digits}, {other})"
         if type.kind == "float" or type.significant:
             # Plain text would keep only 15 digits. Cents, the usual case, print fastest as such.
             cents = f"CAST({sql} * 100 + 0.5 AS INTEGER)"
@@ -159,7 +147,7 @@ class SqliteRows(TableRows):
                 f" WHEN typeof({sql}) = 'real' THEN '=' || printf('%!.20e', {sql})"
                 f" WHEN typeof({sql}) = 'integer' THEN '=' || {sql} ELSE '=' || {mistyped_sql} END"
             )
-        if not self.tags_mistyped:
+        if not tags:
             return sql
         if type.kind == "integer":
             return f"CASE WHEN {sql} = {sql} | 0 THEN {sql} ELSE {mistyped_sql} END"
@@ -173,11 +161,6 @@ class SqliteRows(TableRows):
             return f"CASE WHEN {sql} >= x'' THEN {mistyped_sql} ELSE {sql} END"
         prints = f"{sql} >= '' OR CAST(CAST({sql} AS TEXT) AS NUMERIC) = {sql}"
         return f"CASE WHEN {sql} < x'' AND ({prints}) THEN {sql} ELSE {mistyped_sql} END"
-
-    @property
-    def tags_mistyped(self) -> bool:
-        """Rows that are read by a key may have to be put back. An export's need not."""
-        return bool(self.key)
 
     def length_sql(self, column: TableColumn, sql: str) -> str:
         binary = column.type.kind == "binary"
@@ -245,7 +228,7 @@ class SqliteRows(TableRows):
             if not dense:  # The ids lie far apart, so count rows off instead.
                 sql = f"SELECT _rowid_ FROM {self.table.sql} WHERE _rowid_ >= ? LIMIT 1 OFFSET ?"
                 start = (self.db.query(sql, [first, step]) or [(2**63,)])[0][0]
-            parts.append(TableRange(f"t._rowid_ BETWEEN {first} AND {start - 1}"))
+            parts.append(f"t._rowid_ BETWEEN {first} AND {start - 1}")
         return parts
 
     def stored_spellings(self, keys: pl.DataFrame) -> pl.DataFrame:

@@ -67,16 +67,10 @@ class SqliteWriter(RowWriter):
             return super().delete(keys)
 
     def delete_sql(self, source: str, where: str) -> str:
-        found = (
-            ["_rowid_"]
-            if self.table.has_row_address
-            else [self.db.quote(n) for n in self.table.unique[0]]
-        )
-        return (
-            f"DELETE FROM {self.table.sql} WHERE ({', '.join(found)}) IN (SELECT"
-            f" {', '.join(f't.{name}' for name in found)} FROM {source}"
-            f" CROSS JOIN {self.table.sql} t WHERE {where})"
-        )
+        names = ["_rowid_"] if self.table.has_row_address else self.table.unique[0]
+        found = f"SELECT {', '.join(map(self.rows.column_sql, names))} FROM {source}"
+        found += f" CROSS JOIN {self.table.sql} t WHERE {where}"
+        return f"DELETE FROM {self.table.sql} WHERE ({self.db.listed(names)}) IN ({found})"
 
     def write_each(
         self,
@@ -117,13 +111,10 @@ class SqliteWriter(RowWriter):
                     if not any(run(sql, row).rowcount for sql in statements[operation]):
                         errors.append((index, None, SKIPPED))
                 except sqlite3.Error as error:
-                    translated = self.db.translate_error(error)
-                    if (
-                        not isinstance(translated, RefusedError)
-                        or not self.db.driver.in_transaction
-                    ):
-                        raise self.db.transaction_lost(translated) from error
-                    errors.append((index, self._columns_named(str(translated)), str(translated)))
+                    why = self.db.translate_error(error)
+                    if not isinstance(why, RefusedError) or not self.db.driver.in_transaction:
+                        raise self.db.transaction_lost(why) from error
+                    errors.append((index, self._columns_named(str(why)), str(why)))
                     if fails:
                         self.db.execute("ROLLBACK TO one")
                 if fails:
