@@ -45,6 +45,7 @@ FROM information_schema.key_column_usage k LEFT JOIN information_schema.referent
 WHERE k.table_schema {0} %s AND k.referenced_table_name IS NOT NULL
   AND %s IN (k.table_name, k.referenced_table_name) ORDER BY k.ordinal_position
 """
+NO_TRANSACTIONS = "its engine, {}, has no transactions. Convert it: ALTER TABLE {} ENGINE = InnoDB;"
 HIDDEN_REFERENCES = (
     "tables that this role cannot see (GRANT REFERENCES ON *.* shows it their foreign keys)"
 )
@@ -281,10 +282,7 @@ class MysqlCatalog(Catalog):
             ),
             checks=tuple(_checks(db, place).values()),
             estimate=estimate or 0,
-            unsupported_reason=None
-            if engine == "InnoDB"
-            else f"its engine, {engine}, has no transactions. Convert it: ALTER TABLE"
-            f" {sql} ENGINE = InnoDB;",
+            unsupported_reason=None if engine == "InnoDB" else NO_TRANSACTIONS.format(engine, sql),
         )
         return with_foreign_keys(table, keys)
 
@@ -294,9 +292,8 @@ class MysqlCatalog(Catalog):
             declared = f"varbinary({KEY_LENGTH})"
         elif key and declared in ("longtext", "char(36)"):
             declared = f"varchar({KEY_LENGTH}) COLLATE {EXACT[not self.db.mariadb]}"
-        return TableColumn(
-            name, type_of(declared, self.db.max_value_bytes or 0), declared, nullable=not key
-        )
+        stored = type_of(declared, self.db.max_value_bytes or 0)
+        return TableColumn(name, stored, declared, nullable=not key)
 
     def create(self, table: Table, key: Sequence[str]) -> None:
         """Rows are stored in the key's order, so here the key comes first."""

@@ -96,9 +96,8 @@ class MysqlRows(TableRows):
             return f"UNHEX({sql})"
         if collation := types.collation_of(column):
             return f"CONVERT({sql} USING {collation.partition('_')[0]}) COLLATE {collation}"
-        return (
-            f"CAST({sql} AS DATETIME(6))" if declared.startswith(("datetime", "timestamp")) else sql
-        )
+        timed = declared.startswith(("datetime", "timestamp"))
+        return f"CAST({sql} AS DATETIME(6))" if timed else sql
 
     def staged_sql(self, name: str, position: int) -> str:
         sql = super().staged_sql(name, position)
@@ -144,9 +143,8 @@ class MysqlRows(TableRows):
         else:
             sql = sql.replace("SELECT", f"SELECT /*+ SET_VAR({limit}) */", 1)
         rows = self.db.query(sql, select.params)
-        if self.db.warnings and any(
-            code in (1260, 1301) for _, code, _ in self.db.query("SHOW WARNINGS")
-        ):
+        warnings = self.db.query("SHOW WARNINGS") if self.db.warnings else ()
+        if any(code in (1260, 1301) for _, code, _ in warnings):
             raise TooLongError
         return rows
 

@@ -40,9 +40,8 @@ def type_of(declared: str, most: int) -> ColumnType:
     if declared in ("tinyint(1)", "bit(1)"):
         return ColumnType("boolean")
     if name in BITS or name == "bit":
-        return ColumnType(
-            "integer", bits=BITS.get(name) or numbers[0], unsigned=unsigned or name == "bit"
-        )
+        bits = BITS.get(name) or numbers[0]
+        return ColumnType("integer", bits=bits, unsigned=unsigned or name == "bit")
     if name in ("decimal", "float", "double") and numbers:  # FLOAT(8,2) rounds silently.
         significant = {"float": 6, "double": 15}.get(name)
         digits, scale = numbers

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from importer.destinations.catalog import Catalog, not_a_table
@@ -11,8 +12,8 @@ from importer.destinations.postgres.connection import PostgresConnection
 from importer.destinations.postgres.types import DECLARED, NAME_BYTES, type_of
 from importer.errors import UsageError
 from importer.schema import (
-    EVENTS,
     ColumnType,
+    Event,
     Kind,
     Reference,
     Table,
@@ -22,8 +23,9 @@ from importer.schema import (
 )
 
 LAST_WHERE = r"(?is)\bwhere\b(?:[^;()]|\([^;()]*\))*(?=;)"
-ON_INSERT, ON_UPDATE = 4, 16
+EVENT_BITS: dict[Event, int] = {"insert": 4, "update": 16}
 """Bits of a trigger's type."""
+HIDDEN_REFERENCES = "rows of {} that row security hides from this role"
 INHERITED = "other tables inherit from it, and a run would change their rows too."
 
 # The table that a name stands for: as typed, else whatever its case.
@@ -202,10 +204,8 @@ def _reference(link: dict[str, Any], sql: str) -> Reference:
     return Reference(table, tuple(link["columns"]), tuple(link["targets"]), link["deletes"])
 
 
-def _set_null_columns(db: Connection, sql: str) -> tuple[str, ...]:
-    return set_null_columns(
-        sql, lambda table: [(row[0], Link(*row[1:])) for row in db.query(UPDATE_LINKS, [table])]
-    )
+def _update_links(db: Connection, table: str) -> list[tuple[str, Link]]:
+    return [(row[0], Link(*row[1:])) for row in db.query(UPDATE_LINKS, [table])]
 
 
 class PostgresCatalog(Catalog):
@@ -245,46 +245,35 @@ class PostgresCatalog(Catalog):
         events = -1 if facts["guarded"] or facts["rules"] else facts["triggers"] or 0
         columns = tuple(map(_column, facts["columns"] or []))
         incoming = [link for link in references if link["in"]]
+        inner = [link for link in incoming if link["out"]]
+        follows = tuple(_reference(link, sql) for link in incoming if link["follows"])
         hidden = [link["table"] for link in incoming if link["cascades"] and link["hidden"]]
         # Citus keeps a distributed table's rows on other servers, and gives its size as 0.
         sizeless = not facts["estimate"] and facts["readable"]
         elsewhere = db.query(f"SELECT count(*) FROM {sql}")[0][0] if sizeless else 0
 
-        def assigned(event: int) -> tuple[str, ...]:
-            fired = [one for one in facts["functions"] or () if one["events"] & event]
+        def assigned(event: Event) -> tuple[str, ...]:
+            fired = [one for one in facts["functions"] or () if one["events"] & EVENT_BITS[event]]
             return tuple(c.name for c in columns if any(_assigns(one, c.name) for one in fired))
 
         return Table(
             name,
             sql,
-            with_auto_updated(columns, assigned(ON_UPDATE)),
+            with_auto_updated(columns, assigned("update")),
             unique=tuple(tuple(index["columns"]) for index in indexes if index["plain"]),
             exclusive=tuple(
                 c for index in indexes if not index["plain"] for c in index["columns"] or []
             ),
-            self_references=tuple(
-                c
-                for link in references
-                if link["in"] and link["out"]
-                for c in link["columns"] + link["targets"]
-            ),
-            triggers=tuple(
-                event
-                for event, bit in zip(EVENTS, (ON_INSERT, ON_UPDATE), strict=True)
-                if events & bit
-            ),
+            self_references=tuple(c for link in inner for c in link["columns"] + link["targets"]),
+            triggers=tuple(event for event, bit in EVENT_BITS.items() if events & bit),
             self_foreign_keys=tuple(_reference(link, sql) for link in incoming if link["own"]),
-            set_by_insert_trigger=assigned(ON_INSERT),
-            set_by_update_trigger=assigned(ON_UPDATE),
+            set_by_insert_trigger=assigned("insert"),
+            set_by_update_trigger=assigned("update"),
             referrers=tuple(_reference(link, sql) for link in incoming),
             cascades=tuple(_reference(link, sql) for link in incoming if link["cascades"]),
-            hidden_references=f"rows of {hidden[0]} that row security hides from this role"
-            if hidden
-            else None,
-            set_null_on_update=_set_null_columns(db, sql)
-            if any(link["follows"] for link in incoming)
-            else (),
-            update_cascades=tuple(_reference(link, sql) for link in incoming if link["follows"]),
+            hidden_references=HIDDEN_REFERENCES.format(hidden[0]) if hidden else None,
+            set_null_on_update=set_null_columns(sql, partial(_update_links, db)) if follows else (),
+            update_cascades=follows,
             parents=tuple(
                 Reference(link["parent"], tuple(link["columns"]), tuple(link["targets"]))
                 for link in references

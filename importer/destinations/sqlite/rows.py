@@ -189,9 +189,8 @@ class SqliteRows(TableRows):
         return f"CAST(group_concat(ifnull({sql}, {quoted(null)}), {quoted(separator)}) AS BLOB)"
 
     def select_text_bounded(self, select: Select) -> pl.DataFrame:
-        usual = self.db.driver.setlimit(
-            sqlite3.SQLITE_LIMIT_LENGTH, self.column_bytes(select.columns)
-        )
+        limit = self.column_bytes(select.columns)
+        usual = self.db.driver.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limit)
         try:
             return self.select_text(select)
         except ImporterError as error:
@@ -210,10 +209,8 @@ class SqliteRows(TableRows):
             raise self.db.translate_error(error) from error
 
     def literal(self, column: TableColumn, value: str) -> str:
-        ((sql,),) = self.db.query(
-            "SELECT quote(?)", _stored(column.type, pl.Series([value])).to_list()
-        )
-        return str(sql)
+        stored = _stored(column.type, pl.Series([value])).to_list()
+        return str(self.db.query("SELECT quote(?)", stored)[0][0])
 
     def ranges(self) -> list[TableRange]:
         if not self.table.has_row_address:

@@ -52,17 +52,15 @@ class SqliteSnapshot(Snapshot):
 
     def _type(self, name: str, declared: str) -> ColumnType:
         """An expression has no declared type, so its values tell."""
-        if declared not in ("", "ANY", "BLOB", "NUM"):
-            return catalog.type_of(declared)
-        held = self.db.query(f"SELECT DISTINCT typeof({name}) FROM {COPY} WHERE {name} NOT NULL")
+        sql = f"SELECT DISTINCT typeof({name}) FROM {COPY} WHERE {name} NOT NULL"
+        held = self.db.query(sql) if declared in ("", "ANY", "BLOB", "NUM") else []
         if not held:
             return catalog.type_of(declared)
         return ColumnType(KIND_OF_VALUES.get(" ".join(sorted(row[0] for row in held)), "text"))
 
     def pages(self) -> Pages:
-        ((pages,),), ((page,),) = (
-            self.db.query(f"PRAGMA temp.page_{what}") for what in ("count", "size")
-        )
+        ((pages,),) = self.db.query("PRAGMA temp.page_count")
+        ((page,),) = self.db.query("PRAGMA temp.page_size")
         rows, count = SqliteRows(self.db, self.table, (), {}), self.table.estimate
         step = max(1, count * PART_BYTES // (pages * page))
         for start in range(0, count, step):
