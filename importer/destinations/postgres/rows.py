@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import polars as pl
@@ -25,7 +25,7 @@ from importer.destinations.rows import (
 )
 from importer.destinations.versions import RowVersions
 from importer.errors import RefusedError
-from importer.schema import Kind, Table, TableColumn
+from importer.schema import Kind, TableColumn
 
 PART_BYTES = 10 << 20
 PAGE_AND_ROW_HEADERS = 56
@@ -75,12 +75,6 @@ class PostgresRows(TableRows):
             if name in self.columns and self.columns[name].type.kind == "binary"
         )
 
-    def __init__(
-        self, db: PostgresConnection, table: Table, key: Sequence[str], scope: Mapping[str, str]
-    ) -> None:
-        super().__init__(db, table, key, scope)
-        db.driver.adapters.register_dumper(tids.Tids, tids.TidsDumper)
-
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
         cells = self.encoded(frame.drop(ADDRESS, strict=False)).cast(pl.String)
         separator, null = "\x1f", "\x1e"
@@ -101,7 +95,7 @@ class PostgresRows(TableRows):
             else f"string_to_table(${n}::text, {quoted(separator)}, {quoted(null)}) AS column{n}"
             for n, name in enumerate(frame.columns, 1)
         )
-        params = [tids.Tids(s) if s.name == ADDRESS else texts[s.name] for s in frame]
+        params = [tids.array(s) if s.name == ADDRESS else texts[s.name] for s in frame]
         yield f"(SELECT {tables} LIMIT {frame.height}) s", params
 
     def staged_sql(self, name: str, position: int) -> str:
@@ -186,7 +180,7 @@ class PostgresRows(TableRows):
 
     def addresses_sql(self, addresses: pl.Series) -> tuple[str, Params]:
         # The subquery hides the list's length, for which the server would scan the whole table.
-        return "t.ctid = ANY ((SELECT $1::tid[])::tid[])", [tids.Tids(addresses)]
+        return "t.ctid = ANY ((SELECT $1::tid[])::tid[])", [tids.array(addresses)]
 
     def locking_sql(self, join: str, fully: bool = False) -> str:
         # An aggregate cannot lock, so the rows are locked on their way to it.
