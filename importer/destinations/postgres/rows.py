@@ -33,8 +33,6 @@ FIXED_BYTES: dict[Kind, int] = {
     **dict.fromkeys(("integer", "float", "time", "timestamp", "timestamptz"), 8),
     **{"boolean": 1, "date": 4, "decimal": 5, "uuid": 16},
 }
-LONG_VALUE, OMITTED = 1000, "\x1d"
-"""A value of more bytes may be compressed, so the table's size says nothing of its length."""
 # Arrays whose input cuts or rounds, each with one that keeps the whole value.
 WIDER = {
     '"char"[]': "text[]",
@@ -66,7 +64,6 @@ def _unlimited(declared: str) -> str:
 class PostgresRows(TableRows):
     db: PostgresConnection
     address = "t.ctid"
-    _has_long_values = False
 
     def encoded(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame.with_columns(
@@ -134,21 +131,11 @@ class PostgresRows(TableRows):
         return f"textsend(string_agg(coalesce(({sql})::text, {quoted(null)}), {quoted(separator)}))"
 
     def select_text_bounded(self, select: Select) -> pl.DataFrame:
-        """Measuring takes another pass, so it starts only once a long value has been met."""
-        wanted, long = select.columns, self.long_columns(select.columns)
-        if not self._has_long_values:
-            short = {
-                name: f"CASE WHEN {self.length_sql(self.columns[name], self.column_sql(name))}"
-                f" > {LONG_VALUE} THEN {quoted(OMITTED)} ELSE {wanted[name]} END"
-                for name in long
-            }
-            frame = self.select_text(select._replace(columns={**wanted, **short}))
-            if not any((frame[name] == OMITTED).any() for name in long):
-                return frame
-            self._has_long_values = True
-        sizes = self.db.query(select.sql([f"sum({self.size_sql(long)})"]), select.params)
-        if sum(size or 0 for (size,) in sizes) > AGGREGATE_BYTES // 4:
-            raise TooLongError
+        """A value may be compressed, so the table's size says nothing of the result's."""
+        if long := self.long_columns(select.columns):
+            ((size,),) = self.db.query(select.sql([f"sum({self.size_sql(long)})"]), select.params)
+            if (size or 0) > AGGREGATE_BYTES // 4:
+                raise TooLongError
         return self.select_text(select)
 
     def stream(self, select: Select) -> Iterator[RawRow]:
