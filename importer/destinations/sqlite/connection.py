@@ -77,7 +77,7 @@ class SqliteConnection(Connection):
 
     def _run(self, sql: str, params: Params, finish: Callable[[sqlite3.Cursor], T]) -> T:
         """A statement that finds the file locked has done nothing, and can be tried again."""
-        started, logged = time.monotonic(), False
+        started, asked = time.monotonic(), False
         # While a commit waits for a reader, it shuts out all others.
         max_wait = LONG_WAIT if self.low_priority and sql == "COMMIT" else self.timeout
         while True:
@@ -87,9 +87,10 @@ class SqliteConnection(Connection):
                 waited, translated = time.monotonic() - started, self.translate_error(error)
                 if not isinstance(translated, LockedError) or waited > max_wait:
                     raise translated from error
-            if waited > LONG_WAIT and not logged and (holders := self.lock_holders("", waited)):
-                log.warning("Waiting for a lock on %s, held by %s.", self.name, holders[0])
-                logged = True
+            if waited > LONG_WAIT and not asked:
+                asked = True
+                for holder in self.lock_holders("", waited)[:1]:
+                    log.warning("Waiting for a lock on %s, held by %s.", self.name, holder)
             time.sleep(POLL)
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
