@@ -1,6 +1,7 @@
 """One column of one batch, which remembers what has been proved about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import polars as pl
 
@@ -11,9 +12,11 @@ SHEET_ERROR = r"^#(?:REF!|N/A|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR
 
 
 class Cells:
-    def __init__(self, text: pl.Series) -> None:
+    def __init__(self, text: pl.Series, within: "tuple[Cells, pl.Series] | None" = None) -> None:
         self.text = text
+        self._within = within
         self._matches: dict[str, pl.Series] = {}
+        self._prematched: dict[str, pl.Series] = {}
 
     @classmethod
     def of(cls, batch: Batch, position: int, nulls: tuple[str, ...]) -> "Cells":
@@ -23,14 +26,45 @@ class Cells:
             known[nulls] = cls(keep(text, ~text.is_in(nulls)) if nulls else text)
         return known[nulls]
 
+    @staticmethod
+    def prematch(columns: Sequence[tuple["Cells", Sequence[str]]]) -> None:
+        """Try many columns' likely patterns in one call, which costs more than a short column."""
+        frame = pl.DataFrame({str(n): cells.text for n, (cells, _) in enumerate(columns)})
+        tests = [(n, pattern) for n, (_, patterns) in enumerate(columns) for pattern in patterns]
+        found = frame.select(
+            pl.nth(n).str.contains(pattern).alias(str(at)) for at, (n, pattern) in enumerate(tests)
+        )
+        for (n, pattern), matches in zip(tests, found, strict=True):
+            columns[n][0]._prematched[pattern] = matches
+        sizes = frame.select(pl.all().str.len_bytes().max().fill_null(0))
+        for (cells, _), size in zip(columns, sizes, strict=True):
+            cells.longest = size[0]
+
+    def filter(self, rows: pl.Series) -> "Cells":
+        return Cells(self.text.filter(rows), (self, rows))
+
     def __len__(self) -> int:
         """How many cells are not NULL."""
         return len(self.text) - self.text.null_count()
 
+    @cached_property
+    def longest(self) -> int:
+        """No value has more bytes."""
+        return self._within[0].longest if self._within else longest(self.text)
+
+    @property
+    def asked(self) -> list[str]:
+        """The patterns that someone has wanted."""
+        return list(self._matches)
+
     def matches(self, pattern: str) -> pl.Series:
         """Whether each cell matches; null for NULL."""
+        if self._within:
+            whole, rows = self._within
+            return whole.matches(pattern).filter(rows)
         if pattern not in self._matches:
-            self._matches[pattern] = self.text.str.contains(pattern)
+            known = self._prematched.get(pattern)
+            self._matches[pattern] = self.text.str.contains(pattern) if known is None else known
         return self._matches[pattern]
 
     def other_than(self, pattern: str) -> pl.Series:
@@ -47,7 +81,11 @@ class Cells:
             return usual
         distinct = odd.unique()
         values = odd.replace_strict(distinct, read(distinct), return_dtype=pl.String)
+        if len(odd) == len(usual):
+            return values
         matches = self.matches(pattern).fill_null(True)
+        if not values.count():
+            return keep(usual, matches)
         places = (~matches).cum_sum().clip(1) - 1
         return usual.zip_with(matches, values.gather(places))
 

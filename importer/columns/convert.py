@@ -1,6 +1,6 @@
 """A batch's cells as canonical values, with the reason for each row that cannot load."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -44,9 +44,14 @@ class Converted:
     """`row`, `column`, `reason`, and `broken` where the key cannot be trusted. One to a row."""
     short: pl.DataFrame
     """`row` and `column` of each cell that a padded row lacked."""
+    clean: tuple[str, ...]
+    """The columns whose cells were canonical and fitting as they stood."""
 
 
-def convert(batch: Batch, columns: Sequence[Column], key: Sequence[str]) -> Converted:
+def convert(
+    batch: Batch, columns: Sequence[Column], key: Sequence[str], *, clean: Collection[str] = ()
+) -> Converted:
+    """Read each column. `clean` is what an earlier call found for the same cells and columns."""
     errors, short = [_ERRORS.to_frame()], _SHORT.to_frame()
     if batch.shape_errors is not None:
         names = {column.position: column.name for column in columns}
@@ -58,22 +63,28 @@ def convert(batch: Batch, columns: Sequence[Column], key: Sequence[str]) -> Conv
         lacked = shape_errors.filter(pl.col("reason").is_null(), pl.col("missing").is_not_null())
         lacked = lacked.select("row", position="missing").explode("position")
         short = lacked.select("row", column=name).drop_nulls()
-    values = {}
+    values, untouched = {}, []
     for column in columns:
-        cells = Cells.of(batch, column.position, column.form.nulls)
-        text = read(cells, column.type, column.form)
-        if text.null_count() > cells.text.null_count():
-            errors.append(_unreadable(cells.text, text, column))
-        for invalid, reason in list(breaches(text, column.type)):
-            errors.append(_errors(invalid.arg_true(), column.name, reason))
-            text = keep(text, ~invalid)
+        text = batch.cells.to_series(column.position)
+        same = column.name in clean
+        if not same:
+            cells = Cells.of(batch, column.position, column.form.nulls)
+            nulls, text = text.null_count(), read(cells, column.type, column.form)
+            if text.null_count() > cells.text.null_count():
+                errors.append(_unreadable(cells.text, text, column))
+            for invalid, reason in list(breaches(text, column.type, cells)):
+                errors.append(_errors(invalid.arg_true(), column.name, reason))
+                text = keep(text, ~invalid)
+            same = text is cells.text and text.null_count() == nulls
         values[column.name] = text
+        if same:
+            untouched.append(column.name)
     errors.extend(_empty_keys(values, key))
     found = pl.concat(errors)
     if found.height:
         found = found.unique("row", keep="first", maintain_order=True).sort("row")
     frame = pl.DataFrame(values) if values else pl.DataFrame(height=len(batch))
-    return Converted(frame, found, short)
+    return Converted(frame, found, short, tuple(untouched))
 
 
 def _errors(rows: pl.Series, name: str, reason: str | pl.Series) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from importer.columns import datetimes
 from importer.columns.cells import Cells
 from importer.columns.column import Column, Use
 from importer.columns.names import assign, match, new_names
+from importer.columns.numbers import INTEGER
 from importer.columns.stats import ColumnStats, InferredType
 from importer.columns.types import parse_type
 from importer.errors import InputError, UsageError, nearest
@@ -37,8 +38,9 @@ class TypeInference:
         check_options(layout, reading)
         self._reading, self._new_table, uses = reading, table is None, uses or {}
         json = all(part.traits.json for part in layout.parts)
-        self._layout = layout
+        self._layout, self._nulls = layout, reading.null
         self._notes: list[str] = []
+        self._asked: dict[int, list[str]] = {}
         self._columns: list[tuple[Column, ColumnStats]] = []
         headers = _renamed(layout.header, reading.rename)
         existing = {column.name: column for column in table or ()}
@@ -80,10 +82,17 @@ class TypeInference:
         if batch.shape_errors is not None and not batch.shape_errors["reason"].is_null().all():
             sound = batch.shape_errors["reason"].is_null()
         lines = batch.lines if sound is None else batch.lines.filter(sound)
-        for column, stats in self._columns:
-            if not stats.idle:
-                cells = Cells.of(batch, column.position, self._reading.null)
-                stats.add(cells if sound is None else Cells(cells.text.filter(sound)), lines)
+        busy = [
+            (column.position, Cells.of(batch, column.position, self._nulls), stats)
+            for column, stats in self._columns
+            if not stats.idle
+        ]
+        Cells.prematch(
+            [(cells, self._asked.get(position, [INTEGER])) for position, cells, _ in busy]
+        )
+        for position, cells, stats in busy:
+            stats.add(cells if sound is None else cells.filter(sound), lines)
+            self._asked[position] = cells.asked
 
     def provisional(self, key: Sequence[str] = ()) -> tuple[Column, ...]:
         """The best reading of the rows so far."""
@@ -151,8 +160,9 @@ def _check_not_glued(
     absent = {fold(name): name for name in table if name not in matched and fold(name)}
     for header in (header for header, name in zip(headers, matched, strict=True) if not name):
         for start, first in absent.items():
-            second = absent.get(fold(header)[len(start) :])
-            if fold(header).startswith(start) and second:
+            if fold(header).startswith(start) and (
+                second := absent.get(fold(header)[len(start) :])
+            ):
                 raise InputError(
                     f"The header lacks a separator: {header!r} runs {first} and {second} together,"
                     " so values would go into the wrong columns. Correct the header."

@@ -122,8 +122,7 @@ class Numbers:
         if len(odd):
             simple = simple.filter(cells.matches(usual))
         self.count += len(cells) - len(odd)
-        if longest(simple) > FLOAT_DIGITS:
-            self._measure(simple.str.replace(",", ".", literal=True))
+        self._measure(simple.str.replace(",", ".", literal=True) if cells.longest > 15 else None)
         if usual != INTEGER and (marked := int(simple.str.contains(mark, literal=True).sum())):
             self.fractions.add(mark)
             either = simple.filter(simple.str.tail(4).str.starts_with(mark))
@@ -164,8 +163,8 @@ class Numbers:
             self.either.update({",": commas, ".": len(either) - commas})
             self.example = self.example or either[0]
 
-    def _measure(self, values: pl.Series) -> None:
-        if longest(values) > FLOAT_DIGITS:
+    def _measure(self, values: pl.Series | None) -> None:
+        if values is not None and longest(values) > FLOAT_DIGITS:
             self.precise |= bool((significant_digits(values) > FLOAT_DIGITS).any())
             whole = apply(values, pl.first().filter(~pl.first().str.contains(".", literal=True)))
             self.beyond_64_bits |= whole.cast(pl.Int64, strict=False).has_nulls()

@@ -114,11 +114,14 @@ def _is_json(text: str) -> bool:
     return True
 
 
-def breaches(values: pl.Series, type: ColumnType) -> Iterator[tuple[pl.Series, str]]:
+def breaches(
+    values: pl.Series, type: ColumnType, cells: Cells | None = None
+) -> Iterator[tuple[pl.Series, str]]:
     """For each limit of the type that some canonical value is past: which values, and why."""
     if type == ColumnType(type.kind) and type.kind != "integer":
         return
-    for invalid, reason in _checks(values, type, longest(values)):
+    size = cells.longest if cells is not None and values is cells.text else longest(values)
+    for invalid, reason in _checks(values, type, size):
         if invalid.any():
             yield invalid.fill_null(False), reason
 

@@ -41,6 +41,8 @@ def is_oversized(batch: Batch) -> bool:
 def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None = None) -> Batch:
     """The batch that `scan` gave with these spans, or only these of its rows."""
     pieces = [(span, _reader(layout, span.part).read_span(layout, span)) for span in spans]
+    if len(readers := {_reader(layout, span.part) for span in spans}) == 1:
+        return readers.pop().join(layout, [content for _, content in pieces], rows)
     return _chunk(layout, pieces)[1].take(rows)
 
 

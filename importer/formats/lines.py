@@ -8,9 +8,27 @@ from importer.errors import InputError
 from importer.formats import limits
 
 
+def misleading(data: bytes) -> bool:
+    """Whether polars could take the first bytes for a BOM, or for a compressed stream."""
+    return data[:1] in b"\xef\x1fx("
+
+
+def bare_lines(data: bytes) -> pl.Series:
+    """Lines that end in LF or CRLF, without those ends."""
+    lead = int(misleading(data))
+    return pl.read_lines(b"a\n" * lead + data).to_series().slice(lead)
+
+
 def split_lines(data: bytes, name: str, first_line: int) -> pl.Series:
     """UTF-8 bytes as lines, each with its line end."""
     try:
+        end = b"\r\n" if b"\r" in data else b"\n"
+        if data.endswith(end) and len(data) <= limits.CHUNK_BYTES:
+            # Where all lines end alike, no Python object is needed for each.
+            lines = bare_lines(data) + end.decode()
+            alike = end == b"\n" or count_lines(data) == len(lines)
+            if alike and lines.str.len_bytes().sum() == len(data):
+                return lines
         return pl.Series(data.splitlines(keepends=True), dtype=pl.Binary).cast(pl.String)
     except pl.exceptions.ComputeError:
         try:
@@ -28,7 +46,8 @@ def not_encoded(name: str, line: int, encoding: str) -> InputError:
 
 
 def count_lines(data: bytes) -> int:
-    return data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n")
+    bare_returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    return data.count(b"\n") + bare_returns
 
 
 def read_block(stream: BinaryIO, rest: bytes) -> bytes:

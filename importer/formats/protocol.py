@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
+import polars as pl
+
 from importer.formats.batch import Batch
 from importer.formats.writing import RowSource
 from importer.settings.export import Export
@@ -40,7 +42,10 @@ class SpanReader(Protocol):
         """Each span of these parts, with its content for `join`, and its size in bytes."""
 
     def read_span(self, layout: "Layout", span: "Span") -> Any: ...
-    def join(self, layout: "Layout", contents: Sequence[Any]) -> Batch: ...
+    def join(
+        self, layout: "Layout", contents: Sequence[Any], rows: pl.Series | None = None
+    ) -> Batch:
+        """All their rows, or only these."""
 
 
 class Writer(Protocol):

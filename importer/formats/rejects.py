@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 import polars as pl
 
@@ -35,11 +35,20 @@ def rejected_cells(rows: Batch) -> pl.DataFrame:
     )
 
 
+class Hinted(Protocol):
+    """A loaded column, with how the source wrote it."""
+
+    @property
+    def position(self) -> int: ...
+    @property
+    def hint(self) -> str: ...
+
+
 def write_rejects(
     stream: BinaryIO,
     layout: Layout,
     frames: Iterable[pl.DataFrame],
-    hints: dict[int, str],
+    columns: Iterable[Hinted],
     run_id: str | None = None,
     decimal: str | None = None,
 ) -> None:
@@ -47,7 +56,7 @@ def write_rejects(
     names = [*OWN_COLUMNS, *(name or f"column_{n + 1}" for n, name in enumerate(layout.header))]
     # The run's decimal comma did not apply to typed numbers, but it will once they are text.
     typed = [n for n, f in enumerate(layout.fields) if f.type and f.numeric and decimal == ","]
-    hints = hints | dict.fromkeys(typed, "comma")
+    hints = {column.position: column.hint for column in columns} | dict.fromkeys(typed, "comma")
     said = [f"run={run_id}"] if run_id else []
     said += [f"{position + 1}={hint}" for position, hint in hints.items() if hint]
     if said:

@@ -16,7 +16,7 @@ class Coordinates(Struct, frozen=True):
 
     spans: tuple[Span, ...]
     clean: tuple[str, ...] = ()
-    """Stored by 0.1.0, and not used."""
+    """Columns whose cells the planner found to need no conversion."""
     errors_digest: int = 0
     """A digest of the rows that it found bad, which a look-up could make differ later."""
 

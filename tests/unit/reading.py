@@ -71,7 +71,7 @@ def load(source: Path, *, into=None, key=(), chunk_rows=100_000, **options) -> L
         )
         assert few.all_shape_errors().equals(same.all_shape_errors())
         first = columns.convert(planned, settled, key)
-        done = columns.convert(batch, settled, key)
+        done = columns.convert(batch, settled, key, clean=first.clean)
         assert done.values.equals(first.values)
         assert done.errors.equals(first.errors)
         bad = dict(done.errors.select("row", "reason").rows())

@@ -262,8 +262,7 @@ def test_parquet_rejects_what_no_database_holds(tmp_path):
 
 def rejects_of(loaded):
     stream = io.BytesIO()
-    hints = {column.position: column.hint for column in loaded.columns}
-    formats.write_rejects(stream, loaded.layout, loaded.rejects, hints)
+    formats.write_rejects(stream, loaded.layout, loaded.rejects, loaded.columns)
     return stream.getvalue().decode("utf-8-sig")
 
 

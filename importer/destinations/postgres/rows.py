@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import polars as pl
@@ -25,7 +25,7 @@ from importer.destinations.rows import (
 )
 from importer.destinations.versions import RowVersions
 from importer.errors import RefusedError
-from importer.schema import Kind, TableColumn
+from importer.schema import Kind, Table, TableColumn
 
 PART_BYTES = 10 << 20
 PAGE_AND_ROW_HEADERS = 56
@@ -33,6 +33,8 @@ FIXED_BYTES: dict[Kind, int] = {
     **dict.fromkeys(("integer", "float", "time", "timestamp", "timestamptz"), 8),
     **{"boolean": 1, "date": 4, "decimal": 5, "uuid": 16},
 }
+LONG_VALUE, OMITTED = 1000, "\x1d"
+"""A value of more bytes may be compressed, so the table's size says nothing of its length."""
 # Arrays whose input cuts or rounds, each with one that keeps the whole value.
 WIDER = {
     '"char"[]': "text[]",
@@ -64,6 +66,7 @@ def _unlimited(declared: str) -> str:
 class PostgresRows(TableRows):
     db: PostgresConnection
     address = "t.ctid"
+    _has_long_values = False
 
     def encoded(self, frame: pl.DataFrame) -> pl.DataFrame:
         return frame.with_columns(
@@ -71,6 +74,12 @@ class PostgresRows(TableRows):
             for name in frame.columns
             if name in self.columns and self.columns[name].type.kind == "binary"
         )
+
+    def __init__(
+        self, db: PostgresConnection, table: Table, key: Sequence[str], scope: Mapping[str, str]
+    ) -> None:
+        super().__init__(db, table, key, scope)
+        db.driver.adapters.register_dumper(tids.Tids, tids.TidsDumper)
 
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
         cells = self.encoded(frame.drop(ADDRESS, strict=False)).cast(pl.String)
@@ -92,7 +101,7 @@ class PostgresRows(TableRows):
             else f"string_to_table(${n}::text, {quoted(separator)}, {quoted(null)}) AS column{n}"
             for n, name in enumerate(frame.columns, 1)
         )
-        params = [tids.array(s) if s.name == ADDRESS else texts[s.name] for s in frame]
+        params = [tids.Tids(s) if s.name == ADDRESS else texts[s.name] for s in frame]
         yield f"(SELECT {tables} LIMIT {frame.height}) s", params
 
     def staged_sql(self, name: str, position: int) -> str:
@@ -131,11 +140,21 @@ class PostgresRows(TableRows):
         return f"textsend(string_agg(coalesce(({sql})::text, {quoted(null)}), {quoted(separator)}))"
 
     def select_text_bounded(self, select: Select) -> pl.DataFrame:
-        """A value may be compressed, so the table's size says nothing of the result's."""
-        if long := self.long_columns(select.columns):
-            ((size,),) = self.db.query(select.sql([f"sum({self.size_sql(long)})"]), select.params)
-            if (size or 0) > AGGREGATE_BYTES // 4:
-                raise TooLongError
+        """Measuring takes another pass, so it starts only once a long value has been met."""
+        wanted, long = select.columns, self.long_columns(select.columns)
+        if not self._has_long_values:
+            short = {
+                name: f"CASE WHEN {self.length_sql(self.columns[name], self.column_sql(name))}"
+                f" > {LONG_VALUE} THEN {quoted(OMITTED)} ELSE {wanted[name]} END"
+                for name in long
+            }
+            frame = self.select_text(select._replace(columns={**wanted, **short}))
+            if not any((frame[name] == OMITTED).any() for name in long):
+                return frame
+            self._has_long_values = True
+        sizes = self.db.query(select.sql([f"sum({self.size_sql(long)})"]), select.params)
+        if sum(size or 0 for (size,) in sizes) > AGGREGATE_BYTES // 4:
+            raise TooLongError
         return self.select_text(select)
 
     def stream(self, select: Select) -> Iterator[RawRow]:
@@ -167,7 +186,7 @@ class PostgresRows(TableRows):
 
     def addresses_sql(self, addresses: pl.Series) -> tuple[str, Params]:
         # The subquery hides the list's length, for which the server would scan the whole table.
-        return "t.ctid = ANY ((SELECT $1::tid[])::tid[])", [tids.array(addresses)]
+        return "t.ctid = ANY ((SELECT $1::tid[])::tid[])", [tids.Tids(addresses)]
 
     def locking_sql(self, join: str, fully: bool = False) -> str:
         # An aggregate cannot lock, so the rows are locked on their way to it.

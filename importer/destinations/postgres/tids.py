@@ -1,13 +1,18 @@
 """Row addresses, and ranges of them. Each is six big-endian bytes there, one integer here."""
 
+import struct
 from itertools import pairwise
 
 import polars as pl
+from psycopg.adapt import Dumper
+from psycopg.pq import Format
 
 from importer.destinations.connection import Connection
-from importer.destinations.integers import from_bytes
+from importer.destinations.integers import from_bytes, to_bytes
 from importer.destinations.rows import ALL, TableRange
 from importer.schema import Table
+
+TID, TID_ARRAY = 27, 1010
 
 # The pages of the largest partition, and the bytes of them all, out-of-line values included.
 SIZE = """
@@ -18,10 +23,22 @@ SELECT max(pg_relation_size(oid)) / current_setting('block_size')::int,
 """
 
 
-def array(addresses: pl.Series) -> str:
+class Tids:
     """A parameter of the type `tid[]`."""
-    items = pl.format('"({},{})"', addresses // (1 << 16), addresses % (1 << 16)).fill_null("NULL")
-    return f"{{{pl.select(items.str.join(',')).item()}}}"
+
+    def __init__(self, addresses: pl.Series) -> None:
+        count, numbers = len(addresses), to_bytes(addresses)
+        items = bytearray(struct.pack(">i6x", 6)) * count
+        for byte in range(6):
+            items[4 + byte :: 10] = numbers[5 - byte :: 8]
+        self.data = struct.pack(">5i", 1, 0, TID, count, 1) + items
+
+
+class TidsDumper(Dumper):
+    format, oid = Format.BINARY, TID_ARRAY
+
+    def dump(self, obj: Tids) -> bytes:
+        return obj.data
 
 
 def concat(sql: str) -> str:

@@ -8,7 +8,6 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import polars as pl
@@ -217,11 +216,17 @@ class SqliteRows(TableRows):
         if not self.table.has_row_address:
             return [ALL]
         step = max(1000, PART_CELLS // len(self.columns))
-        sql = f"SELECT _rowid_ FROM {self.table.sql} WHERE _rowid_ >= ? ORDER BY 1 LIMIT 1 OFFSET ?"
-        edges = [-(2**63)]
-        while found := self.db.query(sql, [edges[-1], step]):
-            edges.append(found[0][0])
-        return [f"t._rowid_ BETWEEN {a} AND {b - 1}" for a, b in pairwise([*edges, 2**63])]
+        following = f"SELECT min(_rowid_) FROM {self.table.sql} WHERE _rowid_ >= ?"
+        parts: list[TableRange] = []
+        start = -(2**63)
+        dense = self.table.estimate < 50_000_000
+        while start < 2**63 and (first := self.db.query(following, [start])[0][0]) is not None:
+            start = first + step
+            if not dense:  # The ids lie far apart, so count rows off instead.
+                sql = f"SELECT _rowid_ FROM {self.table.sql} WHERE _rowid_ >= ? LIMIT 1 OFFSET ?"
+                start = (self.db.query(sql, [first, step]) or [(2**63,)])[0][0]
+            parts.append(f"t._rowid_ BETWEEN {first} AND {start - 1}")
+        return parts
 
     def stored_spellings(self, keys: pl.DataFrame) -> pl.DataFrame:
         columns = ", ".join(f"column{n + 1}" for n in range(len(self.key) + 1))

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+import polars as pl
+
 from importer.formats.batch import Batch, concat
 from importer.formats.csv import small
 from importer.formats.csv.dialect import describe
@@ -26,7 +28,9 @@ def scan(layout: Layout, parts: Sequence[int], chunk_rows: int) -> Iterator[tupl
         number += max(1, len(together))
 
 
-def join(layout: Layout, texts: Sequence[Text]) -> Batch:
+def join(layout: Layout, texts: Sequence[Text], rows: pl.Series | None = None) -> Batch:
     """Neighbouring texts of one kind are parsed in one go."""
-    runs = groupby(texts, lambda text: text.kind(layout))
-    return concat([to_batch(layout, list(run)) for _, run in runs])
+    runs = [list(run) for _, run in groupby(texts, lambda text: text.kind(layout))]
+    if len(runs) == 1:
+        return to_batch(layout, texts, rows)
+    return concat([to_batch(layout, run) for run in runs]).take(rows)

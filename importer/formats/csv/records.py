@@ -8,6 +8,7 @@ import polars as pl
 from importer.formats.batch import SHAPE_ERRORS, Batch, arrange, no_errors
 from importer.formats.csv.grammar import Grammar
 from importer.formats.layout import Layout, Part, Span
+from importer.formats.lines import bare_lines, misleading
 from importer.formats.rejects import unguard
 
 _UNCLOSED = "has a quote that never closes"
@@ -47,8 +48,8 @@ def _places(texts: Sequence[Text]) -> pl.DataFrame:
     return frame.select(pl.int_ranges(line, line + pl.col("rows")), "part").explode("line")
 
 
-def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
-    """The rows of texts of one kind."""
+def to_batch(layout: Layout, texts: Sequence[Text], rows: pl.Series | None = None) -> Batch:
+    """The rows of texts of one kind, or only these of them."""
     span, data, records = texts[0]
     part, data = layout.parts[span.part], b"".join(text.data for text in texts)
     lines, parts = _places(texts)
@@ -56,6 +57,9 @@ def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
         if b"\r" in data and data.count(b"\r") > data.count(b"\r\n"):
             # polars does not end a line at a bare CR.
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if rows is not None and 0 < 2 * len(rows) < len(lines) and texts[0].kind(layout) != span:
+            data = bare_lines(data)[rows].str.join("\n").cast(pl.Binary).item() + b"\n"
+            lines, parts, rows = lines[rows], parts[rows], None
         cells, shape_errors = _read_plain(data, part), None
     else:
         (cells, shape_errors), lines = _read_records(records, span, part), records["line"]
@@ -73,7 +77,7 @@ def to_batch(layout: Layout, texts: Sequence[Text]) -> Batch:
         same = (pl.nth(n).fill_null("") == name for n, name in enumerate(layout.header))
         repeats = batch.cells.select(pl.all_horizontal(same)).to_series()
         batch = batch.reject(repeats, "repeats the header")
-    return batch.reject_nul() if b"\0" in data else batch
+    return (batch.reject_nul() if b"\0" in data else batch).take(rows)
 
 
 def _reject_non_rows(batch: Batch, span: Span) -> Batch:
@@ -107,8 +111,7 @@ def _reject_uncorrected(batch: Batch, reasons: pl.Series, layout: Layout) -> Bat
 
 
 def _read_plain(data: bytes, part: Part) -> pl.DataFrame:
-    # polars could take these first bytes for a BOM, or for a compressed stream.
-    lead = int(data[:1] in b"\xef\x1fx(")
+    lead = int(misleading(data))
     names = part.dialect.delimiter.join("a" if cell else "b" for cell in range(part.width))
     cells = pl.read_csv(
         f"{names}\n".encode() * lead + data,

@@ -139,8 +139,8 @@ def scan(
                     row += len(piece)
 
 
-def join(layout: Layout, batches: Sequence[Batch]) -> Batch:
-    return concat(batches)
+def join(layout: Layout, batches: Sequence[Batch], rows: pl.Series | None = None) -> Batch:
+    return concat(batches).take(rows)
 
 
 def read_span(layout: Layout, span: Span) -> Batch:

@@ -114,7 +114,7 @@ class Scanner:
             found.unreadable = _unreadable(batch, read, plan)
         if self.deletes and found.unreadable is None and len(unknown):
             found.unreadable = int(batch.lines[unknown[0]])
-        found.chunks.append(Coordinates(spans, errors_digest=digest(read.errors["row"])))
+        found.chunks.append(Coordinates(spans, read.clean, digest(read.errors["row"])))
         found.invalid.append(read.errors.height)
         found.oversized |= is_oversized(batch)
         self.lease.progress = formats.share(self.layout, spans[-1]), self.file.rows
@@ -214,7 +214,7 @@ class Scanner:
 
     def _values(self, number: int) -> Typed:
         chunk, plan = self.found.chunks[number], self.found.plan
-        read = typed(formats.read(self.layout, chunk.spans), plan, self.rows)
+        read = typed(formats.read(self.layout, chunk.spans), plan, self.rows, chunk.clean)
         rekeying.as_stored(read, plan, self.rows)
         return read
 

@@ -1,7 +1,7 @@
 """From a batch of cells to rows that the table can take. The planner and the chunks share this."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -28,6 +28,7 @@ class Typed:
     errors: pl.DataFrame
     """The `row`, `column` and `reason` of each bad row, and whether its record is `broken`."""
     short: pl.DataFrame
+    clean: tuple[str, ...]
 
     @property
     def valid(self) -> pl.Series:
@@ -131,10 +132,10 @@ def _derive(result: Typed, batch: Batch, plan: Plan, rows: TableRows) -> None:
     result.values = result.values.drop(plan.unloaded)
 
 
-def typed(batch: Batch, plan: Plan, rows: TableRows) -> Typed:
+def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()) -> Typed:
     given = [name for name in plan.key if name not in plan.scope]
-    converted = convert(batch, plan.columns, given)
-    result = Typed(converted.values, converted.errors, converted.short)
+    converted = convert(batch, plan.columns, given, clean=clean)
+    result = Typed(converted.values, converted.errors, converted.short, converted.clean)
     _derive(result, batch, plan, rows)
     for name, value in plan.scope.items():
         if name in result.values.columns:

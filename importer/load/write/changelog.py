@@ -1,6 +1,7 @@
 """The record of each change, which undo and history read."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import polars as pl
@@ -78,14 +79,26 @@ class Recorder:
         self.plan, self.rows = context.plan, rows
         self.enabled = bool(self.plan.key and context.spec.options.record and frame.height)
         self.before: pl.DataFrame | None = None
+        self._early: tuple[pl.DataFrame, Future[list[Changes]]] | None = None
         if self.enabled and (names := self.plan.set_by_triggers):
             stored = rows.fetch(frame, names, lock=True)
             values = (pl.col(name).alias(old(name)) for name in names)
             self.before = stored.select(frame[AT].gather(stored[INDEX]), *values)
 
+    def anticipate(self, classified: pl.DataFrame) -> None:
+        """Compress the record while the database writes the rows, in case it refuses none."""
+        reads_back = self.plan.table.triggers or self._filled_by_database()
+        if self.enabled and not (self._early or reads_back or self.plan.oversized):
+            pool = ThreadPoolExecutor(1)
+            self._early = classified, pool.submit(self._changes, classified)
+            pool.shutdown(wait=False)
+
     def changes(self, result: pl.DataFrame) -> list[Changes]:
-        if not self.enabled:
-            return []
+        if self._early and self._early[0] is result:
+            return self._early[1].result()
+        return self._changes(result) if self.enabled else []
+
+    def _changes(self, result: pl.DataFrame) -> list[Changes]:
         if self.before is not None:
             result = result.join(self.before, on=AT, how="left", maintain_order="left")
         plan, filled = self.plan, self._filled_by_database()

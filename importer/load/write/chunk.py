@@ -67,7 +67,8 @@ class LoadChunk:
             refused = chunks.refused_repeats(ledger, self.context.run.id)
         writer_of(self.rows).reserve(frame, ~pl.col(EXISTS))
         recorder = changelog.Recorder(self.context, self.rows, frame)
-        outcome = self.run(frame, errors, Upserter(self.classifier).write, refused or Counter())
+        upserter = Upserter(self.classifier, recorder)
+        outcome = self.run(frame, errors, upserter.write, refused or Counter())
         outcome.changes = recorder.changes(self.result)
         if outcome.refused and self.context.plan.retries_refused:
             self._mark_unchanged(ledger)

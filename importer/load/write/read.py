@@ -73,7 +73,7 @@ class Reader:
         coordinates = decode(where or self.locate(at[0] // CHUNK), StoredCoordinates, Coordinates)
         wanted = (at % CHUNK).cast(pl.UInt32) if len(at) < coordinates.rows else None
         batch = self.context.read(coordinates, wanted)
-        read = typed(batch, plan, self.rows)
+        read = typed(batch, plan, self.rows, coordinates.clean)
         rekeying.as_stored(read, plan, self.rows)
         frame = read.values.hstack([*work, batch.lines.alias(LINE), batch.parts.alias(PART)])
         if read.short.height:

@@ -79,5 +79,4 @@ def write(ledger: Ledger, run_id: str, stream: BinaryIO) -> None:
     if not plan or not plan.layout:
         raise UsageError(f"Run {run_id} has not read a file, so it has no rejects.")
     rows, decimal = frames(ledger, run_id), specs.unverified_spec(ledger, run_id).options.decimal
-    hints = {column.position: column.hint for column in plan.columns}
-    formats.write_rejects(stream, plan.layout, rows, hints, run_id, decimal)
+    formats.write_rejects(stream, plan.layout, rows, plan.columns, run_id, decimal)

@@ -24,6 +24,7 @@ from importer.load.frames import (
     has_repeats,
 )
 from importer.load.transform import timestamps
+from importer.load.write.changelog import Recorder
 from importer.load.write.classify import Classifier, with_rejects
 
 
@@ -42,7 +43,8 @@ def with_refusals(
 
 
 class Upserter:
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, recorder: Recorder) -> None:
+        self.recorder = recorder
         self.classifier, self.plan, self.rows = classifier, classifier.plan, classifier.rows
 
     def write(self, frame: pl.DataFrame) -> pl.DataFrame:
@@ -74,6 +76,7 @@ class Upserter:
             classified = self.classifier.classify(frame, trust, lock=True)
             if not self._suits_bulk(classified):
                 continue
+            self.recorder.anticipate(classified)
             alone = classified[SEVERAL]
             with suppress(RefusedError, StaleError):
                 try:
