@@ -51,6 +51,18 @@ class Step:
     names: list[str]
 
 
+def _read(ledger: Ledger, run_id: str, number: int, piece: int) -> tuple[str, pl.DataFrame]:
+    action, data = records.piece(ledger, run_id, number, piece)
+    return action, conform(unpack(data), ORIGIN).reverse()
+
+
+def _by_reason(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows without a REASON, and those with one. A filter would copy long values."""
+    if not frame[REASON].count():
+        return frame, frame.clear()
+    return frame.filter(pl.col(REASON).is_null()), frame.drop_nulls(REASON)
+
+
 class UndoChunk:
     def __init__(self, ledger: Ledger, context: UndoContext, chunk: Chunk) -> None:
         assert context.spec.undoes
@@ -67,7 +79,7 @@ class UndoChunk:
         for piece, rows in reversed(records.pieces(ledger, *self.source).items()):
             self.pieces[range(self.size, self.size + rows)] = piece
             self.size += rows
-        self._piece = lru_cache(1)(partial(self._read, ledger))
+        self._piece = lru_cache(1)(partial(_read, ledger, *self.source))
         if context.database_values is None and side_effects.possible(context.plan.table):
             undone = runs.get(ledger, context.spec.undoes)
             context.database_values = side_effects.DatabaseValues(
@@ -77,10 +89,6 @@ class UndoChunk:
         """In a dry run: the `old` values that the chunks before would have restored, by key."""
         self.counts = RowCounts()
         self.kept: list[pl.DataFrame] = []
-
-    def _read(self, ledger: Ledger, piece: int) -> tuple[str, pl.DataFrame]:
-        action, data = records.piece(ledger, *self.source, piece)
-        return action, conform(unpack(data), ORIGIN).reverse()
 
     def fit(self, start: int, stop: int) -> int:
         """A slice stays within one piece, which bounds its bytes."""
@@ -134,10 +142,7 @@ class UndoChunk:
             )
         frame, back = frame.with_columns(before.get_columns()), ~there
         if action != "insert":
-            back = (
-                there
-                & ~frame.with_columns(any_differs(table, before.columns).alias(INSIDE))[INSIDE]
-            )
+            back = there & ~frame.select(any_differs(table, before.columns)).to_series()
         self.counts.unchanged += int(back.sum())
         reason = pl.when(pl.col(INSIDE).is_null()).then(pl.lit(GONE)).otherwise(pl.lit(EDITED))
         self._keep(frame.filter(~back & ~stands), reason)
@@ -179,10 +184,10 @@ class UndoChunk:
         if step.action == "delete":
             return delete(rows, frame, self.context.spec.options.cascade)
         if step.action == "update":
-            frame = frame.with_columns(cascades.blanked(rows, frame, step.names, lock=True))
-            free = frame.filter(pl.col(REASON).is_null())
+            frame = frame.hstack([cascades.blanked(rows, frame, step.names, lock=True)])
+            free, held = _by_reason(frame)
             tried = bisect(rows, free, lambda some: writer_of(rows).update(some, step.names))
-            return pl.concat([tried, frame.filter(pl.col(REASON).is_not_null())])
+            return tried.vstack(held)
         writer_of(rows).reserve(frame)
         return bisect(rows, frame, lambda some: self._insert(some, step.names))
 
@@ -197,11 +202,9 @@ class UndoChunk:
         step = self.examine(ledger, start, stop, lock=True)
         size, changes = int(step.frame.estimated_size()), list[records.Changes]()
         while step.frame.height:  # One row's return may have to wait for another's.
-            tried = self._try(step)
-            done = tried.filter(pl.col(REASON).is_null())
+            done, step.frame = _by_reason(self._try(step))
             changes += self._record(step, done)
             self.counts += counted((step.action, done.height))
-            step.frame = tried.filter(pl.col(REASON).is_not_null())
             if done.is_empty():
                 self._keep(step.frame, pl.col(REASON))
                 break

@@ -34,7 +34,8 @@ def bisect(
         if half := frame.height // 2:
             return pl.concat(bisect(rows, part, write) for part in (frame[:half], frame[half:]))
         reason = str(error)
-    return frame.with_columns(pl.lit(reason, pl.String).alias(REASON))
+    reasons = pl.repeat(reason, frame.height, dtype=pl.String, eager=True).alias(REASON)
+    return frame.drop(REASON, strict=False).hstack([reasons])
 
 
 def _referred(
