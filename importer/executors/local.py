@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 from importer.errors import DisplacedError, TransformError
-from importer.ledger import runs, specs, transitions
+from importer.ledger import Store, runs, specs, transitions
 from importer.ledger.runs import Run
 from importer.runner.attempts import Job, attempt
 from importer.runner.chunk import open_run, run_chunk
@@ -59,9 +59,8 @@ def _deliver_chunks(lease: Lease, run: Run, due: Due) -> None:
         turn = partial(gate.turn, number) if gate else nullcontext
         work = partial(run_chunk, store, kind, number, turn)
         try:
-            _repeat(
-                lambda: None if lease.stop.is_set() else attempt(store, job, work), lease.stop.wait
-            )
+            while not lease.stop.is_set() and (delay := attempt(store, job, work)) is not None:
+                lease.stop.wait(delay)
             if isinstance(job.error, TransformError):
                 lease.error = job.error
         except BaseException:
@@ -109,11 +108,13 @@ def drive(lease: Lease) -> None:
     finalize_others(lease.store)
 
 
-def end_halted(lease: Lease) -> None:
-    """End a run that has been told to. A queued run's hooks are left to the workers."""
+def end_halted(store: Store, run_id: str) -> None:
+    """End a run that has been told to, unless a live process is at work on it."""
+    if not (lease := Lease.take(store, run_id)):
+        return
     with lease:
         finish(lease)
-        with lease.store.session() as ledger:
-            queued = runs.get(ledger, lease.run_id).queued
-        if not queued:
+        with store.session() as ledger:
+            queued = runs.get(ledger, run_id).queued
+        if not queued:  # A queued run's hooks are left to the workers.
             finalize(lease)

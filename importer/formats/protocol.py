@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol, cast
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 import polars as pl
 
@@ -41,8 +41,11 @@ class SpanReader(Protocol):
     ) -> Iterator[tuple["Span", Any, int]]:
         """Each span of these parts, with its content for `join`, and its size in bytes."""
 
-    def join(self, layout: "Layout", contents: Sequence[Any]) -> Batch: ...
-    def read(self, layout: "Layout", spans: Sequence["Span"], rows: pl.Series | None) -> Batch: ...
+    def read_span(self, layout: "Layout", span: "Span") -> Any: ...
+    def join(
+        self, layout: "Layout", contents: Sequence[Any], rows: pl.Series | None = None
+    ) -> Batch:
+        """All their rows, or only these."""
 
 
 class Writer(Protocol):
@@ -71,14 +74,11 @@ class Format:
     def names(self, name: str) -> bool:
         return bool(self.endings and re.search(rf"(?i)\.({self.endings})(\.tar)?(\.\w+)?$", name))
 
-    def _module(self, name: str, folder: str = "") -> Any:
-        return import_module(f"importer.formats.{folder or self.folder}.{name}")
-
     def reader(self) -> Reader:
-        return cast(Reader, self._module("reader"))
+        return import_module(f"importer.formats.{self.folder}.reader")
 
     def span_reader(self) -> SpanReader:
-        return cast(SpanReader, self._module("reader", "csv" if self.copied else ""))
+        return import_module(f"importer.formats.{'csv' if self.copied else self.folder}.reader")
 
     def writer(self) -> Writer:
-        return cast(Writer, self._module("writer"))
+        return import_module(f"importer.formats.{self.folder}.writer")

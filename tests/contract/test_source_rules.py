@@ -11,6 +11,24 @@ from importer.errors import nearest
 from tests.cli.test_signing import unsign
 from tests.support.databases import comparable
 
+FEED = """\
+source: ../items.csv
+table: items
+key: [sku]
+transform: "rules:clean"
+where: kind <> 'sample'
+ignore: [Internal note, kind, Not there]
+columns:
+  stocked: {from: Lager, map: {J: true, N: false}}
+  country: {map: {NO: Norway, 010: "007", "": Unknown}}
+  grams: {from: Gewicht, extract: '([\\d.,]+) g'}
+  rate: {map: {low: 1.125, high: 19}}
+"""
+CLEAN = """rows.with_columns(
+    sku=pl.col("sku").str.to_uppercase(),
+    _reject=pl.when(pl.col("internal_note") == "bad").then(pl.lit("is marked as bad")),
+)"""
+
 
 def function(file, result, name="rules.py"):
     file("import itertools", "import polars as pl", "calls = itertools.count()",
@@ -19,6 +37,80 @@ def function(file, result, name="rules.py"):
 
 def causes(summary):
     return {(one.column, one.reason, one.example) for one in summary.rejects}
+
+
+@pytest.mark.parametrize("chunk_rows", [2, 100])
+def test_all_of_them_together_and_their_rejects_file(db, file, chunk_rows):
+    file(FEED, name="pipelines/feed.yaml")
+    function(file, CLEAN, "pipelines/rules.py")
+    file(
+        "sku;kind;Lager;country;Gewicht;rate;Internal note",
+        "a;x;J;NO;1.250 g;low;",
+        "b;x;N;010;ca. 2,5 g;high;",
+        "c;sample;?;?;1.5 g;?;bad",
+        "d;x;vielleicht;NO;3.000 g;low;",
+        "e;x;;;;;",
+        "f;x;J;NO;2 kg;low;",
+        "g;x;J;NO;1 g;low;bad",
+        "h;;J;NO;1 g;low;",
+    )
+    dry = importer.run("feed", chunk_rows=chunk_rows, dry_run=True)
+    done = importer.run("feed", chunk_rows=chunk_rows, rejects="rejects.csv")
+    assert dry.preview.rows == done.rows
+    assert (done.rows.inserted, done.rows.skipped, done.rows.rejected) == (3, 2, 3)
+    assert not [note for note in done.notes if "Left out" in note]
+    assert causes(done) == {
+        ("stocked", "is not in the map, which has 'J', 'N'", "vielleicht"),
+        ("grams", r"does not match ([\d.,]+) g", "2 kg"),
+        ("_reject", "is marked as bad", None),
+    }
+    rejects = Path("rejects.csv")
+    assert ",d,x,vielleicht,NO,3.000 g,low," in rejects.read_text()
+    rejects.write_text(rejects.read_text().replace("vielleicht", "N"))
+    assert importer.run(rejects).rows.inserted == 1
+    assert db.rows("items") == [
+        ("A", True, "Norway", 1250, comparable(1.125)),
+        ("B", False, "007", comparable(2.5), 19),
+        ("D", False, "Norway", 3000, comparable(1.125)),
+        ("E", None, "Unknown", None, None),
+    ]
+
+
+def test_only_the_cells_that_where_reads_count_in_a_skipped_row(db, file):
+    db.sql(
+        f"CREATE TABLE brands (id BIGINT PRIMARY KEY, name {db.exact})",
+        "INSERT INTO brands VALUES (1, 'Acme')",
+        f"CREATE TABLE items (sku {db.exact} PRIMARY KEY, qty INTEGER NOT NULL, brand BIGINT)",
+    )
+    path = file(
+        "sku,qty,size,brand",
+        *("a,1,10,Acme", ",x,1,None", "b,,9,None", "c,x,big,Acme", "d,1,1,Acme,?", "e,1,10,Own"),
+    )
+    columns = {
+        "double": {"expr": "size * 2"},
+        "brand": {"lookup": {"table": "brands", "match": "name"}},
+    }
+    done = importer.run(path, where="double > 19 and brand <> 'Own'", columns=columns)
+    assert (done.rows.inserted, done.rows.skipped, done.rows.rejected) == (1, 3, 2)
+    assert ("size", "is not a whole number", "big") in causes(done)
+    assert db.rows("items") == [("a", 1, 1)]
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 100])
+def test_skipped_rows_choose_no_type_and_no_key(sqlite, file, chunk_rows):
+    # The first row alone would make 1.500 less than two.
+    path = file("id,n,qty", "1,1.500,5", '1,"0,5",many', ",1,many", '2,"2.000,5",7')
+    importer.run(path, where="n > 2", chunk_rows=chunk_rows)
+    assert sqlite.rows("items", "id, qty") == [(1, 5), (2, 7)]
+
+
+def test_an_action_column_is_not_created_and_a_delete_needs_only_its_key(sqlite, file):
+    options = {"key": "sku", "delete_when": "action = 'D'", "type": {"qty": "integer"}}
+    importer.run(file("sku,qty,action", "a,1,", "b,2,U"), **options)
+    done = importer.run(file("sku,qty,action", "z,x,D", ",1,D", "b,3,U"), **options)
+    assert causes(done) == {("sku", "the key is empty", None)}
+    assert not [note for note in done.notes if "Left out" in note]
+    assert sqlite.rows("items") == [("a", 1), ("b", 3)]
 
 
 def test_ignore_spares_a_stored_column_and_frees_its_name(sqlite, file):

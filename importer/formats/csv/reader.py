@@ -12,7 +12,7 @@ from importer.formats.csv.records import Text, to_batch
 from importer.formats.csv.spans import read_span, scan_part
 from importer.formats.layout import Layout, Span
 
-__all__ = ["describe", "join", "read", "scan"]
+__all__ = ["describe", "join", "read_span", "scan"]
 
 
 def scan(layout: Layout, parts: Sequence[int], chunk_rows: int) -> Iterator[tuple[Span, Text, int]]:
@@ -28,11 +28,9 @@ def scan(layout: Layout, parts: Sequence[int], chunk_rows: int) -> Iterator[tupl
         number += max(1, len(together))
 
 
-def join(layout: Layout, texts: Sequence[Text]) -> Batch:
+def join(layout: Layout, texts: Sequence[Text], rows: pl.Series | None = None) -> Batch:
     """Neighbouring texts of one kind are parsed in one go."""
-    runs = groupby(texts, lambda text: text.kind(layout))
-    return concat([to_batch(layout, list(run)) for _, run in runs])
-
-
-def read(layout: Layout, spans: Sequence[Span], rows: pl.Series | None) -> Batch:
-    return join(layout, [read_span(layout, span) for span in spans]).take(rows)
+    runs = [list(run) for _, run in groupby(texts, lambda text: text.kind(layout))]
+    if len(runs) == 1:
+        return to_batch(layout, texts, rows)
+    return concat([to_batch(layout, run) for run in runs]).take(rows)

@@ -21,11 +21,14 @@ from importer.load.frames import (
     LINE,
     REASON,
     REJECTED,
+    UNCHANGED,
     has_repeats,
+    pack,
 )
 from importer.load.spec import Coordinates
 from importer.load.transform.cast import digest
 from importer.load.write import duplicates, fold, rejects, row_rules
+from importer.load.write.changelog import Recorder
 from importer.load.write.classify import Classifier
 from importer.load.write.read import Reader, work_list
 from importer.load.write.upsert import Upserter
@@ -59,15 +62,17 @@ class LoadChunk:
     def fit(self, start: int, stop: int) -> int:
         return stop
 
-    def _apply(self, dry: bool) -> duplicates.Apply:
-        """What gives rows their ACTION and, unless the run is dry, writes them."""
+    def _apply(self, recorder: Recorder | None = None) -> duplicates.Apply:
+        """What gives rows their ACTION and, given a recorder, writes them."""
         plan, classify = self.context.plan, self.classifier.classify
         # The planner has not seen the rows outside the scope, and one of them may have the key.
         trust = set(plan.scope) <= set(plan.key) and not has_repeats(self.source.frame)
-        return partial(classify, trust=trust) if dry else Upserter(self.classifier).write
+        if recorder is None:
+            return partial(classify, trust=trust)
+        return Upserter(self.classifier, recorder).write
 
     def dry_writer(self) -> DryWriter:
-        return DryWriter(self.reader, self._apply(dry=True), self.classifier)
+        return DryWriter(self.reader, self._apply(), self.classifier)
 
     def write(
         self, ledger: Ledger, start: int, stop: int, refused: Counter[int] | None = None
@@ -77,10 +82,23 @@ class LoadChunk:
         if refused is None and has_repeats(frame):
             refused = chunks.refused_repeats(ledger, self.context.run.id)
         self.context.writer(self.rows).reserve(frame, ~pl.col(EXISTS) & ~pl.col(DELETING))
-        writer = TableWriter(self.reader, self._apply(dry=False))
+        writer = TableWriter(self.reader, self._apply)
         outcome = self.run(start, stop, writer, refused or Counter(), retrying)
         outcome.changes = writer.changes
+        if (
+            outcome.refused
+            and self.context.plan.retries_refused
+            and not fold.is_needed(self.context.plan)
+        ):
+            self._mark_unchanged(ledger)
         return outcome
+
+    def _mark_unchanged(self, ledger: Ledger) -> None:
+        run_id, number = self.context.run.id, self.chunk.number
+        groups = self.result.filter(REJECTED, UNCHANGED)[GROUP]
+        if len(groups) and (stored := chunks.get(ledger, run_id, number)):
+            marked = pl.col(UNCHANGED) | pl.col(GROUP).is_in(groups.implode())
+            chunks.set_work(ledger, run_id, number, pack(work_list(stored).with_columns(marked)))
 
     def run(
         self,

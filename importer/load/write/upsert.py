@@ -25,6 +25,7 @@ from importer.load.frames import (
 from importer.load.spec import Plan
 from importer.load.transform import timestamps
 from importer.load.write import fold
+from importer.load.write.changelog import Recorder
 from importer.load.write.classify import Classifier, with_rejects
 
 
@@ -55,7 +56,8 @@ def suspects(rows: TableRows, plan: Plan, frame: pl.DataFrame) -> pl.Series:
 
 
 class Upserter:
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, recorder: Recorder) -> None:
+        self.recorder = recorder
         self.classifier, self.plan, self.rows = classifier, classifier.plan, classifier.rows
         self.writer = classifier.context.writer(self.rows)
         self.inserted = [*fold.inserted_columns(self.plan), *self.plan.timestamps]
@@ -89,6 +91,7 @@ class Upserter:
             classified = self.classifier.classify(frame, trust, lock=True)
             if not self._suits_bulk(classified):
                 continue
+            self.recorder.anticipate(classified)
             alone = classified[SEVERAL]
             with suppress(RefusedError, StaleError):
                 try:

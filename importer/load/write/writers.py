@@ -1,7 +1,7 @@
 """Where a slice's rows go: into the table, or in a dry run into a picture of it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
@@ -33,14 +33,17 @@ class SliceWriter(Protocol):
 class TableWriter:
     locks = True
 
-    def __init__(self, reader: Reader, apply: duplicates.Apply) -> None:
-        self.reader, self.apply = reader, apply
+    def __init__(
+        self, reader: Reader, applier: Callable[[changelog.Recorder], duplicates.Apply]
+    ) -> None:
+        self.reader, self.applier = reader, applier
         self.changes: list[Changes] = []
         """The record of what it has written, in that order."""
 
     def write(self, frame: pl.DataFrame, refused: Counter[int]) -> tuple[pl.DataFrame, RowCounts]:
         recorder = changelog.Recorder(self.reader.context, self.reader.rows, frame)
-        result, counts = duplicates.resolve(self.reader, self.apply(frame), self.apply, refused)
+        apply = self.applier(recorder)
+        result, counts = duplicates.resolve(self.reader, apply(frame), apply, refused)
         self.changes += recorder.changes(result)
         return result, counts
 

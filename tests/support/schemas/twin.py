@@ -24,6 +24,8 @@ class Expected:
     any_refusal: bool = False
     retried: bool = False
     """A refused row went in after the deletes."""
+    undeletable: bool = False
+    """A row went in with values whose delete a trigger refuses. Undo goes back through those."""
     may_refuse: bool = False
     """Without cascade, there is cause to refuse the whole run."""
     collateral: set = field(default_factory=set)
@@ -160,7 +162,8 @@ class Load:
     def write(self, line):
         if stored := self.find(line):
             return self.table.update(stored, self.values(line))
-        return self.table.insert(self.new_id(self.rows[line]) | self.rows[line], lowered=True)
+        row, keyed = self.rows[line], self.options["mode"] != "append"
+        return self.table.insert(self.new_id(row) | row, lowered=keyed)
 
     def apply(self, line):
         row, table, stored, values = self.rows[line], self.table, self.find(line), self.values(line)
@@ -170,6 +173,8 @@ class Load:
         key = self.schema.key_of(now)
         first = self.first_seen.setdefault(key, stored)
         self.last_line[key] = line
+        if not stored and now["qty"] == 17 and "refuse delete" in self.schema.triggers:
+            self.expected.undeletable = True
         if first is None:
             outcome = "inserted"
         else:
