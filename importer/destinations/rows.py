@@ -71,6 +71,8 @@ class TableRows(ABC):
     """SQL for the address of a row of `t`."""
     verbatim = False
     """The values to write were read from this table, and keep their spelling."""
+    only = ""
+    """A condition on `t`. A row that fails it is not seen, even by its key."""
 
     @abstractmethod
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
@@ -273,7 +275,7 @@ class TableRows(ABC):
 
     def match_sql(self, names: Sequence[str]) -> str:
         """The condition that `t` has the values that `s` has in its first columns."""
-        return " AND ".join(
+        terms = (
             self.equal_sql(
                 name,
                 self.address if name == ADDRESS else self.column_sql(name),
@@ -281,6 +283,7 @@ class TableRows(ABC):
             )
             for position, name in enumerate(names)
         )
+        return " AND ".join(filter(None, [*terms, self.only]))
 
     def scope_sql(self, alias: str = "t") -> str:
         if not set(self.scope) <= set(self.columns):  # The run has yet to add the column.
@@ -289,7 +292,7 @@ class TableRows(ABC):
             f"{alias}.{self.db.quote(name)} = {self.literal(self.columns[name], value)}"
             for name, value in self.scope.items()
         )
-        return " AND ".join(terms) or "1 = 1"
+        return " AND ".join(filter(None, [*terms, self.only])) or "1 = 1"
 
     def scan(self, names: Sequence[str], part: TableRange) -> Iterator[pl.DataFrame]:
         """The rows within the scope, in one of `ranges`."""

@@ -203,6 +203,12 @@ class StoredRewrite(_Stored, frozen=True):
     nulls: tuple[str, ...] = ()
 
 
+class StoredPeriod(_Stored, frozen=True):
+    start: str
+    end: str
+    moment: str = ""
+
+
 class StoredPlan(Versioned, frozen=True, kw_only=True):
     layout: StoredLayout | None
     columns: tuple[StoredColumn, ...]
@@ -217,6 +223,7 @@ class StoredPlan(Versioned, frozen=True, kw_only=True):
     touch: str | None = None
     created: tuple[str, ...] = ()
     soft_delete: str | None = None
+    period: StoredPeriod | None = None
     salt: str = ""
     blob_size: int | None = None
     oversized: bool = False

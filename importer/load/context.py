@@ -7,7 +7,7 @@ import msgspec
 import polars as pl
 
 from importer import formats, signals, storage
-from importer.destinations import rows_of, writer_of
+from importer.destinations import writer_of
 from importer.destinations.rows import TableRows
 from importer.destinations.writer import RowWriter
 from importer.ledger import Ledger, specs
@@ -45,7 +45,7 @@ class RunContext:
         return self.plan.deletes and not self.plan.key
 
     def rows(self, ledger: Ledger) -> TableRows:
-        return rows_of(ledger.db, self.plan.table, self.plan.key, self.plan.scope)
+        return self.plan.rows(ledger.db, self.plan.table)
 
     def writer(self, rows: TableRows) -> RowWriter:
         """Every write of a run's rows goes through this."""

@@ -6,6 +6,8 @@ import polars as pl
 from msgspec import Struct
 
 from importer.columns import Column
+from importer.destinations import Connection, rows_of
+from importer.destinations.rows import TableRows
 from importer.formats import Layout, Span
 from importer.schema import ColumnType, Table
 from importer.settings.columns import Lookup
@@ -48,6 +50,15 @@ class Derived(Struct, frozen=True, omit_defaults=True):
     """The table of the lookup."""
 
 
+class Period(Struct, frozen=True):
+    """The columns that say when a version of a row held. An open version has no `end`."""
+
+    start: str
+    end: str
+    moment: str = ""
+    """When the run's versions start, and those before them end, as canonical text."""
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     """All that a chunk cannot see alone."""
 
@@ -68,6 +79,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     touch: str | None = None
     created: tuple[str, ...] = ()
     soft_delete: str | None = None
+    period: Period | None = None
+    """Set where the table keeps versions."""
     salt: str = ""
     blob_size: int | None = None
     oversized: bool = False
@@ -85,6 +98,13 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The columns in which an empty cell leaves the stored value."""
     defaults: dict[str, str] = {}
     """What a new row gets where it has no value, as canonical text."""
+
+    def rows(self, db: Connection, table: Table) -> TableRows:
+        """The rows that the run sees: of a table with versions, only the open ones."""
+        rows = rows_of(db, table, self.key, self.scope)
+        if self.period:
+            rows.only = f"{rows.column_sql(self.period.end)} IS NULL"
+        return rows
 
     @property
     def depends_on_stored(self) -> bool:
@@ -104,7 +124,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def updated(self) -> list[str]:
         """The columns that an update may write."""
-        return [*self.compared, *filter(None, [self.touch])]
+        return [*self.compared, *self.stamped]
+
+    @property
+    def stamped(self) -> list[str]:
+        """The columns that a changed row gets the time in."""
+        return list(filter(None, [self.touch, self.period.start if self.period else None]))
 
     @property
     def live_mark(self) -> str | None:
@@ -123,7 +148,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def timestamps(self) -> tuple[str, ...]:
         """The columns that a new row gets the time in."""
-        return tuple(dict.fromkeys(filter(None, [*self.created, self.touch])))
+        return tuple(dict.fromkeys([*self.created, *self.stamped]))
 
     @property
     def order_dependent(self) -> set[str]:
@@ -137,7 +162,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     def set_by_triggers(self) -> list[str]:
         """The columns that the run leaves alone, but that its updates may change by a trigger."""
         others = (self.table.column(name) for name in self.table.set_by_update_trigger)
-        own = *self.key, *self.compared, self.touch
+        own = *self.key, *self.updated
         return [c.name for c in others if not (c.name in own or c.auto_updated or c.computed)]
 
     @property

@@ -8,7 +8,6 @@ from functools import partial
 
 import polars as pl
 
-from importer.destinations import rows_of
 from importer.destinations.rows import ADDRESS, INSIDE, NOWHERE, TableRange, TableRows
 from importer.destinations.versions import RowVersions, XminHorizon
 from importer.ledger import Ledger, Store
@@ -82,7 +81,7 @@ class TargetHashes:
         return self._reading
 
     def _rows(self, ledger: Ledger) -> TableRows:
-        return rows_of(ledger.db, self.table, self.plan.key, self.plan.scope)
+        return self.plan.rows(ledger.db, self.table)
 
     def _read(self) -> None:
         with self.store.session() as ledger:

@@ -50,6 +50,11 @@ def _own(option: str, wanted: str | None, table: Table | None, options: Options)
     )
 
 
+def describe(db: Connection, name: str, options: Options) -> Table | None:
+    """The table as a run with these options sees it."""
+    return catalog_of(db).describe(name)
+
+
 def left_out(table: Table | None, options: Options) -> set[str]:
     """The table's columns that are not written from the file, even if it has them."""
     if table is None:

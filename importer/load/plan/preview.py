@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from importer.destinations import rows_of
 from importer.destinations.rows import INSIDE
 from importer.errors import UsageError
 from importer.ledger import records
@@ -99,7 +98,7 @@ class DryRun:
         self.lease.check()
         plan = self.context.plan
         with self.lease.store.session() as ledger:
-            rows = rows_of(ledger.db, self.before, plan.key, plan.scope)
+            rows = plan.rows(ledger.db, self.before)
             load = LoadChunk(
                 self.context, chunk, rows, lambda number: self.chunks[number].coordinates
             )

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from importer import formats, signals
 from importer.columns import Column
-from importer.destinations import rows_of
 from importer.destinations.capacity import WIDE
 from importer.destinations.writer import sequence_number
 from importer.errors import DatabaseError, InputError
@@ -73,7 +72,7 @@ class Scanner:
         self.run_id = run.id
         self.transform = Transform(options, layout) if options.transform else None
         self.name = name = run.table_name
-        self.table = ledger.catalog.describe(name)
+        self.table = mapping.describe(ledger.db, name, options)
         self.before = self.table or Table(name, ledger.catalog.resolve(name), ())
         self.hash_cache = HashCache(ledger, run, keeps=not options.dry_run)
         self.stack = ExitStack()
@@ -110,7 +109,7 @@ class Scanner:
         """Begin a pass under this plan."""
         self.close()
         self.found = ScanResult(plan)
-        self.rows = rows_of(self.db, self.before, plan.key, plan.scope)
+        self.rows = plan.rows(self.db, self.before)
         comparing = bool(
             self.table and plan.key and {*plan.key, *plan.scope} <= set(self.before.names)
         )
