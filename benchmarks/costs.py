@@ -202,9 +202,9 @@ class Costs:
 PARTS = ("start", "recording", "safety", "refusals", "sharing", "scale")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
+def main(costs: type[Costs], parts: tuple[str, ...], description: str | None) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--databases", nargs="+", default=["postgres", "sqlite", "mariadb"])
@@ -213,8 +213,8 @@ def main() -> None:
     for kind in args.databases:
         with tempfile.TemporaryDirectory() as scratch, places(kind, Path(scratch)) as where:
             for part in args.parts:
-                getattr(Costs(where, args.rows, args.repeat), part)()
+                getattr(costs(where, args.rows, args.repeat), part)()
 
 
 if __name__ == "__main__":
-    main()
+    main(Costs, PARTS, __doc__)

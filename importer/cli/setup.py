@@ -23,7 +23,9 @@ def _config_file(call: Call) -> Path:
 @command()
 @click.argument("file", required=False)
 @click.option(
-    "--table", metavar="NAME", help="The table and the pipeline. Default: the file's name."
+    "--table",
+    metavar="NAME",
+    help="The table, new or existing, and the pipeline. Default: the file's name.",
 )
 @click.option("--key", metavar="COL[,COL]", help="The columns that identify a row.")
 @click.option(

@@ -57,6 +57,10 @@ def test_a_bad_ladder_exits_with_1(cli):
         ({}, {"database": "warehouse"}, "neither a name"),
         ({}, {"columns": {"sku": {"type": "txet"}}}, "txet"),
         ({}, {"columns": {"sku": {"check": "sku >"}}}, "columns.sku"),
+        ({}, {"where": "sku >"}, "where: "),
+        ({}, {"delete_when": "1 = 1"}, "reads no column"),
+        ({}, {"columns": {"sku": {"extract": "(a"}}}, "columns.sku.extract"),
+        ({}, {"transform": "nowhere.rules:clean"}, "no module nowhere.rules"),
         ({}, {"then": [{"command": ["./notify.sh"]}]}, "cannot run ./notify.sh"),
     ],
 )
@@ -65,6 +69,19 @@ def test_one_fault_is_one_problem(file, config, pipeline, problem):
     write("pipelines/items.yaml", source=str(file("sku", "a")), **pipeline)
     (only,) = found()
     assert problem in only
+
+
+def test_a_transform_is_found_and_not_run(file):
+    write("pipelines/items.yaml", source=str(file("sku", "a")), transform="acme.rules:clean")
+    ran = "open('ran', 'w').close()"
+    file(ran, name="pipelines/acme/__init__.py")
+    for code, problem in {"def clean(": "not valid Python", "x = 1": "not define clean"}.items():
+        file(ran, code, name="pipelines/acme/rules.py")
+        (only,) = found()
+        assert problem in only
+    file(ran, "def clean(rows): return rows", name="pipelines/acme/rules.py")
+    assert not found()
+    assert not Path("ran").exists()
 
 
 def test_a_narrow_role_is_led_to_a_working_setup(cli, postgres, file):

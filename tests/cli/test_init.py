@@ -1,6 +1,8 @@
 """`init`, and the pipelines that it writes."""
 
 import csv
+import re
+import socket
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -95,7 +97,12 @@ def test_flags_are_kept_and_a_password_is_not(cli, file):
     source = file("Nr|when", "1|01.02.2026", "2|-")
     flags = ["--rename", "Nr=n", "--key", "n", "--null", "-", "--date-format", "%d.%m.%Y"]
     flags += ["--type", "n=text(9)", "--quote", "", "--table", "t", "--config", "etc/my.yaml"]
-    cli("init", source, *flags, "--db", f"postgresql://me:{PASSWORD}@127.0.0.1/shop")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"postgresql://me:{PASSWORD}@127.0.0.1:{closed.getsockname()[1]}/shop"
+        done = cli("init", source, *flags, "--db", url)
+    assert "Could not look for the table" in done.out
+    assert PASSWORD not in done.out + done.err
     assert not any(PASSWORD in path.read_text() for path in Path("etc").rglob("*.yaml"))
     importer.run("t", config="etc/my.yaml")
     assert contents("etc/importer.db", "t")[1] == [("1", "2026-02-01"), ("2", None)]
@@ -108,3 +115,94 @@ def test_the_ddl_makes_a_ledger_and_printing_it_does_not(cli, db, file):
     db.sql(*script.partition("\n\n")[0].strip().removesuffix(";").split(";\n"))
     assert "CREATE" not in cli("init", "--sql").out
     assert importer.run(file("id", "1")).rows.inserted == 1
+
+
+def shop(db, more=""):
+    db.sql(
+        f"CREATE TABLE shop_brand (id {db.serial}, name varchar(40) NOT NULL,"
+        " slug varchar(40) NOT NULL UNIQUE)",
+        f"CREATE TABLE shop_product (id {db.serial}, sku varchar(20) NOT NULL UNIQUE,"
+        " name varchar(60) NOT NULL, price decimal(8,2), brand_id bigint,"
+        f" updated_at {'datetime' if db.kind == 'mariadb' else 'timestamp'} NOT NULL, {more}"
+        " FOREIGN KEY (brand_id) REFERENCES shop_brand (id))",
+        "INSERT INTO shop_brand (name, slug) VALUES ('Oak Co', 'oak'), ('Elm Co', 'elm')",
+    )
+
+
+def drafted(source, table="shop_product", **flags):
+    path = Path(start(source, table=table, **flags).created[-1])
+    return read_yaml(path), path
+
+
+def test_a_draft_for_an_existing_table_runs_as_it_is(db, file):
+    shop(db)
+    before = db.tables()
+    lines = ["SKU,Product name,Price note,Brand,Price EUR", "a,Hoe,new,Elm Co,1.50", "b,Axe,,,2"]
+    written, path = drafted(file(*lines))
+    assert db.tables() == before
+    assert (written["key"], written["touch"]) == (["sku"], "updated_at")
+    lookup = {"table": "shop_brand", "match": "name", "take": "id"}
+    assert written["columns"] == {
+        "name": {"from": "Product name"},
+        "price": {"from": "Price EUR"},
+        "brand_id": {"from": "Brand", "lookup": lookup},
+    }
+    text = path.read_text()
+    assert "# ignore: [Price note]" in text
+    assert "To fill in" not in text
+    assert PASSWORD not in text + Path("config.yaml").read_text()
+    assert importer.run("shop_product").rows.inserted == 2
+    assert db.rows("shop_product", "sku, name, brand_id") == [("a", "Hoe", 2), ("b", "Axe", None)]
+
+
+@pytest.mark.parametrize(
+    ("header", "cell", "source", "column"),
+    [
+        ("brand_id", "2", None, None),
+        ("Brand", "2", "Brand", None),
+        ("brand_id", "elm", None, "slug"),
+        ("Hersteller", "Elm Co", "Hersteller", "name"),
+        ("${Brand}", "elm", "brand", "slug"),
+    ],
+)
+def test_a_foreign_key_is_guessed_from_its_values(sqlite, file, header, cell, source, column):
+    shop(sqlite)
+    written, _ = drafted(file(f"sku,name,{header}", f"a,Hoe,{cell}"))
+    rule = written.get("columns", {}).get("brand_id", {})
+    assert (rule.get("from"), rule.get("lookup", {}).get("match")) == (source, column)
+    importer.run("shop_product")
+    assert sqlite.rows("shop_product", "brand_id") == [(2,)]
+
+
+def test_the_commented_lines_complete_a_draft(sqlite, file):
+    shop(sqlite, "stock integer NOT NULL, note text NOT NULL, vat integer NOT NULL DEFAULT 19,")
+    odd = '"x\nmode: sync",${HOME},twin,twin,"a, b"'
+    written, path = drafted(file(f"sku,name,stock,{odd}", "a,Hoe,,1,1,1,1,1", "b,Axe,4,1,1,1,1,1"))
+    assert written["mode"] == "upsert"
+    assert re.findall(r"To fill in: (\w+)", path.read_text()) == ["stock", "note"]
+    path.write_text(re.sub(r"# (ignore: |\w+: \{default)", r"\1", path.read_text()))
+    assert "Left out" not in str(importer.run("shop_product").notes)
+    assert sqlite.rows("shop_product", "sku, stock, note") == [("a", 0, ""), ("b", 4, "")]
+
+
+def test_a_trees_parent_is_found_in_the_file(db, file):
+    db.sql(
+        f"CREATE TABLE tree (id {db.serial}, code varchar(9) UNIQUE, name varchar(9),"
+        " parent_id bigint, FOREIGN KEY (parent_id) REFERENCES tree (id))"
+    )
+    written, _ = drafted(file("code,name,Parent", "t,Tools,", "s,Saws,Tools"), "tree")
+    assert written["columns"]["parent_id"]["lookup"] == {
+        "table": "tree",
+        "match": "name",
+        "take": "id",
+    }
+
+
+def test_a_file_without_the_tables_key_appends_and_a_wrong_key_is_refused(sqlite, file):
+    shop(sqlite)
+    source = file("name", "Hoe")
+    with pytest.raises(importer.UsageError, match="no unique index"):
+        drafted(source, key="name")
+    written, path = drafted(source)
+    assert written["mode"] == "append"
+    assert "To fill in: sku" in path.read_text()

@@ -10,14 +10,16 @@ from importer.settings.config import expand
 from importer.settings.export import STDOUT_NAMES
 from importer.settings.hooks import Hook
 from importer.settings.pipelines import Pipeline
-from importer.setup.doctor import places
+from importer.setup.doctor import places, transforms
 from importer.setup.doctor.findings import Finding, Findings, guarded
 
 
 def _rules(subject: str, pipeline: Pipeline) -> Findings:
-    if pipeline.columns or pipeline.type:
+    conditions = {"where": pipeline.where, "delete_when": pipeline.delete_when}
+    if pipeline.columns or pipeline.type or any(conditions.values()):
         from importer.columns.types import parse_type
         from importer.load.transform.expressions import Expression
+        from importer.load.transform.rewriting import check_pattern
 
         types = [*pipeline.type.values(), *(rule.type for rule in pipeline.columns.values())]
         for type in filter(None, types):
@@ -25,6 +27,11 @@ def _rules(subject: str, pipeline: Pipeline) -> Findings:
         for name, rule in pipeline.columns.items():
             for sql in filter(None, [rule.expr, rule.check]):
                 Expression(sql, f"columns.{name}")
+            if rule.extract:
+                check_pattern(rule.extract, f"columns.{name}.extract")
+        for name, condition in conditions.items():
+            if condition and not Expression(condition, name).names:
+                raise UsageError(f"{name}: {condition!r} reads no column.")
     yield Finding(subject, "ok", "Its file is valid.")
 
 
@@ -72,7 +79,10 @@ def _hook(subject: str, hook: Hook) -> Findings:
 
 def check(pipeline: Pipeline, timeout: float) -> Findings:
     subject = f"pipeline {pipeline.name}"
-    yield from guarded(subject, _rules(subject, pipeline), "Correct `columns` or `type`.")
+    yield from guarded(subject, _rules(subject, pipeline), "Correct that rule.")
+    if pipeline.transform:
+        found = transforms.check(subject, pipeline.transform, pipeline.transform_folder)
+        yield from guarded(subject, found, "Correct `transform`, or its module.")
     if pipeline.source:
         how = places.AWS if storage.is_remote(pipeline.source) else "give this user read access"
         yield from guarded(subject, _source(subject, pipeline, timeout), f"For `source`, {how}.")
