@@ -113,7 +113,9 @@ class RuleCosts(Costs):
                         command = self.pipeline(place, file, VERSIONS)
                     times.setdefault((who, number), []).append(self.timed(place, command))
                 for which, rows in expected.items():
-                    found = place.read(f"SELECT {', '.join(rows.columns)} FROM prices WHERE {which}")
+                    found = place.read(
+                        f"SELECT {', '.join(rows.columns)} FROM prices WHERE {which}"
+                    )
                     if digest(found) != digest(rows):
                         raise RuntimeError(f"{who} left the wrong rows where {which}.")
         for number, night in enumerate(feed.NIGHTS[:2]):

@@ -13,7 +13,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from importer import formats, storage
-from importer.columns import match
+from importer.columns import canonical, match
 from importer.columns.names import new_names
 from importer.destinations import Connection
 from importer.errors import DatabaseError, InputError, nearest
@@ -29,6 +29,10 @@ from importer.setup.lookups import Guess, parents
 
 WITH_DIGITS = ("integer", "decimal", "float", "date", "time", "timestamp", "timestamptz")
 UPDATE_WORDS = {"updated", "modified", "changed"}
+YES_AND_NO = {
+    **dict.fromkeys(["j", "ja", "o", "oui", "s", "si", "sí", "sim", "tak", "x"], "true"),
+    **dict.fromkeys(["n", "nein", "nee", "nej", "non", "no", "não", "nie"], "false"),
+}
 
 
 @dataclass
@@ -55,6 +59,10 @@ def _first_cells(layout: formats.Layout, options: Options) -> list[pl.Series]:
         filled = pl.when(~pl.all().is_in(["", *options.null])).then(pl.all())
         return sound.select(filled).get_columns()
     return [pl.Series(dtype=pl.String) for _ in layout.header]
+
+
+def _lacks_digits(cells: pl.Series) -> bool:
+    return bool(cells.count()) and not cells.str.contains(r"\d").any()
 
 
 class Drafter:
@@ -105,9 +113,8 @@ class Drafter:
             name, header, cells = column.name.lower(), self.names[position], self.cells[position]
             if column.name in self.parents:
                 name = re.sub(r"(?<=.)_?id$", "", name)
-            elif column.type.kind in WITH_DIGITS and cells.count():
-                if not cells.str.contains(r"\d").any():
-                    continue
+            elif column.type.kind in WITH_DIGITS and _lacks_digits(cells):
+                continue
             if nearest(header, [name]):
                 close.append((-SequenceMatcher(None, header, name).ratio(), position, column.name))
         for _, position, name in sorted(close):
@@ -140,6 +147,19 @@ class Drafter:
                     f"{name} needs a `lookup`: its cells are not values of"
                     f" {parent.table.name}.{parent.target}, and no other column there suits."
                 )
+
+    def _add_maps(self) -> None:
+        """For the booleans that the file writes in another language."""
+        for name, cells in self._loaded().items():
+            type, words = self.table.column(name).type, cells.drop_nulls().unique().sort()
+            if type.kind != "boolean" or not canonical(words, type).has_nulls():
+                continue
+            if words.str.to_lowercase().is_in(list(YES_AND_NO)).all():
+                pairs = {word: YES_AND_NO[word.lower()] for word in words}
+                self.draft.rules.setdefault(name, {})["map"] = pairs
+                self.draft.reasons[name] = "Any other text rejects its row."
+            else:
+                self.draft.notes.append(f"{name} may need a `map`: not every cell is a boolean.")
 
     def _key(self) -> tuple[str, ...]:
         """The unique index that suits the file best, and is the least the database's own."""
@@ -201,6 +221,7 @@ class Drafter:
                 f" {table.name} ({', '.join(table.names[:8])}). --rename OLD=NEW maps one."
             )
         self._add_lookups()
+        self._add_maps()
         plan = self._plan(names(self.options.key) or self._key())
         draft.key, draft.loaded = plan.key, list(plan.given)
         draft.needed = [column for column in table.columns if self._is_needed(column, plan)]

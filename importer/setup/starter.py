@@ -20,12 +20,12 @@ from importer.destinations import catalog_of
 from importer.errors import ImporterError, UsageError
 from importer.ledger import Store
 from importer.schema import TableColumn
-from importer.setup.draft import Draft, draft_pipeline
 from importer.settings import pipelines
 from importer.settings.config import Config, anchored, load_config
 from importer.settings.options import Options
 from importer.settings.validation import check_values
 from importer.settings.values import checked
+from importer.setup.draft import Draft, draft_pipeline
 from importer.setup.sample import Sample, scan_sample, spelling
 from importer.setup.writing import WITHHELD, comment, create, inline, shareable
 
@@ -176,7 +176,7 @@ def _draft(store: Store, source: str, options: Options, notes: list[str]) -> Dra
     with closing(db):
         table = catalog_of(db).describe(options.table or "")
         timeout = store.config.timeouts.io.amount
-        return table and draft_pipeline(db, table, source, options, timeout)
+        return draft_pipeline(db, table, source, options, timeout) if table else None
 
 
 def _first_config(project: Path) -> Config:

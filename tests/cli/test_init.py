@@ -185,6 +185,13 @@ def test_the_commented_lines_complete_a_draft(sqlite, file):
     assert sqlite.rows("shop_product", "sku, stock, note") == [("a", 0, ""), ("b", 4, "")]
 
 
+def test_a_draft_maps_booleans_in_another_language(sqlite, file):
+    shop(sqlite, "is_active boolean,")
+    drafted(file("sku,name,Active", "a,Hoe,J", "b,Axe,N", "c,Saw,"))
+    importer.run("shop_product")
+    assert sqlite.rows("shop_product", "sku, is_active") == [("a", 1), ("b", 0), ("c", None)]
+
+
 def test_a_trees_parent_is_found_in_the_file(db, file):
     db.sql(
         f"CREATE TABLE tree (id {db.serial}, code varchar(9) UNIQUE, name varchar(9),"
