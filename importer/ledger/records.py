@@ -11,6 +11,9 @@ from importer.model import RejectGroup
 from importer.settings.values import dump, load
 
 MOST_CAUSES = 100
+CREATE = "create"
+"""The action of the rows that a look-up added to another table. They have no `hashes`."""
+_OWN = f"{{changes}} WHERE run_id = ? AND action <> '{CREATE}'"
 
 
 class Rejects(Struct):
@@ -92,13 +95,13 @@ def last_undo(ledger: Ledger, run_id: str) -> Run | None:
 
 def changed_chunks(ledger: Ledger, run_id: str) -> dict[int, int]:
     """How many rows each chunk changed."""
-    sql = "SELECT number, sum(length(hashes)) FROM {changes} WHERE run_id = ? GROUP BY number"
+    sql = f"SELECT number, sum(length(hashes)) FROM {_OWN} GROUP BY number"
     return {number: int(size) // 4 for number, size in ledger.query(sql, run_id)}
 
 
 def pieces(ledger: Ledger, run_id: str, number: int) -> dict[int, int]:
     """How many rows each piece of a chunk's record has, in the order in which they were written."""
-    sql = "SELECT piece, length(hashes) FROM {changes} WHERE run_id = ? AND number = ?"
+    sql = f"SELECT piece, length(hashes) FROM {_OWN} AND number = ?"
     return {piece: size // 4 for piece, size in sorted(ledger.query(sql, run_id, number))}
 
 
@@ -109,12 +112,18 @@ def piece(ledger: Ledger, run_id: str, number: int, piece: int) -> tuple[str, by
     return action, data
 
 
+def created(ledger: Ledger, run_id: str) -> list[bytes]:
+    """The rows that a run's look-ups added to other tables, oldest first."""
+    sql = "SELECT data FROM {changes} WHERE run_id = ? AND action = ? ORDER BY number, piece"
+    return [data for (data,) in ledger.query(sql, run_id, CREATE)]
+
+
 def changes_with(
     ledger: Ledger, run_id: str, hasher: str, hashed: bytes
 ) -> Iterator[tuple[str, bytes]]:
     """Those of a run's changes that may hold a key."""
     for place in ledger.query(
-        "SELECT number, piece FROM {changes} WHERE run_id = ?"
+        f"SELECT number, piece FROM {_OWN}"
         " AND (hasher <> ? OR {search}(hashes, ?) > 0) ORDER BY number, piece",
         *(run_id, hasher, hashed),
     ):

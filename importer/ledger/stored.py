@@ -193,6 +193,8 @@ class StoredDerived(_Stored, frozen=True):
     expr: str | None = None
     lookup: Lookup | None = None
     other: StoredTable | None = None
+    alias: str | None = None
+    timestamps: tuple[str, ...] = ()
 
 
 class StoredRewrite(_Stored, frozen=True):
@@ -236,6 +238,7 @@ class StoredPlan(Versioned, frozen=True, kw_only=True):
     newer: str | None = None
     keep: tuple[str, ...] = ()
     defaults: dict[str, str] = {}
+    pending: bool = False
 
 
 class StoredSpan(_Stored, frozen=True):

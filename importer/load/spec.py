@@ -47,7 +47,25 @@ class Derived(Struct, frozen=True, omit_defaults=True):
     expr: str | None = None
     lookup: Lookup | None = None
     other: Table | None = None
-    """The table of the lookup."""
+    """The table of the lookup, unless that is the one being loaded."""
+    alias: str | None = None
+    """Another name by which the lookup's `values` may read the cell."""
+    timestamps: tuple[str, ...] = ()
+    """The columns that a row which the lookup creates gets the time in."""
+
+    @property
+    def pairs(self) -> dict[str, str]:
+        """Each column that the lookup matches, with the one of ours that it must equal."""
+        match = self.lookup.match if self.lookup else {}
+        return {match: self.name} if isinstance(match, str) else match
+
+    @property
+    def creates(self) -> bool:
+        return bool(self.lookup and self.lookup.missing == "create")
+
+    @property
+    def in_own_table(self) -> bool:
+        return bool(self.lookup and not self.other)
 
 
 class Period(Struct, frozen=True):
@@ -98,6 +116,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     """The columns in which an empty cell leaves the stored value."""
     defaults: dict[str, str] = {}
     """What a new row gets where it has no value, as canonical text."""
+    pending: bool = False
+    """Some row looks up a value that the run itself may have to write first."""
 
     def rows(self, db: Connection, table: Table) -> TableRows:
         """The rows that the run sees: of a table with versions, only the open ones."""
@@ -110,6 +130,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     def depends_on_stored(self) -> bool:
         """Some rule looks at the stored row, so each row of a repeated key counts."""
         return bool(self.delete_when or self.newer or self.keep or self.defaults)
+
+    @property
+    def deferred(self) -> list[Derived]:
+        """The lookups that are settled only when their rows are written."""
+        return [one for one in self.derived if one.creates or one.in_own_table]
 
     @property
     def loaded(self) -> tuple[str, ...]:
@@ -156,7 +181,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def interacts(self) -> bool:
-        return bool(self.order_dependent or self.table.triggers)
+        return bool(self.order_dependent or self.table.triggers or self.pending)
 
     @property
     def set_by_triggers(self) -> list[str]:

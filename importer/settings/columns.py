@@ -10,12 +10,23 @@ from msgspec import field
 from importer.settings.values import Section
 
 
-class Lookup(Section, frozen=True):
+class Lookup(Section, frozen=True, omit_defaults=True):
     """Stores the `take` of the one row of `table` whose `match` equals the file's cell."""
 
     table: str
-    match: str
+    match: str | dict[str, str]
+    """Its column, or each of its columns with the one of ours that it must equal."""
     take: str = "id"
+    ignore_case: bool = False
+    missing: Literal["reject", "empty", "create"] = "reject"
+    values: dict[str, str | int | bool] = {}
+    """An expression for each other column of a row that is created."""
+
+    def __post_init__(self) -> None:
+        if not self.match:
+            raise ValueError("A lookup needs a column to match")
+        if self.values and self.missing != "create":
+            raise ValueError("A lookup's values have no effect without `missing: create`")
 
 
 class Rule(Section, frozen=True, omit_defaults=True):
@@ -31,10 +42,6 @@ class Rule(Section, frozen=True, omit_defaults=True):
     default: str | int | bool | None = None
     """For a new row, where the cell is empty or the file lacks the column."""
     empty: Literal["keep"] | None = None
-
-    def __post_init__(self) -> None:
-        if self.expr and self.lookup:
-            raise ValueError("A column has either an expr or a lookup")
 
 
 def _as_text(constant: object) -> object:

@@ -1,5 +1,7 @@
 """An undo, as the runner sees it."""
 
+from functools import partial
+
 import polars as pl
 from msgspec.structs import replace
 
@@ -13,6 +15,7 @@ from importer.runner.lease import Lease
 from importer.runner.locks import retry_while_locked
 from importer.runner.slicing import Pace
 from importer.undo import side_effects
+from importer.undo.created import remove_created
 from importer.undo.plan import left_by, plan_undo
 from importer.undo.revert import EDITED, GONE, UndoChunk, UndoContext
 
@@ -43,6 +46,9 @@ class Undo(ChunkedKind):
                 keys = left.filter(~pl.col(REASON).is_in([EDITED, GONE]))
                 if keys.height and (chunk := chunks.get(ledger, self.run.id, number)):
                     _retry(ledger, self.context, chunk, left)
+        if records.created(ledger, undone := self.spec.undoes or ""):
+            remove = partial(remove_created, ledger, self.run, undone, self.context.plan.table)
+            retry_while_locked(ledger, self.run, remove)
 
     def conclude(
         self, ledger: Ledger, status: Status, why: str | None

@@ -22,6 +22,8 @@ from importer.load.diff.target import TargetHashes
 from importer.load.modes import MODES
 from importer.load.plan import keys, mapping
 from importer.load.plan.inferring import Inferring
+from importer.load.plan.lookups import with_lookups
+from importer.load.transform.placeholders import has_placeholders, hidden
 from importer.load.plan.row_rules import with_row_rules
 from importer.load.spec import Coordinates, Plan
 from importer.load.transform import rekeying
@@ -49,6 +51,8 @@ class ScanResult:
     """The line of the first record whose key cannot be read."""
     oversized: bool = False
     """Some record is larger than a chunk should be."""
+    pending: bool = False
+    """Some row has a placeholder."""
     diff: Diff = field(default_factory=Diff)
     notes: list[str] = field(default_factory=list)
     ids: list[pl.DataFrame] = field(default_factory=list)
@@ -84,7 +88,7 @@ class Scanner:
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
         return replace(
-            with_row_rules(self.db, plan, self.options), salt=self.hash_cache.manifest.salt
+            with_lookups(with_row_rules(self.db, plan, self.options)), salt=self.hash_cache.manifest.salt
         )
 
     def _read(self, chunk: Coordinates) -> formats.Batch:
@@ -133,7 +137,12 @@ class Scanner:
             ids = read.values.filter(read.loading).select(map(sequence_number, counted))
             found.ids += [ids.min().cast(pl.String), ids.max().cast(pl.String)]
         if plan.key:
-            self.file.add(len(found.chunks), read, plan)
+            # No row of a repeated key may be passed over that could create what it looks up.
+            exclusive = (*plan.table.exclusive, *(one.name for one in plan.deferred))
+            table = replace(plan.table, exclusive=exclusive)
+            self.file.add(len(found.chunks), read, replace(plan, table=table))
+        found.pending |= has_placeholders(plan, read.values)
+        read.values = hidden(plan, read.values)
         if self.stored:
             self.stored.meet(self.rows, read)
         if self.deletes and found.unreadable is None:
@@ -157,7 +166,7 @@ class Scanner:
         """Settle the columns, the key and the chunks, and compare."""
         options = self.options
         layout, dropped = self.transform.output_layout() if self.transform else (self.layout, ())
-        self.rules = Rules(self.db, options, layout, self.table, dropped)
+        self.rules = Rules(self.db, options, layout, self.before, dropped)
         left_out = mapping.left_out(self.table, options)
         inferring = Inferring(self.rules, left_out)
         inference = inferring.types
@@ -236,6 +245,8 @@ class Scanner:
                 respelt = keys.unify(file, self.stored, plan, self.rows, self._values)
         self.lease.check()
         if ordered is None:
+            own = any(one.in_own_table for one in plan.derived)
+            plan = replace(plan, pending=found.pending or own)
             # Here a key's last row alone would not give what its rows give one after the other.
             fixed = set(plan.loaded) - {*plan.key, *plan.compared, *plan.scope}
             each_counts = (
@@ -253,6 +264,7 @@ class Scanner:
         chunk, plan = self.found.chunks[number], self.found.plan
         read = typed(self._read(chunk), plan, self.rows, chunk.clean)
         rekeying.as_stored(read, plan, self.rows)
+        read.values = hidden(plan, read.values)
         return read
 
     def valid_rows(self) -> Iterator[pl.DataFrame]:

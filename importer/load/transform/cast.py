@@ -1,8 +1,8 @@
 """From a batch of cells to rows that the table can take. The planner and the chunks share this."""
 
 import zlib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
 import polars as pl
 
@@ -14,7 +14,7 @@ from importer.formats import Batch
 from importer.load.spec import Plan
 from importer.load.transform import conditions
 from importer.load.transform.function import REJECT, Transformed
-from importer.load.transform.lookups import looked_up
+from importer.load.transform.lookups import look_up
 from importer.load.transform.working import WorkingRows, errors_at
 from importer.schema import TableColumn
 
@@ -33,6 +33,8 @@ class Typed:
     """Whether `where` leaves each row out. It then has no errors, and no sure values."""
     deleting: pl.Series
     """Whether it meets `delete_when`. Then only its key and its `newer` value mean anything."""
+    wanted: list[pl.Series] = field(default_factory=list)
+    """The `wanted` columns of the deferred lookups, whose `values` may be placeholders."""
 
     @property
     def valid(self) -> pl.Series:
@@ -70,19 +72,25 @@ def _parsed(rows: TableRows, column: TableColumn, values: pl.Series) -> pl.DataF
     return pl.concat(_parsed(rows, column, part) for part in (values[:half], values[half:]))
 
 
-def _derive(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> None:
+def _derive(
+    work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series
+) -> dict[str, pl.Series]:
+    """Gives the placeholders and the `wanted` columns of the deferred lookups, by name."""
+    deferred: dict[str, pl.Series] = {}
+    stored = set(plan.given) - {one.name for one in plan.derived if one.lookup}
     for one in plan.derived:
-        column = plan.table.column(one.name) if one.name in plan.given else None
         if one.expr:
-            work.compute(one, column)
+            work.compute(one, plan.table.column(one.name) if one.name in stored else None)
         else:
-            work.store(one, looked_up(rows, one, keep(work.values[one.name], ~skipped)), column)
+            deferred |= {made.name: made for made in look_up(work, plan, rows, one, skipped)}
     for name, sql in plan.checks.items():
         made = work.evaluate(sql)
         work.reject(made["reason"].is_not_null(), name, made["reason"])
         work.reject((made["value"] == "false").fill_null(False), name, f"fails the check {sql}")
     for name in {one.name for one in plan.derived} & set(plan.key):
-        work.reject((work.values[name] == "").fill_null(True), name, "the key is empty")
+        values = work.values[name].fill_null(deferred.get(name, ""))
+        work.reject((values == "").fill_null(True), name, "the key is empty")
+    return deferred
 
 
 def _fill(work: WorkingRows, plan: Plan) -> None:
@@ -100,7 +108,7 @@ def _fill(work: WorkingRows, plan: Plan) -> None:
         )
 
 
-def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> None:
+def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series, deferred: Mapping[str, pl.Series]) -> None:
     """Reject what this table, in this database, cannot hold."""
     fresh = {column.name: column.type for column in plan.columns if column.new}
     for name in plan.given:
@@ -108,7 +116,8 @@ def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> 
         # A trigger could fill it, and outside `compared` only a new row needs it.
         required = not column.nullable and name in plan.compared and not plan.table.triggers
         if required and name not in (*plan.keep, *plan.defaults):
-            work.reject(values.is_null(), name, REQUIRED)
+            filled = values.fill_null(deferred[name]) if name in deferred else values
+            work.reject(filled.is_null(), name, REQUIRED)
         if name == plan.newer:
             work.reject(values.is_null(), name, "is empty, and newer needs a value")
         if (
@@ -143,6 +152,7 @@ def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series) -> 
 def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()) -> Typed:
     key = [name for name in plan.key if name not in plan.scope]
     sql = plan.checks or plan.where or plan.delete_when or any(one.expr for one in plan.derived)
+    sql = sql or any(one.lookup and one.lookup.values for one in plan.derived)
     work = WorkingRows.of(batch, plan.columns, plan.rewrites, key, clean, for_expressions=bool(sql))
     if isinstance(batch, Transformed):
         refused = errors_at(batch.reasons.is_not_null(), REJECT, batch.reasons)
@@ -151,11 +161,13 @@ def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()
     undecided = work.errors.clear()
     if plan.where:
         skipped, undecided = conditions.skipped_rows(work, plan.where, plan.derived)
-    _derive(work, plan, rows, skipped)
+    deferred = _derive(work, plan, rows, skipped)
     if plan.delete_when:
         deleting, needed = conditions.deleting_rows(work, plan)
     _fill(work, plan)
-    _fit(work, plan, rows, skipped)
+    _fit(work, plan, rows, skipped, deferred)
+    for name in (one.name for one in plan.deferred):
+        work.values = work.values.with_columns(pl.col(name).fill_null(deferred.pop(name)))
     if plan.delete_when:
         spoilt = work.errors_in([*needed, REJECT])
         work.excuse(deleting, but=spoilt)
@@ -165,4 +177,5 @@ def typed(batch: Batch, plan: Plan, rows: TableRows, clean: Collection[str] = ()
         work.reject(deleting, plan.key[-1], "is a delete row, and a rejects file never deletes")
         deleting &= False
     short = work.short.filter(~(skipped | deleting).gather(work.short["row"]))
-    return Typed(work.values, _first(work.errors), short, work.clean, skipped, deleting)
+    wanted = list(deferred.values())
+    return Typed(work.values, _first(work.errors), short, work.clean, skipped, deleting, wanted)

@@ -23,7 +23,7 @@ def sources(
     for one in reversed(derived):
         if one.name in wanted:
             steps.insert(0, one)
-            wanted.update(reads(one.expr, known) if one.expr else ())
+            wanted.update(reads(one.expr, known) if one.expr else one.pairs.values())
     return wanted, steps
 
 

@@ -8,6 +8,7 @@ from importer.errors import InputError
 from importer.load.spec import Plan
 from importer.load.transform import timestamps
 from importer.load.transform.cast import Typed
+from importer.load.transform.placeholders import hidden
 
 
 def _ask(rows: TableRows, plan: Plan, some: pl.DataFrame) -> pl.DataFrame:
@@ -29,7 +30,7 @@ def as_stored(read: Typed, plan: Plan, rows: TableRows) -> pl.Series:
     """Change the keys in place. Gives the positions of the rows whose keys remain unknown."""
     if not set(plan.key) & set(rows.table.set_by_insert_trigger):
         return pl.Series(dtype=pl.UInt32)
-    new = numbered(read.values).filter(~read.skipped).drop_nulls(plan.key)
+    new = numbered(hidden(plan, read.values)).filter(~read.skipped).drop_nulls(plan.key)
     if new.height:
         with rows.db.transaction(write=False):
             there = new[INDEX].gather(rows.fetch(new, [])[INDEX])

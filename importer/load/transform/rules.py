@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from importer.columns import Column, Use, match
 from importer.columns.types import new_type, parse_type
-from importer.destinations import Connection, catalog_of
+from importer.destinations import Connection
 from importer.errors import UsageError, nearest
 from importer.formats import Layout
 from importer.load.modes import MODES
@@ -18,12 +18,19 @@ from importer.load.transform.expressions.typecheck import operand_kind, results
 from importer.load.transform.headers import Headers
 from importer.load.transform.rewriting import check_pattern
 from importer.schema import ColumnType, Kind, Table, TableColumn
-from importer.settings.columns import Lookup
+from importer.load.transform.lookup_rules import LookupRule
 from importer.settings.options import Options, names
 
 USUAL_KEYS = ("id", "sku", "uuid", "code")
 _RESULT_TYPES: dict[Kind | None, ColumnType] = {"decimal": ColumnType("decimal", significant=15)}
 _CELLS = ("column", "written")
+
+
+def _as_type(made: Derived, declared: ColumnType | None) -> Derived:
+    type = declared or made.type
+    if made.type.kind == "float" and type.kind in ("integer", "decimal"):
+        raise UsageError(f"columns.{made.name} would pass through a float, which is not exact.")
+    return replace(made, type=type)
 
 
 class Rules:
@@ -34,11 +41,14 @@ class Rules:
         db: Connection,
         options: Options,
         layout: Layout,
-        table: Table | None,
+        before: Table,
         dropped: Collection[int] = (),
     ) -> None:
-        """`layout` is the source as its transform leaves it, but for the `dropped` positions."""
-        self.db, self.table = db, table
+        """`layout` is the source as its transform leaves it, but for the `dropped` positions.
+
+        A new table has no columns `before`.
+        """
+        self.table = table = before if before.columns else None
         known = table.names if table else ()
         self.rules = {match(name, known) or name: rule for name, rule in options.columns.items()}
         self.exprs = {
@@ -56,50 +66,78 @@ class Rules:
             if not one.names:
                 raise UsageError(f"{name}: {one.sql!r} reads no column.")
         read = [name for one in (*self.exprs.values(), *self._tests) for name in one.names]
+        self.lookups = {n: LookupRule(db, n, r, before) for n, r in self.rules.items() if r.lookup}
+        for lookup in self.lookups.values():
+            read += [*lookup.pairs.values(), *(name for _, name in lookup.read_by_values)]
+        cellless = {*self.exprs, *(n for n, one in self.lookups.items() if not one.reads_cell)}
         self.headers = headers = Headers(layout, options, self.rules, known, read, dropped)
         self.absent = {
             name
             for name, rule in self.rules.items()
-            if rule.default is not None and not rule.expr and not headers.get(name)
+            if rule.default is not None and name not in cellless and not headers.get(name)
         }
         """The columns that the file lacks, and for which a default stands in."""
         self.checks = {name: one for name, one in self.checks.items() if name not in self.absent}
         present = {name: rule for name, rule in self.rules.items() if name not in self.absent}
         for name in present:
-            if name not in self.exprs:
+            if name not in cellless:
                 headers.source_of(name)
         self.rewrites = tuple(
             self._rewrite(name, options) for name, r in present.items() if r.map or r.extract
         )
         types = {n: r.type for n, r in present.items() if r.type and not (r.expr or r.lookup)}
-        self.others = {n: self._other(n, r.lookup) for n, r in present.items() if r.lookup}
-        self.inputs = {
-            name: ColumnType(other.column(lookup.match).type.kind)
-            for name, (other, lookup) in self.others.items()
-        }
+        self.lookups = {name: one for name, one in self.lookups.items() if name in present}
+        self.inputs = {n: one.inputs[n] for n, one in self.lookups.items() if one.reads_cell}
         """Columns that are read as another type than the table's, or that the table lacks."""
-        if table is None:
-            types = {name: type.kind for name, type in self.inputs.items()} | types
-        self.reading = replace(options, rename=headers.rename, type=types | options.type)
-
         self.reads: set[str] = set()
-        made: list[str] = []
-        from_file: set[str] = set()
-        for name, one in [*self.exprs.items(), *(("", one) for one in self._tests)]:
-            for wanted in one.names:
-                own = wanted in headers.names and wanted not in made
-                if above := None if own else match(wanted, made):
-                    self.reads.add(above)
-                else:
-                    from_file.add(headers.read_by(one.origin, wanted))
-            made += [name] if name in self.exprs else []
+        from_file = self._resolve_names(options)
         self.reads |= from_file
+        for lookup in self.lookups.values():
+            for ours, type in lookup.inputs.items():
+                if ours in from_file and ours not in (*known, *types):
+                    self.inputs.setdefault(ours, type)
+        if table is None:
+            types = {n: type.kind for n, type in self.inputs.items() if n not in self.exprs} | types
+        self.reading = replace(options, rename=headers.rename, type=types | options.type)
         self.only_read = self._action_columns(options, from_file) | headers.ignored
         """The columns that the run never writes: the ignored, and those that only mark deletes."""
         fixed = {column.name: column.type for column in self.as_read() or ()} | self.inputs
         fixed = {name: type for name, type in fixed.items() if name not in self.exprs}
+        for name, lookup in self.lookups.items():
+            if not lookup.reads_cell:
+                fixed[name] = lookup.type_of(lookup.given.take)
         self.uses = self._uses(fixed, from_file - set(fixed))
         """What the expressions need of each column that has no type from a table."""
+
+    def _resolve_names(self, options: Options) -> set[str]:
+        """Gives the file's columns that the rules read. The computed ones join `reads`."""
+        headers, made, from_file = self.headers, list[str](), set[str]()
+
+        def read(origin: str, wanted: str) -> str:
+            own = wanted in headers.names and wanted not in made
+            if above := None if own else match(wanted, made):
+                self.reads.add(above)
+                return above
+            from_file.add(found := headers.read_by(origin, wanted))
+            return found
+
+        for name in self.rules:
+            if expr := self.exprs.get(name):
+                for wanted in expr.names:
+                    read(expr.origin, wanted)
+                made.append(name)
+            if lookup := self.lookups.get(name):
+                for its, ours in lookup.pairs.items():
+                    scoped = match(ours, options.scope) and not headers.get(ours)
+                    if ours != name and not scoped:
+                        lookup.pairs[its] = read(f"{lookup.origin}.match", ours)
+                for origin, wanted in lookup.read_by_values:
+                    read(origin, wanted)
+                made += [] if lookup.reads_cell else [name]
+        for test in self._tests:
+            for wanted in test.names:
+                read(test.origin, wanted)
+        return from_file
 
     @property
     def _tests(self) -> list[Expression]:
@@ -120,6 +158,8 @@ class Rules:
         wanted = [
             *(name for one in others for name in one.names),
             *self.rules,
+            *(ours for one in self.lookups.values() for ours in one.pairs.values()),
+            *(name for one in self.lookups.values() for _, name in one.read_by_values),
             *(names(options.key) or USUAL_KEYS),
             *names(options.update),
             *options.scope,
@@ -138,7 +178,11 @@ class Rules:
         stored: dict[str, Use] = {}
         made: set[str] = set()
         steps = [(name, one, self._wanted(name)) for name, one in self.exprs.items()]
-        for name, one, wanted in [*steps, *(("", one, None) for one in self._tests)]:
+        steps += [("", one, None) for one in self._tests]
+        for lookup in self.lookups.values():
+            columns = lookup.with_alias(columns)
+            steps += [("", one, lookup.kind_of(its)) for its, one in lookup.values.items()]
+        for name, one, wanted in steps:
             tree, checker = one.typed(columns, wanted, [*untyped, *made])
             for read, use in checker.uses:
                 if read not in made:
@@ -168,21 +212,12 @@ class Rules:
             return self.table.column(name).type
         return parse_type(given) if (given := self.rules[name].type) else None
 
-    def _wanted(self, name: str) -> Kind | None:
-        return operand_kind(declared) if (declared := self._declared(name)) else None
+    def _expr_type(self, name: str) -> ColumnType | None:
+        """The type that an expression's result must have. A lookup may come after it."""
+        return self.inputs[name] if name in self.lookups else self._declared(name)
 
-    def _other(self, name: str, lookup: Lookup) -> tuple[Table, Lookup]:
-        other = catalog_of(self.db).describe(lookup.table)
-        if other is None:
-            raise UsageError(f"columns.{name}.lookup: there is no table {lookup.table}.")
-        found = [match(wanted, other.names) for wanted in (lookup.match, lookup.take)]
-        for wanted, column in zip((lookup.match, lookup.take), found, strict=True):
-            if column is None:
-                raise UsageError(
-                    f"columns.{name}.lookup: {other.name} has no column"
-                    f" {wanted!r}.{nearest(wanted, other.names)}"
-                )
-        return other, Lookup(lookup.table, *map(str, found))
+    def _wanted(self, name: str) -> Kind | None:
+        return operand_kind(declared) if (declared := self._expr_type(name)) else None
 
     def as_read(self) -> list[TableColumn] | None:
         """The table's columns as the reader should take them."""
@@ -193,34 +228,31 @@ class Rules:
             (columns | {n: TableColumn(n, type) for n, type in self.inputs.items()}).values()
         )
 
+    def _computed(self, name: str, columns: Mapping[str, Column]) -> tuple[Derived, list[Column]]:
+        """An expression's column, and the cells whose text it may pass on."""
+        keys = names(self.reading.key) or (() if MODES[self.reading.mode].appends else USUAL_KEYS)
+        tree, _ = self.exprs[name].typed(columns, self._wanted(name))
+        type = _RESULT_TYPES.get(tree.kind) or new_type(tree.kind or "text")
+        cells = [columns[one.text] for one in results(tree) if one.op in _CELLS]
+        if tree.kind == "decimal" and cells and self.table is None and match(name, keys):
+            type = ColumnType("text")  # 2.10 is not 2.1.
+        passed_on = cells if tree.kind == "text" and not self._expr_type(name) else []
+        return _as_type(Derived(name, type, self.exprs[name].sql), self._expr_type(name)), passed_on
+
     def _derived(self, columns: dict[str, Column]) -> Iterator[Derived]:
         """Each derived column in turn. It joins `columns` when the next one is asked for."""
-        keys = names(self.reading.key) or (() if MODES[self.reading.mode].appends else USUAL_KEYS)
-        for name, rule in self.rules.items():
-            sources: list[Column] = []
-            if name in self.others:
-                other, lookup = self.others[name]
-                made = Derived(name, other.column(lookup.take).type, lookup=lookup, other=other)
-            elif name in self.exprs:
-                tree, _ = self.exprs[name].typed(columns, self._wanted(name))
-                made = Derived(
-                    name, _RESULT_TYPES.get(tree.kind) or new_type(tree.kind or "text"), rule.expr
-                )
-                cells = [columns[one.text] for one in results(tree) if one.op in _CELLS]
-                if tree.kind == "decimal" and cells and self.table is None and match(name, keys):
-                    made = replace(made, type=ColumnType("text"))  # 2.10 is not 2.1.
-                if tree.kind == "text" and not self._declared(name):
-                    sources = cells
-            else:
-                continue
-            type = self._declared(name) or made.type
-            if made.type.kind == "float" and type.kind in ("integer", "decimal"):
-                raise UsageError(f"columns.{name} would pass through a float, which is not exact.")
-            yield replace(made, type=type)
-            column = computed_column(name, type)
-            for source in (one for one in sources if one.doubt):
-                column = replace(column, content=source.content, doubt=source.doubt)
-            columns[name] = column
+        for name in self.rules:
+            if name in self.exprs:
+                made, sources = self._computed(name, columns)
+                yield made
+                column = computed_column(name, made.type)
+                for source in (one for one in sources if one.doubt):
+                    column = replace(column, content=source.content, doubt=source.doubt)
+                columns[name] = column
+            if name in self.lookups:
+                made = self.lookups[name].derived(columns, [*self.reading.scope, *self.exprs])
+                yield (made := _as_type(made, self._declared(name)))
+                columns[name] = computed_column(name, made.type)
 
     def split(self, columns: Sequence[Column]) -> tuple[tuple[Derived, ...], tuple[str, ...]]:
         """The derived columns, and the file's columns that are read but not loaded as they are."""
@@ -243,6 +275,10 @@ class Rules:
         for one in self._derived(scope):
             if one.expr:
                 self.exprs[one.name].verify(scope, operand_kind(one.type))
+                continue
+            lookup = self.lookups[one.name]
+            for its, value in lookup.values.items():
+                value.verify(lookup.with_alias(scope), lookup.kind_of(its))
         for name, check in self.checks.items():
             check.verify(scope, None)
             if check.typed(scope, None)[0].kind != "boolean":
@@ -267,4 +303,8 @@ class Rules:
                     f"where needs {one.name}, which is computed from the look-up of {min(late)},"
                     " and look-ups come after where. Let it read the file's own columns."
                 )
-        return scope | {name: cells[name] for name in self.others if name in cells}
+        cells |= {one.name: computed_column(one.name, one.type) for one in derived if one.expr}
+        for name in (name for name in self.lookups if name not in cells):
+            if name in reads(where.sql, scope):
+                raise UsageError(f"where needs {name}, and look-ups come after where.")
+        return scope | {name: cells[name] for name in self.lookups if name in cells}

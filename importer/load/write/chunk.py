@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 
 import polars as pl
@@ -27,11 +28,10 @@ from importer.load.frames import (
 )
 from importer.load.spec import Coordinates
 from importer.load.transform.cast import digest
-from importer.load.write import duplicates, fold, rejects, row_rules
-from importer.load.write.changelog import Recorder
-from importer.load.write.classify import Classifier
+from importer.load.write import fold, rejects, row_rules
+from importer.load.write.parents import Levels
+from importer.load.write.pending import Foreseen, PendingClassifier
 from importer.load.write.read import Reader, work_list
-from importer.load.write.upsert import Upserter
 from importer.load.write.writers import DryWriter, SliceWriter, TableWriter
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
@@ -44,7 +44,7 @@ class LoadChunk:
         self, context: RunContext, chunk: Chunk, rows: TableRows, locate: Callable[[int], str]
     ) -> None:
         self.context, self.chunk, self.rows = context, chunk, rows
-        self.reader, self.classifier = Reader(context, rows, locate), Classifier(context, rows)
+        self.reader, self.classifier = Reader(context, rows, locate), PendingClassifier(context, rows)
         self.source = self.reader.read(work_list(chunk), chunk.coordinates)
         self.size = self.source.frame.height
         self.result = self.source.frame.clear()
@@ -62,17 +62,12 @@ class LoadChunk:
     def fit(self, start: int, stop: int) -> int:
         return stop
 
-    def _apply(self, recorder: Recorder | None = None) -> duplicates.Apply:
-        """What gives rows their ACTION and, given a recorder, writes them."""
-        plan, classify = self.context.plan, self.classifier.classify
+    def dry_writer(self, foreseen: Foreseen | None = None) -> DryWriter:
+        plan = self.context.plan
         # The planner has not seen the rows outside the scope, and one of them may have the key.
         trust = set(plan.scope) <= set(plan.key) and not has_repeats(self.source.frame)
-        if recorder is None:
-            return partial(classify, trust=trust)
-        return Upserter(self.classifier, recorder).write
-
-    def dry_writer(self) -> DryWriter:
-        return DryWriter(self.reader, self._apply(), self.classifier)
+        classify = partial(self.classifier.classify, trust=trust)
+        return DryWriter(self.reader, classify, self.classifier, foreseen or Foreseen())
 
     def write(
         self, ledger: Ledger, start: int, stop: int, refused: Counter[int] | None = None
@@ -82,7 +77,7 @@ class LoadChunk:
         if refused is None and has_repeats(frame):
             refused = chunks.refused_repeats(ledger, self.context.run.id)
         self.context.writer(self.rows).reserve(frame, ~pl.col(EXISTS) & ~pl.col(DELETING))
-        writer = TableWriter(self.reader, self._apply)
+        writer = TableWriter(ledger, self.reader, self.classifier)
         outcome = self.run(start, stop, writer, refused or Counter(), retrying)
         outcome.changes = writer.changes
         if (
@@ -100,6 +95,17 @@ class LoadChunk:
             marked = pl.col(UNCHANGED) | pl.col(GROUP).is_in(groups.implode())
             chunks.set_work(ledger, run_id, number, pack(work_list(stored).with_columns(marked)))
 
+    def _apply(
+        self, frame: pl.DataFrame, writer: SliceWriter, refused: Counter[int], retrying: bool
+    ) -> tuple[pl.DataFrame, RowCounts, list[int]]:
+        """The rows with their ACTION, their counts, and what later rows must know as `refused`."""
+        plan = self.context.plan
+        if fold.is_needed(plan):
+            result = row_rules.RuleApplier(self.classifier, writer).apply(frame)
+            return result, *row_rules.count(plan, result, refused, retrying)
+        result, counts = writer.write(frame, refused)
+        return result, counts, result.filter(REJECTED)[GROUP].drop_nulls().to_list()
+
     def run(
         self,
         start: int,
@@ -108,13 +114,19 @@ class LoadChunk:
         refused: Counter[int],
         retrying: bool = False,
     ) -> Outcome:
-        plan, (frame, errors) = self.context.plan, self.source.slice(start, stop)
-        if fold.is_needed(plan):
-            self.result = row_rules.RuleApplier(self.classifier, writer).apply(frame)
-            counts, groups = row_rules.count(plan, self.result, refused, retrying)
-        else:
-            self.result, counts = writer.write(frame, refused)
-            groups = self.result.filter(REJECTED)[GROUP].drop_nulls().to_list()
+        frame, errors = self.source.slice(start, stop)
+        levels, counts = Levels(self.classifier, writer.foreseen), RowCounts()
+        results, groups = [], list[int]()
+        with closing(levels.of(frame)) as each:
+            for level in each:
+                earlier = refused + Counter(groups) if groups else refused
+                result, more, unapplied = self._apply(level, writer, earlier, retrying)
+                levels.note(result)
+                results.append(result)
+                counts, groups = counts + more, groups + unapplied
+        self.result = results[0]
+        if len(results) > 1:
+            self.result = pl.concat(results, how="diagonal").sort(AT)
         counts.skipped += stop - start - frame.height - errors.height
         counts.rejected += errors.height
         bad = self.result.filter(REJECTED)

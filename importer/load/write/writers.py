@@ -1,7 +1,7 @@
 """Where a slice's rows go: into the table, or in a dry run into a picture of it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
@@ -11,8 +11,11 @@ from importer.destinations.rows import INSIDE
 from importer.ledger.records import Changes
 from importer.load.frames import GROUP, MORE, REASON, REJECTED, has_repeats, old
 from importer.load.transform import timestamps
-from importer.load.write import changelog, duplicates
-from importer.load.write.classify import Classifier
+from importer.load.write import changelog, creating, duplicates
+from importer.load.write.pending import Foreseen, PendingClassifier
+from importer.load.write.upsert import Upserter
+from importer.ledger import Ledger
+from functools import partial
 from importer.load.write.delete import remove
 from importer.load.write.read import Reader
 from importer.model import RowCounts
@@ -20,6 +23,7 @@ from importer.model import RowCounts
 
 class SliceWriter(Protocol):
     locks: bool
+    foreseen: Foreseen | None
 
     def write(self, frame: pl.DataFrame, refused: Counter[int]) -> tuple[pl.DataFrame, RowCounts]:
         """Insert and update. It gives what `duplicates.resolve` does."""
@@ -32,23 +36,26 @@ class SliceWriter(Protocol):
 
 class TableWriter:
     locks = True
+    foreseen: Foreseen | None = None
 
-    def __init__(
-        self, reader: Reader, applier: Callable[[changelog.Recorder], duplicates.Apply]
-    ) -> None:
-        self.reader, self.applier = reader, applier
+    def __init__(self, ledger: Ledger, reader: Reader, classifier: PendingClassifier) -> None:
+        self.ledger, self.reader, self.classifier = ledger, reader, classifier
         self.changes: list[Changes] = []
         """The record of what it has written, in that order."""
 
     def write(self, frame: pl.DataFrame, refused: Counter[int]) -> tuple[pl.DataFrame, RowCounts]:
-        recorder = changelog.Recorder(self.reader.context, self.reader.rows, frame)
-        apply = self.applier(recorder)
+        keys = self.classifier.keys_of(frame)
+        recorder = changelog.Recorder(self.reader.context, self.reader.rows, keys)
+        apply: duplicates.Apply = Upserter(self.classifier, recorder).write
+        if any(one.creates for one in self.classifier.plan.derived):
+            apply = creating.Creator(self.ledger, self.classifier, apply, self.changes).write
         result, counts = duplicates.resolve(self.reader, apply(frame), apply, refused)
         self.changes += recorder.changes(result)
         return result, counts
 
     def delete(self, frame: pl.DataFrame) -> pl.DataFrame:
-        tried, changes = remove(self.reader.context, self.reader.rows, frame)
+        keys = self.classifier.keys_of(frame)
+        tried, changes = remove(self.reader.context, self.reader.rows, keys)
         self.changes += changes
         return tried
 
@@ -68,9 +75,19 @@ class DryWriter:
 
     locks = False
 
-    def __init__(self, reader: Reader, apply: duplicates.Apply, classifier: Classifier) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        apply: duplicates.Apply,
+        classifier: PendingClassifier,
+        foreseen: Foreseen,
+    ) -> None:
         self.reader, self.apply, self.classifier = reader, apply, classifier
         self.plan = classifier.plan
+        self.foreseen: Foreseen | None = foreseen
+        self._created = foreseen.created
+        if any(one.creates for one in self.plan.derived):
+            self.apply = partial(creating.foresee, classifier, apply, foreseen)
 
     def write(self, frame: pl.DataFrame, refused: Counter[int]) -> tuple[pl.DataFrame, RowCounts]:
         result, counts = duplicates.resolve(self.reader, self.apply(frame), self.apply, refused)
@@ -109,9 +126,11 @@ class DryWriter:
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        before = self.classifier.simulated
+        before, created = self.classifier.simulated, dict(self._created)
         try:
             yield
         except Exception:
             self.classifier.simulated = before
+            self._created.clear()
+            self._created.update(created)
             raise
