@@ -19,7 +19,7 @@ class Lookup(Section, frozen=True, omit_defaults=True):
     take: str = "id"
     ignore_case: bool = False
     missing: Literal["reject", "empty", "create"] = "reject"
-    values: dict[str, str | int | bool] = {}
+    values: dict[str, str | int | bool] = field(default_factory=dict)
     """An expression for each other column of a row that is created."""
 
     def __post_init__(self) -> None:

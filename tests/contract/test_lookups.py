@@ -182,11 +182,14 @@ def test_created_rows_are_those_of_row_after_row(request, monkeypatch, file, see
     rules = {"where": "action <> 'X'", "newer": "v", "delete_when": "action = 'D'"}
     options = {name: rule for name, rule in rules.items() if rng.random() < 0.6}
     names = ["", "OLD", "Bad" if refuses else "Good", *"AaBbCcDEFG"]
-    lines = [
-        (f"k{rng.randrange(8)}", rng.randint(1, 4), rng.choice([1, 2, -1 if refuses else 3]))
-        + (rng.choice(names), rng.choice("UUUUDX"))
-        for _ in range(16)
-    ]
+    cells = (
+        [f"k{n}" for n in range(8)],
+        range(1, 5),
+        [1, 2, -1 if refuses else 3],
+        names,
+        "UUUUDX",
+    )
+    lines = [tuple(map(rng.choice, cells)) for _ in range(16)]
     path = file("sku,v,qty,Brand,action", *(",".join(map(str, line)) for line in lines))
     before = db.rows("items"), db.rows("brands")
     wanted = row_by_row(items, brands, lines, options, refuses)
@@ -256,9 +259,7 @@ def test_two_runs_at_once_create_one_brand(postgres, cli, file):
         *pipeline(file, "items", "a,Acme"), *database, faults="chunk.committing:1:pause"
     )
     first.paused()
-    second = cli.start(
-        *pipeline(file, "others", "b,ACME"), *database
-    )
+    second = cli.start(*pipeline(file, "others", "b,ACME"), *database)
     waited = "pg_stat_activity WHERE query LIKE 'ROLLBACK%' OR wait_event_type = 'Lock'"
     wait_for(lambda: postgres.sql(f"SELECT 1 FROM {waited}"))
     first.go()

@@ -23,12 +23,12 @@ from importer.load.modes import MODES
 from importer.load.plan import keys, mapping
 from importer.load.plan.inferring import Inferring
 from importer.load.plan.lookups import with_lookups
-from importer.load.transform.placeholders import has_placeholders, hidden
 from importer.load.plan.row_rules import with_row_rules
 from importer.load.spec import Coordinates, Plan
 from importer.load.transform import rekeying
 from importer.load.transform.cast import Typed, digest, typed
 from importer.load.transform.function import Transform, Transformed
+from importer.load.transform.placeholders import has_placeholders, hidden
 from importer.load.transform.rules import Rules
 from importer.prefetch import prefetch
 from importer.runner.lease import Lease
@@ -88,7 +88,8 @@ class Scanner:
     def _draft(self, columns: Sequence[Column], key: Sequence[str]) -> Plan:
         plan = mapping.draft(self.db, self.before, self.layout, columns, self.rules, key)
         return replace(
-            with_lookups(with_row_rules(self.db, plan, self.options)), salt=self.hash_cache.manifest.salt
+            with_lookups(with_row_rules(self.db, plan, self.options)),
+            salt=self.hash_cache.manifest.salt,
         )
 
     def _read(self, chunk: Coordinates) -> formats.Batch:

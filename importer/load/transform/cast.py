@@ -108,7 +108,13 @@ def _fill(work: WorkingRows, plan: Plan) -> None:
         )
 
 
-def _fit(work: WorkingRows, plan: Plan, rows: TableRows, skipped: pl.Series, deferred: Mapping[str, pl.Series]) -> None:
+def _fit(
+    work: WorkingRows,
+    plan: Plan,
+    rows: TableRows,
+    skipped: pl.Series,
+    deferred: Mapping[str, pl.Series],
+) -> None:
     """Reject what this table, in this database, cannot hold."""
     fresh = {column.name: column.type for column in plan.columns if column.new}
     for name in plan.given:

@@ -37,10 +37,13 @@ def _matching(rows: TableRows, one: Derived, distinct: pl.DataFrame) -> pl.DataF
     if distinct.is_empty() or not set(names) <= set(table.names):
         return pl.DataFrame(schema={INDEX: pl.UInt32, VALUE: pl.String})
     other = rows_of(rows.db, replace(table, has_row_address=False), list(one.pairs), {})
+    other.only = "" if one.other else rows.only
     with rows.db.transaction(write=False):
         if one.lookup.ignore_case:  # No index helps, and the databases differ on what case is.
             text = match_text(one, table).alias(MATCHES)
-            stored = other.read(names, f"{table.sql} t", (), {}).select(text, take)
+            stored = other.read(names, f"{table.sql} t WHERE {other.scope_sql()}", (), {}).select(
+                text, take
+            )
             found = numbered(distinct.select(text)).join(stored, on=MATCHES)
         else:  # The database says what matches, so its collation holds.
             with other.any_join_method():

@@ -16,9 +16,9 @@ from importer.load.transform.expressions import Expression, computed_column
 from importer.load.transform.expressions.functions import CHOICES
 from importer.load.transform.expressions.typecheck import operand_kind, results
 from importer.load.transform.headers import Headers
+from importer.load.transform.lookup_rules import LookupRule
 from importer.load.transform.rewriting import check_pattern
 from importer.schema import ColumnType, Kind, Table, TableColumn
-from importer.load.transform.lookup_rules import LookupRule
 from importer.settings.options import Options, names
 
 USUAL_KEYS = ("id", "sku", "uuid", "code")

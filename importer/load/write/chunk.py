@@ -44,7 +44,10 @@ class LoadChunk:
         self, context: RunContext, chunk: Chunk, rows: TableRows, locate: Callable[[int], str]
     ) -> None:
         self.context, self.chunk, self.rows = context, chunk, rows
-        self.reader, self.classifier = Reader(context, rows, locate), PendingClassifier(context, rows)
+        self.reader, self.classifier = (
+            Reader(context, rows, locate),
+            PendingClassifier(context, rows),
+        )
         self.source = self.reader.read(work_list(chunk), chunk.coordinates)
         self.size = self.source.frame.height
         self.result = self.source.frame.clear()

@@ -116,7 +116,7 @@ def _first_spellings(other: TableRows, given: pl.DataFrame) -> pl.Series:
 
 
 class Creator:
-    """Wraps what writes rows. It guesses that they load, and tries again without those that fail."""
+    """Wraps what writes rows. It guesses that they load, and tries again if one fails."""
 
     def __init__(
         self, ledger: Ledger, classifier: PendingClassifier, apply: Apply, changes: list[Changes]
@@ -150,7 +150,9 @@ class Creator:
             first = self._create(one, needing)
             frame = self.classifier.resolved(frame)
             if (lost := frame.filter(needs[one.name], is_placeholder(one.name))).height:
-                why = "the row that was created for it cannot be found again, as a trigger may cause"
+                why = (
+                    "the row that was created for it cannot be found again, as a trigger may cause"
+                )
                 self._again_without(_blamed(one, lost, pl.lit(why)))
             creators.append(first[AT])
             changes += self._record(one, first)

@@ -81,7 +81,9 @@ class Reader:
         batch = self.context.read(coordinates, wanted)
         read = typed(batch, plan, self.rows, coordinates.clean)
         rekeying.as_stored(read, plan, self.rows)
-        frame = read.values.hstack([*read.wanted, *work, batch.lines.alias(LINE), batch.parts.alias(PART)])
+        frame = read.values.hstack(
+            [*read.wanted, *work, batch.lines.alias(LINE), batch.parts.alias(PART)]
+        )
         frame = with_fixed_defaults(plan, frame).with_columns(read.deleting.alias(DELETING))
         if read.short.height:
             lacks = read.short.with_columns(at[read.short["row"]]).group_by(AT)

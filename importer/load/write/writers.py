@@ -3,21 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Protocol
 
 import polars as pl
 
 from importer.destinations.rows import INSIDE
+from importer.ledger import Ledger
 from importer.ledger.records import Changes
 from importer.load.frames import GROUP, MORE, REASON, REJECTED, has_repeats, old
 from importer.load.transform import timestamps
 from importer.load.write import changelog, creating, duplicates
-from importer.load.write.pending import Foreseen, PendingClassifier
-from importer.load.write.upsert import Upserter
-from importer.ledger import Ledger
-from functools import partial
 from importer.load.write.delete import remove
+from importer.load.write.pending import Foreseen, PendingClassifier
 from importer.load.write.read import Reader
+from importer.load.write.upsert import Upserter
 from importer.model import RowCounts
 
 
