@@ -102,10 +102,10 @@ def test_an_expression_any_case_and_missing_empty(lite, file):
 @pytest.mark.parametrize(
     ("lookup", "more", "message"),
     [
-        ({"values": {}}, {}, "needs slug"),
+        ({"match": "slug", "values": {"slug": "brand"}}, {}, "both match and values"),
         ({"missing": "empty"}, {}, "no effect without"),
         ({"values": {"slug": "lower(bran)"}}, {}, "values.slug needs 'bran'"),
-        ({"values": {"slug": "brand", "name": "brand"}}, {}, "both match and values"),
+        ({"table": "makers", "match": "name"}, {}, "needs rate"),
         ({"table": "items", "match": "sku", "take": "v"}, {}, "table being loaded"),
         ({"match": {"name": "sku"}}, {}, "never uses"),
         ({}, {"delete_when": "brand_id = 1"}, "no other rule can read it"),
@@ -113,8 +113,9 @@ def test_an_expression_any_case_and_missing_empty(lite, file):
 )
 def test_what_cannot_work_is_refused(lite, file, lookup, more, message):
     shop(lite)
+    lite.sql("CREATE TABLE makers (id INTEGER PRIMARY KEY, name TEXT, slug TEXT, rate NOT NULL)")
     columns = {"brand_id": {"from": "Brand", "lookup": CREATE | lookup}}
-    with pytest.raises(importer.UsageError, match=message):
+    with pytest.raises((importer.UsageError, importer.InputError), match=message):
         importer.run(file("sku,Brand", "a,New"), columns=columns, **more)
     assert (lite.count("items"), lite.count("brands")) == (0, 1)
 
@@ -223,6 +224,23 @@ def test_a_tree_loads_in_one_run(db, file, chunk_rows):
     assert not db.rows("items")
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_tree_ends_as_row_after_row(lite, file, seed):
+    tree(lite)
+    rng, wanted, lines, rejected = random.Random(seed), {}, [], 0
+    for _ in range(25):
+        sku, parent = rng.choice("abcdefghij"), rng.choice(["", "", *"abcdefghij"])
+        lines.append(f"{sku},{parent},{(qty := rng.choice([1, 2, 3, 4, -1]))}")
+        if qty < 0 or (parent and parent not in wanted):
+            rejected += 1
+        else:
+            wanted[sku] = parent or None
+    options = {"columns": PARENT | ({"qty": {"empty": "keep"}} if seed % 2 else {})}
+    done = importer.run(file("sku,parent,qty", *lines), chunk_rows=[6, 100, 100][seed % 3], **options)
+    assert parents(lite) == wanted
+    assert (done.rows.inserted, done.rows.rejected) == (len(wanted), rejected)
+
+
 def test_a_tree_into_a_new_table_and_again(db, file):
     lookup = {"table": "items", "match": "name"}
     options = {"columns": {"parent_id": {"from": "parent", "lookup": lookup}}}
@@ -260,8 +278,7 @@ def test_two_runs_at_once_create_one_brand(postgres, cli, file):
     )
     first.paused()
     second = cli.start(*pipeline(file, "others", "b,ACME"), *database)
-    waited = "pg_stat_activity WHERE query LIKE 'ROLLBACK%' OR wait_event_type = 'Lock'"
-    wait_for(lambda: postgres.sql(f"SELECT 1 FROM {waited}"))
+    wait_for(lambda: postgres.count("_importer_runs", "error IS NOT NULL"), "the second's wait")
     first.go()
     first.ends()
     second.ends()
