@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from importer.columns import Column
 from importer.destinations import Connection, rows_of
@@ -135,6 +136,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     def deferred(self) -> list[Derived]:
         """The lookups that are settled only when their rows are written."""
         return [one for one in self.derived if one.creates or one.in_own_table]
+
+    def with_lookups_in_order(self) -> "Plan":
+        """For repeated keys: no row may be passed over that could create what it looks up."""
+        exclusive = (*self.table.exclusive, *(one.name for one in self.deferred))
+        return replace(self, table=replace(self.table, exclusive=exclusive))
 
     @property
     def loaded(self) -> tuple[str, ...]:

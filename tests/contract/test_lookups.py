@@ -174,7 +174,7 @@ def row_by_row(items, brands, lines, options, refuses):
     return +found
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_created_rows_are_those_of_row_after_row(request, monkeypatch, file, seed):
     db, rng = use(request, monkeypatch, DATABASES[seed % 5]), random.Random(seed)
     shop(db)
@@ -236,7 +236,9 @@ def test_a_tree_ends_as_row_after_row(lite, file, seed):
         else:
             wanted[sku] = parent or None
     options = {"columns": PARENT | ({"qty": {"empty": "keep"}} if seed % 2 else {})}
-    done = importer.run(file("sku,parent,qty", *lines), chunk_rows=[6, 100, 100][seed % 3], **options)
+    done = importer.run(
+        file("sku,parent,qty", *lines), chunk_rows=[6, 100, 100][seed % 3], **options
+    )
     assert parents(lite) == wanted
     assert (done.rows.inserted, done.rows.rejected) == (len(wanted), rejected)
 

@@ -138,10 +138,7 @@ class Scanner:
             ids = read.values.filter(read.loading).select(map(sequence_number, counted))
             found.ids += [ids.min().cast(pl.String), ids.max().cast(pl.String)]
         if plan.key:
-            # No row of a repeated key may be passed over that could create what it looks up.
-            exclusive = (*plan.table.exclusive, *(one.name for one in plan.deferred))
-            table = replace(plan.table, exclusive=exclusive)
-            self.file.add(len(found.chunks), read, replace(plan, table=table))
+            self.file.add(len(found.chunks), read, plan.with_lookups_in_order())
         found.pending |= has_placeholders(plan, read.values)
         read.values = hidden(plan, read.values)
         if self.stored:

@@ -46,7 +46,10 @@ class TableWriter:
     def write(self, frame: pl.DataFrame, refused: Counter[int]) -> tuple[pl.DataFrame, RowCounts]:
         keys = self.classifier.keys_of(frame)
         recorder = changelog.Recorder(self.reader.context, self.reader.rows, keys)
-        apply: duplicates.Apply = Upserter(self.classifier, recorder).write
+        upserter = Upserter(self.classifier, recorder)
+        if has_repeats(frame):
+            upserter.plan = upserter.plan.with_lookups_in_order()
+        apply: duplicates.Apply = upserter.write
         if any(one.creates for one in self.classifier.plan.derived):
             apply = creating.Creator(self.ledger, self.classifier, apply, self.changes).write
         result, counts = duplicates.resolve(self.reader, apply(frame), apply, refused)
