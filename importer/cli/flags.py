@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import fields
 
 from importer.errors import UsageError
-from importer.settings.options import Names
+from importer.settings.options import Names, names
 from importer.settings.reading import ReadOptions
 from importer.settings.validation import check_distinct
 
@@ -17,8 +17,8 @@ def _flag(name: str, kind: Any, meta: Any) -> click.Option:
     flag = "--" + name.replace("_", "-")
     if kind in (bool, bool | None):
         off = (meta.extra or {}).get("off")
-        names = [f"{flag}/{off}" if off else flag, name]
-        return click.Option(names, is_flag=True, default=None, help=meta.description)
+        spellings = [f"{flag}/{off}" if off else flag, name]
+        return click.Option(spellings, is_flag=True, default=None, help=meta.description)
     literals = [get_args(one) for one in (kind, *get_args(kind)) if get_origin(one) is Literal]
     return click.Option(
         [flag, name],
@@ -52,6 +52,11 @@ def given(spec: type[Struct], values: dict[str, Any]) -> dict[str, Any]:
         flag = "--" + name.replace("_", "-")
         if name in found and kind == Names:
             found[name] = ",".join(found[name])
+        elif name in found and (keys := (meta.extra or {}).get("keys")):
+            parts = names(",".join(found[name]))
+            if len(parts) != len(keys):
+                raise UsageError(f"{flag} takes {meta.title}, not {','.join(parts)!r}.")
+            found[name] = dict(zip(keys, parts, strict=True))
         elif name in found and get_origin(kind) is dict:
             if bad := [pair for pair in found[name] if "=" not in pair]:
                 raise UsageError(f"{flag} takes {meta.title}, not {bad[0]!r}.")

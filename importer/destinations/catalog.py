@@ -1,11 +1,23 @@
 """Tables: what a name stands for, what a table looks like, and the DDL that changes it."""
 
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from importer.destinations.connection import Connection
 from importer.errors import UsageError
 from importer.schema import ColumnType, Table, TableColumn
+
+
+class Index(NamedTuple):
+    columns: tuple[str | None, ...]
+    """None stands for an expression."""
+    unique: bool
+    where: str | None
+    """The condition of a partial index."""
+    drop: str
+    """How to remove it."""
 
 
 class Catalog(ABC):
@@ -26,6 +38,9 @@ class Catalog(ABC):
 
     @abstractmethod
     def describe(self, name: str) -> Table | None: ...
+
+    @abstractmethod
+    def indexes(self, table: Table) -> list[Index]: ...
 
     @abstractmethod
     def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
@@ -51,6 +66,28 @@ class Catalog(ABC):
         """The statement that would give an existing table this key."""
         name = self.db.quote("_".join([table.name.rpartition(".")[2], *key, "key"]))
         return f"CREATE UNIQUE INDEX {name} ON {table.sql} ({self.db.listed(key)})"
+
+    def open_index(self, table: Table, key: Sequence[str], end: str) -> str:
+        """The statement for an index that finds a key's open version: the one with no `end`."""
+        name = self.db.quote(f"{table.name.rpartition('.')[2][:40]}_open_{secrets.token_hex(3)}")
+        return (
+            f"CREATE UNIQUE INDEX {name} ON {table.sql} ({self.db.listed(key)})"
+            f" WHERE {self.db.quote(end)} IS NULL"
+        )
+
+    def versioned_ddl(self, table: Table, key: Sequence[str], start: str, end: str) -> list[str]:
+        primary = f"PRIMARY KEY ({self.db.listed([*key, start])})"
+        create = f"CREATE TABLE {self.new_name(table)} ({self.definitions(table)}, {primary})"
+        return [create, self.open_index(table, key, end)]
+
+    def new_name(self, table: Table) -> str:
+        """What CREATE TABLE calls it."""
+        return table.sql
+
+    def create_versioned(self, table: Table, key: Sequence[str], start: str, end: str) -> None:
+        """Create a table that holds several versions of a key, with its indexes."""
+        for statement in self.versioned_ddl(table, key, start, end):
+            self.db.execute(statement)
 
     def add_column(self, table: Table, column: TableColumn) -> None:
         self.db.execute(

@@ -16,6 +16,7 @@ from importer.ledger.specs import Spec
 from importer.load.modes import MODES, Mode
 from importer.load.spec import Coordinates, Plan
 from importer.load.transform.function import Transform
+from importer.load.versions import VersionWriter
 from importer.runner.slicing import Pace
 
 
@@ -47,9 +48,9 @@ class RunContext:
     def rows(self, ledger: Ledger) -> TableRows:
         return self.plan.rows(ledger.db, self.plan.table)
 
-    def writer(self, rows: TableRows) -> RowWriter:
+    def writer(self, rows: TableRows) -> RowWriter | VersionWriter:
         """Every write of a run's rows goes through this."""
-        return writer_of(rows)
+        return VersionWriter(rows, self.plan) if self.plan.period else writer_of(rows)
 
     def read(self, coordinates: Coordinates, rows: pl.Series | None) -> formats.Batch:
         signals.emit("chunk.reading")

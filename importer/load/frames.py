@@ -25,6 +25,8 @@ FINAL = "\0final"
 """The row's rejection has nothing to do with the deletes, so it gets no retry."""
 UNCHANGED = "\0unchanged"
 """The row's key has been counted as unchanged, which a retry of the row may prove wrong."""
+EVER_DELETED = "\0ever deleted"
+"""Some row of this repeated key meets `delete_when`. Only a run that keeps versions notes it."""
 LINE, PART = "\0line", "\0part"
 LACKS = "\0lacks"
 """The columns that a short row had no cell for."""
@@ -47,6 +49,7 @@ WORK = {
     MORE: pl.Boolean(),
     FINAL: pl.Boolean(),
     UNCHANGED: pl.Boolean(),
+    EVER_DELETED: pl.Boolean(),
 }
 """What the plan knows of a row. Every work list has all of these, and so has a row that is read."""
 ORIGIN = {LINE: pl.Int64(), PART: pl.UInt32(), LACKS: pl.List(pl.String)}

@@ -85,6 +85,14 @@ class LoadOptions(ReadOptions, frozen=True, kw_only=True):
     newer: Annotated[
         str | None, Meta(description="Skip a row that is older than the stored one.", title="COL")
     ] = None
+    versions: Annotated[
+        dict[str, str],
+        Meta(
+            description="Keep each row's history, with its period in these columns.",
+            title="FROM,TO",
+            extra={"keys": ("from", "to")},
+        ),
+    ] = {}  # noqa: RUF012
     ignore: Annotated[
         Names, Meta(description="Leave these columns out, with no note.", title="COL[,COL]")
     ] = ()
@@ -106,6 +114,18 @@ class LoadOptions(ReadOptions, frozen=True, kw_only=True):
             raise ValueError("update and soft_delete need a key, and append has none")
         if self.mode not in UPDATING and (self.update or self.soft_delete):
             raise ValueError(f"update and soft_delete have no effect in mode {self.mode}")
+        if self.versions:
+            self._check_versions()
+
+    def _check_versions(self) -> None:
+        columns = {name.casefold() for name in self.versions.values()}
+        if set(self.versions) != {"from", "to"} or len(columns) != 2:
+            raise ValueError("versions takes two columns, as {from: valid_from, to: valid_to}")
+        if self.mode not in ("upsert", "sync"):
+            raise ValueError(f"versions needs mode upsert or sync, not {self.mode}")
+        if self.soft_delete or self.cascade:
+            other = "soft_delete" if self.soft_delete else "cascade"
+            raise ValueError(f"{other} has no effect with versions, which closes rows instead")
 
 
 class RunOptions(Section, frozen=True, kw_only=True):

@@ -40,6 +40,8 @@ def _plan(ledger: Ledger, run: Run, undone: str) -> Plan:
     )
     if not table or not set(plan.key) <= set(table.names):
         raise DatabaseError(f"{run.table_name}, or its key, is gone since run {undone}.")
+    if plan.period and not {plan.period.start, plan.period.end} <= set(table.names):
+        raise DatabaseError(f"{table.name} has lost a column of its versions since run {undone}.")
     gone = [name for name in plan.table.names if name not in table.names]
     new = [name for name in table.names if name not in plan.table.names]
     if gone and new:
@@ -87,6 +89,10 @@ def _note(preview: Preview, revert: UndoChunk, step: Step) -> None:
     allowed = revert.context.spec.options.cascade
     if step.action == "delete" and not allowed:
         cascades.refuse_other_tables(revert.rows, step.frame, NO_CASCADE)
+    elif step.action == "update" and revert.versions and not allowed:
+        going = step.frame.filter(revert.versions.reopens(step.action, step.frame))
+        if going.height:
+            cascades.refuse_other_tables(revert.rows, going, NO_CASCADE)
     if all(sample.action != step.action for sample in preview.samples):
         preview.samples += samples(plan, step.action, step.frame, step.names)
     if step.action == "update":

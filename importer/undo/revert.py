@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import polars as pl
+from msgspec.structs import replace
 
 from importer.columns import canonical
-from importer.destinations import rows_of, writer_of
+from importer.destinations import writer_of
 from importer.destinations.rows import INDEX, INSIDE, numbered
 from importer.ledger import Ledger, records, runs
 from importer.ledger.chunks import Chunk
@@ -25,11 +26,13 @@ from importer.load.frames import (
     old,
     unpack,
 )
+from importer.load.versions import VersionWriter
 from importer.load.write import cascades, changelog, rejects
 from importer.load.write.delete import bisect, delete
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
 from importer.undo import side_effects
+from importer.undo.versions import VersionReverter
 
 OPPOSITE = {"insert": "delete", "update": "update", "delete": "insert"}
 EDITED = "the row was kept, because it has been changed since the run"
@@ -67,9 +70,13 @@ class UndoChunk:
     def __init__(self, ledger: Ledger, context: UndoContext, chunk: Chunk) -> None:
         assert context.spec.undoes
         self.context, self.number, self.plan = context, chunk.number, context.plan
-        self.rows = rows_of(ledger.db, context.plan.table, context.plan.key, {})
-        self.rows.verbatim = True
-        self.written = *self.plan.compared, self.plan.touch, self.plan.soft_delete
+        self.rows = replace(self.plan, scope={}).rows(ledger.db, self.plan.table)
+        self.rows.verbatim = not self.plan.period  # A run's moment must keep its one spelling.
+        self.versions = None
+        if self.plan.period:
+            writer = VersionWriter(self.rows, self.plan)
+            self.versions = VersionReverter(writer, context.spec.options.cascade)
+        self.written = *self.plan.updated, self.plan.soft_delete
         self.source = context.spec.undoes, int(chunk.coordinates)
         self.left = unpack(chunk.work) if chunk.work else None
         """The keys to take back, where an earlier try has dealt with the others."""
@@ -123,7 +130,8 @@ class UndoChunk:
             )
         wrote = [name for name in columns if name in record.columns and name not in plan.key]
         before = record.select(pl.col(old(n)).alias(n) for n in columns if old(n) in record.columns)
-        names = wrote if action == "update" and not self.context.database_values else table.names
+        whole = action != "update" or self.context.database_values or self.versions
+        names = table.names if whole else wrote
         now = self.rows.fetch(record, names, lock).rename({name: old(name) for name in names})
         given = record.select(*plan.key, *wrote, LINE)
         frame = numbered(given).join(now, on=INDEX, how="left", maintain_order="left")
@@ -143,8 +151,14 @@ class UndoChunk:
         frame, back = frame.with_columns(before.get_columns()), ~there
         if action != "insert":
             back = there & ~frame.select(any_differs(table, before.columns)).to_series()
-        self.counts.unchanged += int(back.sum())
         reason = pl.when(pl.col(INSIDE).is_null()).then(pl.lit(GONE)).otherwise(pl.lit(EDITED))
+        if self.versions:
+            untouched, reason = ~self.versions.superseded(frame), pl.lit(EDITED)
+            stands &= untouched & ~self.versions.edited(
+                OPPOSITE[action], frame, bool(self.simulated)
+            )
+            back &= untouched
+        self.counts.unchanged += int(back.sum())
         self._keep(frame.filter(~back & ~stands), reason)
         return Step(OPPOSITE[action], frame.filter(stands & ~back), before.columns)
 
@@ -180,13 +194,20 @@ class UndoChunk:
         return frame.height - len(writer_of(rows).write_each(frame, ways, names, []))
 
     def _try(self, step: Step) -> pl.DataFrame:
-        rows, frame = self.rows, step.frame.drop(REASON, strict=False)
+        frame = step.frame.drop(REASON, strict=False)
+        if not self.versions or not (reopens := self.versions.reopens(step.action, frame)).any():
+            return self._restore(step, frame)
+        tried = self.versions.reopen(step.action, frame.filter(reopens))
+        return tried if reopens.all() else tried.vstack(self._restore(step, frame.filter(~reopens)))
+
+    def _restore(self, step: Step, frame: pl.DataFrame) -> pl.DataFrame:
+        rows, writer = self.rows, self.context.writer(self.rows)
         if step.action == "delete":
             return delete(writer_of(rows), frame, self.context.spec.options.cascade)
         if step.action == "update":
             frame = frame.hstack([cascades.blanked(rows, frame, step.names, lock=True)])
             free, held = _by_reason(frame)
-            tried = bisect(rows, free, lambda some: writer_of(rows).update(some, step.names))
+            tried = bisect(rows, free, lambda some: writer.update(some, step.names))
             return tried.vstack(held)
         writer_of(rows).reserve(frame)
         return bisect(rows, frame, lambda some: self._insert(some, step.names))

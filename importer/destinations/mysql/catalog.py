@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from importer.destinations.catalog import Catalog, not_a_table
+from importer.destinations.catalog import Catalog, Index, not_a_table
 from importer.destinations.foreign_keys import (
     PASSIVE_ACTIONS,
     ForeignKey,
@@ -285,6 +285,28 @@ class MysqlCatalog(Catalog):
             unsupported_reason=None if engine == "InnoDB" else NO_TRANSACTIONS.format(engine, sql),
         )
         return with_foreign_keys(table, keys)
+
+    def indexes(self, table: Table) -> list[Index]:
+        found: dict[tuple[str, bool], list[str | None]] = defaultdict(list)
+        for name, repeats, column in self.db.query(
+            "SELECT index_name, non_unique, column_name FROM information_schema.statistics"
+            f" WHERE {HERE} ORDER BY index_name, seq_in_index",
+            locate(self.db, table.name),
+        ):
+            found[name, not int(repeats)].append(column)
+        drop = f"ALTER TABLE {table.sql} DROP INDEX"
+        return [
+            Index(tuple(columns), unique, None, f"{drop} {self.db.quote(name)}")
+            for (name, unique), columns in found.items()
+        ]
+
+    def open_index(self, table: Table, key: Sequence[str], end: str) -> str:
+        """There are no partial indexes, so it cannot be unique."""
+        return f"ALTER TABLE {table.sql} ADD INDEX ({self.db.listed([*key, end])})"
+
+    def create_versioned(self, table: Table, key: Sequence[str], start: str, end: str) -> None:
+        """A key's versions lie side by side, so the primary key finds the open one."""
+        self.create(table, [*key, start])
 
     def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
         declared = DECLARED.get(type.kind, "longtext") + " unsigned" * type.unsigned

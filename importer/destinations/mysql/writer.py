@@ -109,7 +109,7 @@ class MysqlWriter(RowWriter):
         """Whether inserting these columns of an existing row does nothing but find that row."""
         table = self.table
         rules = table.order_dependent(self.key) or table.triggers or table.checks or table.parents
-        return not rules and not any(
+        return not (rules or self.rows.only) and not any(
             c.generated or c.computed or not (c.nullable or c.has_default or c.name in names)
             for c in table.columns
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from importer.destinations.catalog import Catalog, not_a_table
+from importer.destinations.catalog import Catalog, Index, not_a_table
 from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import Link, set_null_columns
 from importer.destinations.postgres.connection import PostgresConnection
@@ -125,6 +125,18 @@ SELECT json_build_object(
     FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
       AND (conrelid IN (TABLE kin) OR confrelid IN (TABLE kin))))
 FROM pg_class c WHERE c.oid = to_regclass($1)
+"""
+
+INDEXES = """
+SELECT ARRAY(SELECT attname::text FROM unnest(indkey::int2[]) WITH ORDINALITY part(number, place)
+    LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = number
+    WHERE place <= indnkeyatts ORDER BY place),
+  indisunique, pg_get_expr(indpred, indrelid),
+  coalesce((SELECT 'ALTER TABLE ' || indrelid::regclass || ' DROP CONSTRAINT '
+      || quote_ident(conname) FROM pg_constraint
+    WHERE conindid = indexrelid AND conrelid = indrelid AND contype <> 'f'),
+    'DROP INDEX ' || indexrelid::regclass)
+FROM pg_index WHERE indrelid = to_regclass($1) AND indisvalid ORDER BY indexrelid
 """
 
 # The ON UPDATE actions that a change in a table, or in a partition above or below it, sets off.
@@ -284,6 +296,9 @@ class PostgresCatalog(Catalog):
             has_row_address=not facts["parent"] and facts["kind"] == "r" and not elsewhere,
             estimate=facts["estimate"] or elsewhere,
         )
+
+    def indexes(self, table: Table) -> list[Index]:
+        return [Index(tuple(names), *rest) for names, *rest in self.db.query(INDEXES, [table.sql])]
 
     def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
         kind: Kind = "decimal" if type.kind == "integer" and type.unsigned else type.kind

@@ -9,7 +9,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from importer.destinations.catalog import Catalog, not_a_table
+from importer.destinations.catalog import Catalog, Index, not_a_table
 from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import (
     PASSIVE_ACTIONS,
@@ -264,14 +264,34 @@ class SqliteCatalog(Catalog):
         )
         return with_foreign_keys(table, keys)
 
+    def indexes(self, table: Table) -> list[Index]:
+        db, name, found = self.db, table.name.removeprefix("main."), []
+        rebuild = f"CREATE TABLE {table.sql} anew without it, as SQLite cannot drop a constraint"
+        listed = db.query(
+            'SELECT i.name, "unique", partial, sql, origin FROM pragma_index_list(?) i'
+            " LEFT JOIN sqlite_master m ON m.name = i.name",
+            [name],
+        )
+        for index, unique, is_partial, sql, _ in listed:
+            columns = db.query("SELECT name FROM pragma_index_info(?)", [index])
+            where = re.split(r"(?i)\bWHERE\b", sql)[-1] if is_partial else None
+            drop = f"DROP INDEX {db.quote(index)}" if sql else rebuild
+            found.append(Index(tuple(one for (one,) in columns), bool(unique), where, drop))
+        rowid = db.query("SELECT name FROM pragma_table_xinfo(?) WHERE pk", [name])
+        if rowid and all(origin != "pk" for *_, origin in listed):
+            found.append(Index(rowid[0], True, None, rebuild))
+        return found
+
     def declare(self, name: str, type: ColumnType, key: bool = False) -> TableColumn:
         wide = type.significant is None if type.kind == "decimal" else type.unsigned
         declared = WIDE_DECIMAL if wide else DECLARED[type.kind]
         return TableColumn(name, _as_stored(declared), declared, nullable=not key)
 
     def create(self, table: Table, key: Sequence[str]) -> None:
-        name = self.db.quote(table.name.removeprefix("main."))
-        self.db.execute(f"CREATE TABLE {name} ({self.definitions(table)})")
+        self.db.execute(f"CREATE TABLE {self.new_name(table)} ({self.definitions(table)})")
+
+    def new_name(self, table: Table) -> str:
+        return self.db.quote(table.name.removeprefix("main."))
 
     def add_key(self, name: str, key: Sequence[str]) -> None:
         index = f"{name}_key"

@@ -64,7 +64,8 @@ class HashCache:
 
     def _meaning(self, plan: Plan, era: XminHorizon) -> str:
         makers = FORMAT, __version__, pl.__version__, platform.machine(), BUCKETS
-        facts = era.identity, plan.key, plan.compared, plan.scope, makers
+        open_while = [plan.period.end] if plan.period else []
+        facts = era.identity, plan.key, plan.compared, plan.scope, makers, *open_while
         return hashlib.sha256(dump(facts).encode()).hexdigest()
 
     def open(self, plan: Plan, era: XminHorizon) -> cache.Reader:

@@ -17,6 +17,7 @@ from importer.load.frames import (
     CHUNK,
     DELETING,
     EARLIER,
+    EVER_DELETED,
     EXISTS,
     GROUP,
     MORE,
@@ -55,6 +56,11 @@ class Diff:
     absent: list[tuple[int, bytes]] = field(default_factory=list)
     """The keys that the file lacks, a chunk's worth each, with their number."""
     deletes: int = 0
+
+    @property
+    def writes(self) -> bool:
+        """Whether the run may write a row."""
+        return self.work is None or any(self.weights.values()) or bool(self.deletes)
 
 
 def unmatched(file: SourceHashes, table: TargetHashes) -> pl.Series:
@@ -95,6 +101,8 @@ def _all_in_order(rows: pl.DataFrame, plan: Plan, compared: bool) -> pl.DataFram
     if plan.depends_on_stored:  # The rows above may decide what becomes of the last.
         decisive = pl.col(FULL).last() & ~pl.col(DELETING).any() & pl.lit(not plan.newer)
         steady &= decisive | (pl.len() == 1)
+    if plan.period:
+        rows = rows.with_columns(pl.col(DELETING).any().over(KEY).alias(EVER_DELETED))
     return (
         rows.sort(AT)
         .with_columns(
@@ -125,6 +133,7 @@ def compare(
         return Diff()
     result = Diff(inserts=False)
     extra = ([GROUP, RANK, MORE] if plan.ordered else [EARLIER]) if repeats else []
+    extra += [EVER_DELETED] if repeats and plan.ordered and plan.period else []
     schema = pl.Schema({name: WORK[name] for name in (AT, EXISTS, ADDRESS, STORED, *extra)})
     todo = SpillBuffer(NUMBER, schema, file.rows)
     absent: list[pl.DataFrame] = []

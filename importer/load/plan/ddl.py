@@ -8,6 +8,7 @@ from importer.destinations.rows import TableRows
 from importer.errors import DatabaseError
 from importer.ledger import Ledger, owners
 from importer.load.context import RunContext
+from importer.load.spec import Period
 from importer.schema import Table
 from importer.settings.options import names
 
@@ -28,9 +29,13 @@ def _statements(db: Connection, before: Table, after: Table, key: Sequence[str])
     ]
 
 
-def check_ddl(db: Connection, before: Table, after: Table, key: Sequence[str]) -> None:
+def check_ddl(
+    db: Connection, before: Table, after: Table, key: Sequence[str], period: Period | None = None
+) -> None:
     """`before` has no columns if the table is new."""
     statements = _statements(db, before, after, key)
+    if period and not before.columns:
+        statements = catalog_of(db).versioned_ddl(after, key, period.start, period.end)
     if statements and (publications := catalog_of(db).publications(after.sql)):
         verb = "Changing" if before.columns else "Creating"
         refresh = "" if before.columns else ", then ALTER SUBSCRIPTION … REFRESH PUBLICATION there"
@@ -63,13 +68,19 @@ def alter(ledger: Ledger, context: RunContext, rows: TableRows, notes: list[str]
         run.report.notes.append(f"{before.name} was not created: no row shows its columns' types.")
         return
     with owners.writing(ledger, run, long=True, low_priority=True):
-        if not before.columns:
+        if not before.columns and plan.period:
+            owners.defer_index(ledger, run.target, None)
+            catalog_of(db).create_versioned(
+                plan.table, plan.key, plan.period.start, plan.period.end
+            )
+        elif not before.columns:
             key = new_key(context)
             owners.defer_index(ledger, run.target, plan.key)
             catalog_of(db).create(plan.table, key)
             # The key is built last, unless an append may repeat it or chunks will look rows up.
             if key and (plan.ordered or not plan.key):
                 catalog_of(db).add_key(run.table_name, key)
+        if not before.columns:
             run.report.notes.append(f"Created the table {before.name}.")
         for column in changed if before.columns else ():
             if column.name not in before.names:

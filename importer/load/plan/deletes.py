@@ -19,7 +19,7 @@ from importer.model import RowCounts
 def plan_deletes(run: Run, scanner: Scanner) -> Plan:
     """The scanner's plan, saying whether it deletes."""
     plan, options, deletes = scanner.found.plan, scanner.options, _may_delete(run, scanner)
-    if deletes and not plan.soft_delete:
+    if deletes and not (plan.soft_delete or plan.period):
         _check_cascades(scanner, options.cascade)
     return replace(plan, deletes=deletes, atomic=options.atomic or (deletes and not plan.key))
 
@@ -73,7 +73,7 @@ def plan_delete_rows(scanner: Scanner, dry_run: DryRun, earlier: list[Chunk]) ->
     if not (scanner.found.diff.delete_rows and rows.columns):
         return todo
     dry_run.run()
-    if not (plan.soft_delete or plan.cascade):
+    if not (plan.soft_delete or plan.period or plan.cascade):
         for keys in dry_run.removed_keys().iter_slices(scanner.options.chunk_rows):
             with rows.db.transaction(write=False, long=True):
                 cascades.refuse_other_tables(rows, keys)

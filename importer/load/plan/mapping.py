@@ -10,6 +10,7 @@ from importer.destinations import Connection, catalog_of
 from importer.errors import UsageError, nearest
 from importer.formats import Layout
 from importer.load.modes import MODES
+from importer.load.plan import versions
 from importer.load.spec import Plan, given_columns
 from importer.load.transform.rules import Rules
 from importer.schema import ColumnType, Table, TableColumn
@@ -52,7 +53,10 @@ def _own(option: str, wanted: str | None, table: Table | None, options: Options)
 
 def describe(db: Connection, name: str, options: Options) -> Table | None:
     """The table as a run with these options sees it."""
-    return catalog_of(db).describe(name)
+    table = catalog_of(db).describe(name)
+    if table and options.versions:
+        return versions.open_rows(db, table, versions.period_of(db, table, options))
+    return table
 
 
 def left_out(table: Table | None, options: Options) -> set[str]:
@@ -108,6 +112,9 @@ def _key(
         return ()
     if table is None:
         return tuple(dict.fromkeys([*scope, *given])) if given else ()
+    if options.versions:
+        period = versions.period_of(db, table, options)
+        return versions.key_of(db, table, period, given, loaded, scope)
     covered = {*loaded, *scope}
     if given and not any(set(index) <= set(given) for index in table.unique):
         given = list(dict.fromkeys([*scope, *given]))
@@ -193,7 +200,7 @@ def draft(
         )
     required = _required_timestamps(table, [*loaded, *scope, touch, created])
     compared = dict.fromkeys(mode.compared([*updated, *filter(None, [soft_delete])]))
-    return Plan(
+    plan = Plan(
         layout=layout,
         columns=tuple(columns),
         rewrites=rules.rewrites,
@@ -211,6 +218,11 @@ def draft(
         cascade=options.cascade,
         where=options.where,
         delete_when=options.delete_when,
+    )
+    if not options.versions:
+        return plan
+    return versions.with_period(
+        db, plan, versions.period_of(db, table, options), options, not table
     )
 
 

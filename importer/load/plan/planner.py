@@ -16,7 +16,7 @@ from importer.ledger.runs import Run
 from importer.ledger.specs import Spec
 from importer.ledger.stored import StoredCoordinates, decode
 from importer.load.context import RunContext
-from importer.load.plan import ddl, guards
+from importer.load.plan import ddl, guards, versions
 from importer.load.plan.appending import skip_appended
 from importer.load.plan.chunking import plan_chunks
 from importer.load.plan.deletes import plan_delete_rows, plan_deletes
@@ -45,8 +45,13 @@ def plan_import(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
     storage.check(*spec.files)
     run.report.key, run.report.read = list(found.plan.key), found.read
     context, rows = RunContext(run, spec, plan_deletes(run, scanner)), scanner.rows
+    if context.plan.period:
+        versions.refuse_two_open_rows(context.plan, rows)
+        if found.diff.writes and not context.plan.period.moment:
+            context.plan = versions.with_moment(context.plan, rows)
     if not run.planned:
-        ddl.check_ddl(ledger.db, rows.table, context.plan.table, ddl.new_key(context))
+        key, period = ddl.new_key(context), context.plan.period
+        ddl.check_ddl(ledger.db, rows.table, context.plan.table, key, period)
     dry_run = DryRun(lease, context, rows.table, plan_chunks(ledger, context, found, earlier))
     todo = plan_delete_rows(scanner, dry_run, earlier)
     done = sum((c.counts for c in earlier if c.state == "done" or c.begun), RowCounts())

@@ -8,9 +8,8 @@ import polars as pl
 from importer.schema import ColumnType, Table
 
 
-def _now(type: ColumnType) -> str:
-    """The present moment, in UTC, as a column of this type holds it."""
-    now = datetime.now(UTC)
+def text(now: datetime, type: ColumnType) -> str:
+    """A moment in UTC, as a column of this type holds it."""
     if type.kind == "integer":
         return str(int(now.timestamp()))
     if type.kind == "boolean":
@@ -23,4 +22,4 @@ def _now(type: ColumnType) -> str:
 
 
 def now(table: Table, names: Iterable[str]) -> list[pl.Expr]:
-    return [pl.lit(_now(table.column(name).type)).alias(name) for name in names]
+    return [pl.lit(text(datetime.now(UTC), table.column(name).type)).alias(name) for name in names]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from importer.destinations import writer_of
 from importer.errors import ImporterError
 from importer.ledger import Ledger, chunks
 from importer.load.context import RunContext
@@ -22,7 +23,7 @@ def replacing(ledger: Ledger, context: RunContext, number: int) -> Iterator[None
             table.lock_parents(None, table.cascades())
         cascades.refuse_other_tables(table, None)
     cleared = table.count()  # A delete's own count leaves out the rows that it cascades to.
-    context.writer(table).clear()
+    writer_of(table).clear()
     yield
     counts = chunks.counts(ledger, run.id)
     if counts.rejected and not counts.inserted:

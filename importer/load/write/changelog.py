@@ -16,7 +16,9 @@ from importer.load.frames import (
     AT,
     LINE,
     PART,
+    SEVERAL,
     differing,
+    has_repeats,
     old,
     pieces,
 )
@@ -109,7 +111,10 @@ class Recorder:
         )
         inserts, updates = (result.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
         inserts = self._read_back(inserts, filled)
-        updates = self._read_back(updates, updated if "update" in plan.table.triggers else [])
+        unsure = "update" in plan.table.triggers
+        if plan.period:  # An update inserts, and a repeated key may be left with its old version.
+            unsure = bool(plan.table.triggers) or has_repeats(updates) or updates[SEVERAL].any()
+        updates = self._read_back(updates, updated if unsure else [])
         changed = differing(plan.table, updates, updated)
         return [
             *changes("update", updates, plan, updated, changed, (LINE, PART)),

@@ -16,6 +16,7 @@ from importer.load.context import RunContext
 from importer.load.frames import AT, LINE, PART, REASON, old, unpack
 from importer.load.spec import Plan
 from importer.load.transform import timestamps
+from importer.load.versions import VersionWriter
 from importer.load.write import cascades, changelog, tree
 from importer.model import RowCounts
 from importer.runner.kinds import Outcome
@@ -106,6 +107,8 @@ def remove(
     if plan.soft_delete:
         frame = frame.filter(plan.is_live).with_columns(timestamps.now(plan.table, names))
         frame = bisect(rows, frame, lambda some: writer.update(some, names))
+    elif isinstance(writer, VersionWriter):
+        frame = bisect(rows, frame, writer.delete)
     else:
         frame = delete(writer, frame.drop(ADDRESS, strict=False), options.cascade)
     if not options.record:

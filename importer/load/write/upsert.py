@@ -14,6 +14,7 @@ from importer.load.frames import (
     AT,
     COLUMN,
     ERRORS,
+    EVER_DELETED,
     GROUP,
     REASON,
     REJECTED,
@@ -24,6 +25,7 @@ from importer.load.frames import (
 )
 from importer.load.spec import Plan
 from importer.load.transform import timestamps
+from importer.load.versions import VersionWriter
 from importer.load.write import fold
 from importer.load.write.changelog import Recorder
 from importer.load.write.classify import Classifier, with_rejects
@@ -69,6 +71,19 @@ class Upserter:
         """
         plan = self.plan
         frame = frame.with_columns(timestamps.now(plan.table, plan.timestamps))
+        if not isinstance(self.writer, VersionWriter):
+            return self._write_findable(frame)
+        period = self.writer.period
+        result = self._write_findable(frame.with_columns(pl.lit(period.moment).alias(period.start)))
+        repeats = result.drop_nulls(GROUP).filter(
+            pl.col(ACTION) == "update", ~pl.col(EVER_DELETED).fill_null(False)
+        )
+        if repeats.height:
+            self.writer.drop_needless(repeats.unique(GROUP, keep="last"))
+        return result
+
+    def _write_findable(self, frame: pl.DataFrame) -> pl.DataFrame:
+        plan = self.plan
         if not (plan.key and plan.table.triggers):
             return self._write(frame)
         # Neither the next run nor an undo could find a row that has lost its key.
