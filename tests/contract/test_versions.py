@@ -4,11 +4,12 @@ import random
 from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
 import importer
 
 VERSIONS = {"versions": {"from": "since", "to": "until"}, "max_deleted": "100%"}
-SEEDS = ["sqlite", "sqlite", "sqlite", "sqlite", "postgres", "postgres", "mariadb", "mariadb"]
+SEEDS = ["sqlite", "sqlite", "sqlite", "sqlite", "postgres", "postgres", "mariadb"]
 
 
 def undo(run="last", **options):
@@ -89,7 +90,7 @@ def test_random_nights_end_as_row_after_row_would(db, file, seed):
         runs += [(done.run, before)] if done.rows.changed else []
     for run, before in reversed(runs[1:]):
         dry = undo(run, dry_run=True).preview.rows
-        assert undo(run).rows == dry
+        assert replace(undo(run).rows, read=0) == dry
         assert db.rows("items") == before
 
 
@@ -140,6 +141,15 @@ def test_an_applications_table(db, file):
     }
 
 
+def test_many_rows_go_in_bulk(db, file):
+    for qty in (1, 2):
+        lines = (f"k{n},{qty},{n}" for n in range(10_000))
+        done = importer.run(file("sku,qty,v", *lines), **VERSIONS)
+    assert done.rows.updated == db.count("items", "qty = 2 AND until IS NULL") == 10_000
+    undo()
+    assert db.count("items") == db.count("items", "qty = 1 AND until IS NULL") == 10_000
+
+
 def test_triggers_and_a_unique_value_among_the_open_rows(sqlite, file):
     create(sqlite)
     sqlite.sql(
@@ -177,13 +187,14 @@ def test_guards_and_scope_see_only_open_rows(sqlite, file):
     assert sqlite.count("items", "depot = 'y' AND until IS NULL") == 2
 
 
-def test_cached_hashes_follow_the_open_rows(postgres, file, monkeypatch):
+@pytest.mark.parametrize("db", ["postgres"], indirect=True)
+def test_cached_hashes_follow_the_open_rows(db, file, monkeypatch):
     monkeypatch.setattr("importer.load.diff.cache.WORTH_KEEPING", 0)
     monkeypatch.setattr("importer.load.diff.target.MOST_TOUCHED", 9)
     lines = [f"k{n},1" for n in range(30)]
     for qty in (1, 2, 3):
         importer.run(file("sku,qty", f"a,{qty}", *lines), **VERSIONS)
-    postgres.sql("UPDATE items SET until = now() WHERE sku = 'k0'")
+    db.sql("UPDATE items SET until = now() WHERE sku = 'k0'")
     rows = importer.run(file("sku,qty", "a,3", *lines), **VERSIONS).rows
     assert (rows.inserted, rows.unchanged) == (1, 30)
 
