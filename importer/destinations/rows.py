@@ -73,6 +73,8 @@ class TableRows(ABC):
     """The values to write were read from this table, and keep their spelling."""
     only = ""
     """A condition on `t`. A row that fails it is not seen, even by its key."""
+    by_index = False
+    """Each key is looked up in an index, however few rows the server expects `only` to leave."""
 
     @abstractmethod
     def staged(self, frame: pl.DataFrame) -> Iterator[tuple[str, Params]]:
@@ -308,6 +310,10 @@ class TableRows(ABC):
         """A join of `s` and `t` that locks the rows of `t`; `fully`, even against new children."""
         return join
 
+    def indexed_sql(self, join: str) -> str:
+        """A join of `s` and `t` that goes through `s`, and looks each row of `t` up."""
+        return join
+
     def _joins(self, keys: pl.DataFrame) -> Iterator[tuple[str, Params]]:
         for source, params in self.staged(self.in_key_order(numbered(keys.select(self.key)))):
             yield f"{source} CROSS JOIN {self.table.sql} t WHERE {self.match_sql(self.key)}", params
@@ -326,7 +332,8 @@ class TableRows(ABC):
             extra[INSIDE] = f"CASE WHEN {self.scope_sql()} THEN 1 ELSE 0 END"
         inside = pl.col(INSIDE) == "1" if self.scope else pl.lit(True)
         for join, params in self._joins(keys):
-            tail = self.locking_sql(join, fully) if lock else join
+            unlocked = self.indexed_sql(join) if self.by_index else join
+            tail = self.locking_sql(join, fully) if lock else unlocked
             for frame in self.read_batches(names, tail, params, extra):
                 yield frame.with_columns(pl.col(INDEX).cast(pl.UInt32), inside.alias(INSIDE))
 

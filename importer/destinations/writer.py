@@ -114,9 +114,10 @@ class RowWriter(ABC):
         return frame.clear()
 
     def delete(self, keys: pl.DataFrame) -> int:
+        names = self.locators() if self.rows.by_index and ADDRESS in keys else list(self.key)
         return sum(
-            self.db.execute(self.delete_sql(source, self.rows.match_sql(self.key)), params)
-            for source, params in self.rows.staged(keys[list(self.key)])
+            self.db.execute(self.delete_sql(source, self.rows.match_sql(names)), params)
+            for source, params in self.rows.staged(keys[names])
         )
 
     def clear(self) -> int:

@@ -125,6 +125,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         rows = rows_of(db, table, self.key, self.scope)
         if self.period:
             rows.only = f"{rows.column_sql(self.period.end)} IS NULL"
+            rows.by_index = True
         return rows
 
     @property

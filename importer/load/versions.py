@@ -184,9 +184,9 @@ class VersionWriter:
 
     def _closed_rows(self) -> TableRows:
         rows, end = rows_of(self.rows.db, self.table, self.plan.key, {}), self.period.end
-        rows.only = (
-            f"{rows.column_sql(end)} = {rows.literal(rows.columns[end], self.period.moment)}"
-        )
+        moment = rows.literal(rows.columns[end], self.period.moment)
+        # Seeing a value that its statistics lack, a server would plan for a single row.
+        rows.only = f"coalesce({rows.column_sql(end)} = {moment}, false)"
         return rows
 
     def closed(self, keys: pl.DataFrame) -> pl.DataFrame:
@@ -206,5 +206,5 @@ class VersionWriter:
         closed, compared = self.closed(frame), self.plan.compared
         both = frame[closed[INDEX]].with_columns(closed[n].alias(old(n)) for n in compared)
         if (same := both.filter(~any_differs(self.table, compared))).height:
-            _expect(self.writer.delete(same), same)
+            _expect(self.delete(same), same)
             _expect(self.reopen(same), same)

@@ -188,12 +188,17 @@ class PostgresRows(TableRows):
         # The subquery hides the list's length, for which the server would scan the whole table.
         return "t.ctid = ANY ((SELECT $1::tid[])::tid[])", [tids.Tids(addresses)]
 
+    def _lateral(self, join: str, ending: str) -> str:
+        source, _, rest = join.partition(f" CROSS JOIN {self.table.sql} t ")
+        row = f"SELECT t.ctid, t.* FROM {self.table.sql} t {rest} {ending}"
+        return f"{source} CROSS JOIN LATERAL ({row}) t"
+
     def locking_sql(self, join: str, fully: bool = False) -> str:
         # An aggregate cannot lock, so the rows are locked on their way to it.
-        source, _, rest = join.partition(f" CROSS JOIN {self.table.sql} t ")
-        mode = "FOR UPDATE" if fully else "FOR NO KEY UPDATE"
-        row = f"SELECT t.ctid, t.* FROM {self.table.sql} t {rest} {mode}"
-        return f"{source} CROSS JOIN LATERAL ({row}) t"
+        return self._lateral(join, "FOR UPDATE" if fully else "FOR NO KEY UPDATE")
+
+    def indexed_sql(self, join: str) -> str:
+        return self._lateral(join, "OFFSET 0")
 
     @contextmanager
     def any_join_method(self) -> Iterator[None]:
