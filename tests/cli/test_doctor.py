@@ -16,6 +16,8 @@ from importer.version import __version__
 from tests.support.aws import aws, moto_server  # noqa: F401
 from tests.support.servers import PASSWORD
 
+CREATING = {"table": "brands", "match": "name", "missing": "create", "values": {"slug": "lower("}}
+
 
 def write(name, **keys):
     Path(name).parent.mkdir(exist_ok=True)
@@ -57,6 +59,7 @@ def test_a_bad_ladder_exits_with_1(cli):
         ({}, {"database": "warehouse"}, "neither a name"),
         ({}, {"columns": {"sku": {"type": "txet"}}}, "txet"),
         ({}, {"columns": {"sku": {"check": "sku >"}}}, "columns.sku"),
+        ({}, {"columns": {"sku": {"lookup": CREATING}}}, "lookup.values.slug"),
         ({}, {"where": "sku >"}, "where: "),
         ({}, {"delete_when": "1 = 1"}, "reads no column"),
         ({}, {"columns": {"sku": {"extract": "(a"}}}, "columns.sku.extract"),

@@ -203,6 +203,8 @@ def test_a_trees_parent_is_found_in_the_file(db, file):
         "match": "name",
         "take": "id",
     }
+    assert importer.run("tree").rows.inserted == 2
+    assert db.sql("SELECT p.code FROM tree c JOIN tree p ON p.id = c.parent_id") == [("t",)]
 
 
 def test_a_file_without_the_tables_key_appends_and_a_wrong_key_is_refused(sqlite, file):

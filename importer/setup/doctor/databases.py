@@ -83,14 +83,15 @@ def _needs(pipeline: Pipeline) -> list[tuple[str, Sequence[str]]]:
         return [(pipeline.export.table, ["SELECT"])] if pipeline.export.table else []
     wanted = ["SELECT", "INSERT"] + ["UPDATE"] * (pipeline.mode in UPDATING)
     deletes = pipeline.mode in DELETING or bool(pipeline.delete_when)
-    wanted += ["DELETE"] * (deletes and not pipeline.soft_delete)
+    wanted += ["DELETE"] * (deletes and not (pipeline.soft_delete or pipeline.versions))
     table = pipeline.table or sources.table_name(pipeline.source, pipeline.name)
-    lookups = [rule.lookup.table for rule in pipeline.columns.values() if rule.lookup]
-    return [(table, wanted), *((name, ["SELECT"]) for name in lookups)]
+    lookups = [rule.lookup for rule in pipeline.columns.values() if rule.lookup]
+    others = [(one.table, ["SELECT"] + ["INSERT"] * (one.missing == "create")) for one in lookups]
+    return [(table, wanted), *others]
 
 
 def _tables(subject: str, db: Connection, pipeline: Pipeline) -> Findings:
-    for name, wanted in _needs(pipeline):
+    for number, (name, wanted) in enumerate(_needs(pipeline)):
         if table := catalog_of(db).describe(name):
             own = [c.name for c in table.columns if not (c.generated or c.computed)]
             if lacks := privileges.lacking(db, table.sql, own or table.names, wanted):
@@ -98,7 +99,7 @@ def _tables(subject: str, db: Connection, pipeline: Pipeline) -> Findings:
                 yield Finding(subject, "problem", f"Cannot {', '.join(lacks)} in {name}.", fix)
             else:
                 yield Finding(subject, "ok", f"May {', '.join(wanted)} in {name}.")
-        elif "INSERT" not in wanted:
+        elif number or pipeline.export:  # Only the table that it loads is created.
             fix = "Load it first, or correct its name."
             yield Finding(subject, "warning", f"There is no table {name} to read.", fix)
         elif publications := ", ".join(catalog_of(db).publications(catalog_of(db).resolve(name))):

@@ -27,6 +27,8 @@ def _rules(subject: str, pipeline: Pipeline) -> Findings:
         for name, rule in pipeline.columns.items():
             for sql in filter(None, [rule.expr, rule.check]):
                 Expression(sql, f"columns.{name}")
+            for column, value in rule.lookup.values.items() if rule.lookup else ():
+                Expression(str(value), f"columns.{name}.lookup.values.{column}")
             if rule.extract:
                 check_pattern(rule.extract, f"columns.{name}.extract")
         for name, condition in conditions.items():
