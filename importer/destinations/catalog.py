@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from importer.destinations.connection import Connection
@@ -37,7 +37,8 @@ class Catalog(ABC):
         return []
 
     @abstractmethod
-    def describe(self, name: str) -> Table | None: ...
+    def describe(self, name: str, views: bool = False) -> Table | None:
+        """A view is refused, unless `views` allows it."""
 
     @abstractmethod
     def indexes(self, table: Table) -> list[Index]: ...
@@ -93,6 +94,10 @@ class Catalog(ABC):
         self.db.execute(
             f"ALTER TABLE {table.sql} ADD {self.db.quote(column.name)} {column.declared}"
         )
+
+
+def view(name: str, sql: str, columns: Iterable[TableColumn]) -> Table:
+    return Table(name, sql, tuple(columns), unsupported_reason="it is a view.")
 
 
 def not_a_table(name: str, what: str = "a view") -> UsageError:

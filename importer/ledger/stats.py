@@ -5,6 +5,7 @@ A time goes in as a parameter, because PostgreSQL uses no index to compare with 
 
 from typing import get_args
 
+from importer.ledger.records import CREATE
 from importer.ledger import runs
 from importer.ledger.chunks import IS_CHUNK
 from importer.ledger.runs import Run
@@ -91,4 +92,5 @@ def first_changes(ledger: Ledger, run_id: str) -> list[tuple[str, bytes]]:
     return [
         (action, ledger.value(piece, run_id, number, action))
         for action, number in sorted(ledger.query(sql, run_id), reverse=True)
+        if action != CREATE
     ]

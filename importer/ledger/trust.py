@@ -123,12 +123,12 @@ def _rebuilt_plan(ledger: Ledger, run: Run, spec: Spec) -> StoredPlan | None:
             f" `importer cancel {run.id}` ends it, and `importer undo {run.id}` takes it back."
         ) from None
     derived = tuple(
-        replace(one, other=_table(ledger, one.lookup.table) if one.lookup and one.other else None)
+        replace(one, other=_table(ledger, one.lookup.table, views=True) if one.lookup and one.other else None)
         for one in plan.derived
     )
     return replace(plan, table=table, layout=layout, derived=derived)
 
 
-def _table(ledger: Ledger, name: str) -> StoredTable | None:
-    table = ledger.catalog.describe(name)
+def _table(ledger: Ledger, name: str, views: bool = False) -> StoredTable | None:
+    table = ledger.catalog.describe(name, views)
     return convert(table, StoredTable) if table else None

@@ -3,6 +3,7 @@
 import socket
 from functools import partial
 
+from importer.load.write import creating
 from importer import signals, storage
 from importer.errors import ImporterError, InputError, SourceMissingError, describe
 from importer.ledger import Ledger, chunks, owners, runs, specs, transitions
@@ -144,6 +145,8 @@ class Load(ChunkedKind):
     ) -> tuple[Status, str | None]:
         run, report = self.run, self.run.report
         report.notes = [note for note in report.notes if note != NOT_DELETED]
+        report.notes = [note for note in report.notes if not note.startswith(creating.CREATED)]
+        report.notes += creating.created_notes(ledger, run.id)
         if run.halt == "succeeded":  # Its source is missing, and its options say to skip that.
             report.notes.append(f"Skipped: {why}")
             return status, None

@@ -3,6 +3,7 @@
 import polars as pl
 from msgspec.structs import replace
 
+from importer.load.write.creating import created_notes
 from importer.destinations import references
 from importer.destinations.rows import INSIDE
 from importer.errors import DatabaseError, InputError
@@ -175,6 +176,8 @@ def plan_undo(lease: Lease, ledger: Ledger, run: Run, spec: Spec) -> None:
             _dry_run(lease, ledger, context, todo),
             records.causes(ledger, run.id),
         )
+        then = "Undo would remove those that are unchanged, and that nothing else refers to."
+        report.notes += [f"{note} {then}" for note in created_notes(ledger, spec.undoes)]
         report.notes.append(UNFORESEEN)
         transitions.end(ledger, run.id, "planned", report=report, plan=context.plan)
         return

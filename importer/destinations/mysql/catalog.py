@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from importer.destinations.catalog import view
 from importer.destinations.catalog import Catalog, Index, not_a_table
 from importer.destinations.foreign_keys import (
     PASSIVE_ACTIONS,
@@ -219,7 +220,7 @@ class MysqlCatalog(Catalog):
     def resolve(self, name: str) -> str:
         return _sql(self.db, locate(self.db, name))
 
-    def describe(self, name: str) -> Table | None:
+    def describe(self, name: str, views: bool = False) -> Table | None:
         db = self.db
         place = locate(db, name)
         found = db.query(
@@ -230,7 +231,7 @@ class MysqlCatalog(Catalog):
             return None
         kind, engine, estimate = found[0]
         sql = _sql(db, place)
-        if "VIEW" in kind:
+        if "VIEW" in kind and not views:
             raise not_a_table(name)
         columns = [
             _column(db, sql, row)
@@ -241,6 +242,8 @@ class MysqlCatalog(Catalog):
                 place,
             )
         ]
+        if "VIEW" in kind:
+            return view(name, sql, columns)
         unique, exclusive = _indexes(db, place, [column.name for column in columns])
         spelt = {column.name.lower(): column.name for column in columns}
         # A foreign key refers to an index, and no run updates the key that it goes by.

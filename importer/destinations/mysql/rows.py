@@ -1,6 +1,7 @@
 """Bulk reads in MySQL. Rows travel as JSON tables, so no temporary table is needed."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -201,6 +202,16 @@ class MysqlRows(TableRows):
         if self.db.mariadb:
             return f"{join} FOR UPDATE"
         return f"{join} FOR UPDATE OF t{' NOWAIT' * self.db.low_priority}"
+
+    @contextmanager
+    def any_join_method(self) -> Iterator[None]:
+        """MariaDB allows hash joins only from this level on."""
+        if not self.db.mariadb:
+            yield
+            return
+        self.db.execute("SET SESSION join_cache_level = 4")
+        yield
+        self.db.execute("SET SESSION join_cache_level = DEFAULT")
 
     def cascades(self) -> Sequence[Reference]:
         return self._cascades

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from importer.destinations.catalog import view
 from importer.destinations.catalog import Catalog, Index, not_a_table
 from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import Link, set_null_columns
@@ -243,7 +244,7 @@ class PostgresCatalog(Catalog):
         sql = PUBLICATIONS.format(IN_SCHEMA if self.db.version >= 150000 else "")
         return [name for (name,) in self.db.query(sql, [[table, *self.lineage(table)]])]
 
-    def describe(self, name: str) -> Table | None:
+    def describe(self, name: str, views: bool = False) -> Table | None:
         db = self.db
         sql = self.resolve(name)
         found = db.query(DESCRIBE, [sql])
@@ -251,6 +252,8 @@ class PostgresCatalog(Catalog):
             return None
         facts = found[0][0]
         if facts["kind"] not in ("r", "p"):
+            if views:
+                return view(name, sql, map(_column, facts["columns"] or []))
             raise not_a_table(name, "a foreign table" if facts["kind"] == "f" else "a view")
         indexes, references = facts["indexes"] or [], facts["references"] or []
         # COPY ignores rules and refuses row security, so such tables are written as if by triggers.

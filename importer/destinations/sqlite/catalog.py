@@ -9,6 +9,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from importer.destinations.catalog import view
 from importer.destinations.catalog import Catalog, Index, not_a_table
 from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import (
@@ -195,7 +196,7 @@ class SqliteCatalog(Catalog):
         # Names ignore the case of ASCII letters only.
         return self.db.quote(name.removeprefix("main.").encode().lower().decode())
 
-    def describe(self, given: str) -> Table | None:
+    def describe(self, given: str, views: bool = False) -> Table | None:
         db = self.db
         name, sql = given.removeprefix("main."), self.resolve(given)
         objects = db.query(
@@ -204,7 +205,10 @@ class SqliteCatalog(Catalog):
             [name],
         )
         if any(kind == "view" for kind, _ in objects):
-            raise not_a_table(given)
+            if not views:
+                raise not_a_table(given)
+            shown = db.query("SELECT name, type FROM pragma_table_info(?)", [name])
+            return view(given, sql, (TableColumn(n, _as_stored(type), type) for n, type in shown))
         if not objects:
             return None
         found = db.query(

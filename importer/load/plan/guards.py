@@ -64,6 +64,8 @@ def review(dry_run: DryRun, found: ScanResult, rows: TableRows, done: RowCounts)
     report.breach_rows = {b.guard: dry_run.affected.get(b.guard, []) for b in breaches}
     for breach in breaches:
         breach.examples = breach.examples or dry_run.examples(EXAMPLES.get(breach.guard, ""))
+    if dry_run.foreseen.created and not context.run.planned:
+        report.notes += dry_run.notes()
     preview = dry_run.preview
     preview.breaches, preview.rows.read = breaches, found.read
     if context.clears and rows.columns:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from importer.load.write.creating import foreseen_notes
+from importer.load.write.pending import Foreseen
 from importer.destinations.rows import INSIDE
 from importer.errors import UsageError
 from importer.ledger import records
@@ -87,6 +89,7 @@ class DryRun:
         """The keys of the stored rows that delete rows would remove."""
         self.tree_writes: list[pl.DataFrame] = []
         """Where `delete_when` meets a tree: the keys, links and ACTION of each write, in order."""
+        self.foreseen = Foreseen()
         self.done = False
         self.jumps = {
             name: Breach(f"max_jump {name}", str(limit), 0, 0, [])
@@ -102,7 +105,7 @@ class DryRun:
             load = LoadChunk(
                 self.context, chunk, rows, lambda number: self.chunks[number].coordinates
             )
-            writer, frame = load.dry_writer(), load.source.slice(chunk.position, load.size)[0]
+            writer, frame = load.dry_writer(self.foreseen), load.source.slice(chunk.position, load.size)[0]
             with ledger.transaction(write=False):
                 load.classifier.simulated = self.simulated
                 outcome = load.run(chunk.position, load.size, writer, self.refused)
@@ -154,6 +157,11 @@ class DryRun:
         for action, some in (("update", updates), ("insert", inserts)):
             if not self.examples(action):
                 preview.samples += samples(plan, action, some, plan.compared or plan.loaded)
+
+    def notes(self) -> list[str]:
+        """What the look-ups would create."""
+        with self.lease.store.session() as ledger:
+            return foreseen_notes(self.context.plan, self.context.rows(ledger), self.foreseen)
 
     def removed_keys(self) -> pl.DataFrame:
         none = pl.DataFrame(schema=dict.fromkeys(self.context.plan.key, pl.String))

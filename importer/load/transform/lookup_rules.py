@@ -24,7 +24,7 @@ class LookupRule:
         self.name, self.origin, self.given = name, f"columns.{name}.lookup", rule.lookup
         catalog, wanted = catalog_of(db), rule.lookup.table
         self.own = catalog.resolve(wanted) == target.sql
-        table = target if self.own else catalog.describe(wanted)
+        table = target if self.own else catalog.describe(wanted, views=True)
         if table is None:
             raise UsageError(f"{self.origin}: there is no table {wanted}.")
         self.table = table

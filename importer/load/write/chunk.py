@@ -65,12 +65,12 @@ class LoadChunk:
     def fit(self, start: int, stop: int) -> int:
         return stop
 
-    def dry_writer(self, foreseen: Foreseen | None = None) -> DryWriter:
+    def dry_writer(self, foreseen: Foreseen) -> DryWriter:
         plan = self.context.plan
         # The planner has not seen the rows outside the scope, and one of them may have the key.
         trust = set(plan.scope) <= set(plan.key) and not has_repeats(self.source.frame)
         classify = partial(self.classifier.classify, trust=trust)
-        return DryWriter(self.reader, classify, self.classifier, foreseen or Foreseen())
+        return DryWriter(self.reader, classify, self.classifier, foreseen)
 
     def write(
         self, ledger: Ledger, start: int, stop: int, refused: Counter[int] | None = None

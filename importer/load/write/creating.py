@@ -38,6 +38,7 @@ from importer.load.write.classify import Classifier
 from importer.load.write.duplicates import Apply
 from importer.load.write.pending import Foreseen, PendingClassifier
 
+CREATED = "Look-ups created"
 LOOKUP, TABLE = "\0lookup", "\0table"
 """In the record of a created row: our column that wanted it, and its table's name."""
 
@@ -235,14 +236,14 @@ def rows_of_table(count: int, table: str) -> str:
 
 
 def _notes(verb: str, counts: Mapping[str, int]) -> list[str]:
-    return [f"Look-ups {verb} {rows_of_table(n, table)}." for table, n in counts.items() if n]
+    return [f"{verb} {rows_of_table(n, table)}." for table, n in counts.items() if n]
 
 
 def created_notes(ledger: Ledger, run_id: str) -> list[str]:
     counts = Counter[str]()
     for frame in map(unpack, records.created(ledger, run_id)):
         counts[frame[TABLE][0]] += frame.height
-    return _notes("created", counts)
+    return _notes(CREATED, counts)
 
 
 def foreseen_notes(plan: Plan, rows: TableRows, foreseen: Foreseen) -> list[str]:
@@ -257,4 +258,4 @@ def foreseen_notes(plan: Plan, rows: TableRows, foreseen: Foreseen) -> list[str]
         given = pl.concat(wanted_values(one, foreseen.created[one.name]) for one in some)
         given = given.filter(lookups.match_text(some[0], other.table).is_first_distinct())
         counts[other.table.name] += int(_first_spellings(other, given).sum())
-    return _notes("would create", counts)
+    return _notes("Look-ups would create", counts)
