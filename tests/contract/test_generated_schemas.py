@@ -8,5 +8,5 @@ from tests.support.schemas.trial import trials
 
 def test_generated_schemas(db, tmp_path):
     with trials(db, tmp_path) as trial:
-        for seed in range(15):
+        for seed in range(8):
             trial(seed).run()

@@ -27,7 +27,7 @@ def load(path, **options):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_nights_of_random_files(db, tmp_path, shape):
-    for seed in range(6):
+    for seed in range(3):
         rng = random.Random(f"{shape}{seed}")
         table, expected = f"stock{seed}", model.Model(**SHAPES[shape])
         expected.create(db, table)

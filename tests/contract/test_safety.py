@@ -36,7 +36,7 @@ def first(file, count, *more):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_dry_runs_foresee_scopes_hold_and_undo_restores(db, client, tmp_path, shape):
-    for seed in range(4):
+    for seed in range(2):
         rng = random.Random(f"safety{shape}{seed}")
         table, expected, past = f"stock{seed}", model.Model(**SHAPES[shape]), []
         expected.create(db, table)

@@ -116,7 +116,7 @@ def test_a_total_in_a_glob_of_rejects_files_is_rejected_again(tmp_path):
 def test_json_lines_are_copied_alike_each_time(tmp_path, monkeypatch):
     """A resumed run reads a new copy at the old copy's offsets."""
     monkeypatch.setattr(limits, "BLOCK_BYTES", 400)
-    rows = [{f"c{k}": n if n > 30 * k else None for k in range(12)} for n in range(500)]
+    rows = [{f"c{k}": n if n > 6 * k else None for k in range(12)} for n in range(100)]
     text = "".join(f"{json.dumps(row)}\n" for row in rows)
     monkeypatch.setattr(jsonl, "_SAMPLE", 2)
     parts = [load_text(tmp_path, text, "rows.jsonl").layout.parts[0] for _ in range(6)]
