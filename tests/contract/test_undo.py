@@ -198,3 +198,17 @@ def test_two_runs_that_spell_a_key_in_different_case_are_both_undone(mariadb, fi
     with importer.Client() as client:
         assert [client.undo(one.run).rows.rejected for one in (second, first)] == [0, 0]
     assert mariadb.count("items") == 0
+
+
+def test_what_a_trigger_did_to_a_key_that_ended_as_it_began_is_undone(sqlite, file):
+    sqlite.sql(
+        "CREATE TABLE items (sku TEXT PRIMARY KEY, name TEXT, version INTEGER DEFAULT 0)",
+        "CREATE TRIGGER bump AFTER UPDATE OF name ON items"
+        " BEGIN UPDATE items SET version = version + 1 WHERE sku = NEW.sku; END",
+    )
+    nights = [("a,nut",), ("a,bolt", "a,nut")]
+    runs = [importer.run(file("sku,name", *rows)) for rows in nights]
+    assert sqlite.rows("items") == [("a", "nut", 2)]
+    with importer.Client() as client:
+        assert [client.undo(one.run).rows.rejected for one in reversed(runs)] == [0, 0]
+    assert sqlite.count("items") == 0

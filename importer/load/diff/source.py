@@ -48,7 +48,8 @@ class SourceHashes:
         values = typed.values
         hashes = [key_hash(plan)]
         if self.compare:
-            shared = sorted(plan.order_dependent.intersection(plan.compared))
+            seen = plan.compared if "update" in plan.table.triggers else plan.order_dependent
+            shared = sorted(set(seen).intersection(plan.compared))
             trail = row_hash(replace(plan, compared=tuple(shared)))
             if not typed.short.is_empty():
                 trail ^= (

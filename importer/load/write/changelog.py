@@ -16,6 +16,8 @@ from importer.load.frames import (
     AT,
     LINE,
     PART,
+    SEVERAL,
+    any_differs,
     differing,
     old,
     pieces,
@@ -108,7 +110,12 @@ class Recorder:
         )
         inserts, updates = (result.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
         inserts = self._read_back(inserts, filled)
-        updates = self._read_back(updates, updated if "update" in plan.table.triggers else [])
+        if "update" in plan.table.triggers:
+            # A repeated key that ends as it began has still fired the trigger on the way.
+            is_update = pl.col(ACTION) == "update"
+            written = result.filter(is_update | (pl.col(SEVERAL) & (pl.col(ACTION) == "unchanged")))
+            if (updates := self._read_back(written, updated)).height:
+                updates = updates.filter(is_update | any_differs(plan.table, updated))
         changed = differing(plan.table, updates, updated)
         return [
             *changes("update", updates, plan, updated, changed, (LINE, PART)),
