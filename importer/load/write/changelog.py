@@ -17,6 +17,7 @@ from importer.load.frames import (
     LINE,
     PART,
     SEVERAL,
+    any_differs,
     differing,
     has_repeats,
     old,
@@ -111,10 +112,15 @@ class Recorder:
         )
         inserts, updates = (result.filter(pl.col(ACTION) == way) for way in ("insert", "update"))
         inserts = self._read_back(inserts, filled)
-        unsure = "update" in plan.table.triggers
         if plan.period:  # An update inserts, and a repeated key may be left with its old version.
-            unsure = bool(plan.table.triggers) or has_repeats(updates) or updates[SEVERAL].any()
-        updates = self._read_back(updates, updated if unsure else [])
+            unsure = plan.table.triggers or has_repeats(updates) or updates[SEVERAL].any()
+            updates = self._read_back(updates, updated if unsure else [])
+        elif "update" in plan.table.triggers:
+            # A repeated key that ends as it began has still fired the trigger on the way.
+            is_update = pl.col(ACTION) == "update"
+            written = result.filter(is_update | (pl.col(SEVERAL) & (pl.col(ACTION) == "unchanged")))
+            if (updates := self._read_back(written, updated)).height:
+                updates = updates.filter(is_update | any_differs(plan.table, updated))
         changed = differing(plan.table, updates, updated)
         return [
             *changes("update", updates, plan, updated, changed, (LINE, PART)),
