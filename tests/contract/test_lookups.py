@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import asdict
 
 import importer
+from importer.api.detail import detail
 from tests.support.servers import wait_for
 
 CREATE = {
@@ -201,7 +202,10 @@ def test_created_rows_are_those_of_row_after_row(request, monkeypatch, file, see
     assert db.rows("brands", "slug, name") == sorted(brands.items())
     assert {sku: tuple(rest) for sku, *rest in branded(db, columns="sku, v, qty, name")} == items
     assert {n: count for n in wanted if (count := getattr(done.rows, n))} == wanted
+    created = len(brands) - 1
+    assert [int(n.split()[2]) for n in done.notes if "created" in n] == [created][:created]
     if not refuses:
+        assert [int(n.split()[3]) for n in dry.notes if "create" in n] == [created][:created]
         for name in ("inserted", "rejected", "skipped", "deleted", "updated"):
             assert getattr(dry.rows, name) == getattr(done.rows, name), name
     undo()
@@ -241,6 +245,34 @@ def test_a_tree_ends_as_row_after_row(lite, file, seed):
     )
     assert parents(lite) == wanted
     assert (done.rows.inserted, done.rows.rejected) == (len(wanted), rejected)
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 3])
+def test_a_dry_run_sees_the_parents_of_earlier_chunks(lite, file, chunk_rows):
+    tree(lite)
+    dry = importer.run(file(*TREE), columns=PARENT, chunk_rows=chunk_rows, dry_run=True)
+    assert counts(dry.rows) == {"inserted": 5, "rejected": 2}
+
+
+def test_a_view_is_looked_in_and_never_written(db, file):
+    shop(db)
+    db.sql("CREATE VIEW loud AS SELECT id, upper(name) AS name, slug FROM brands")
+    path, lookup = file("sku,Brand", "a,OLD", "b,NEW"), {"table": "loud", "match": "name"}
+    with pytest.raises(importer.UsageError, match="it is a view"):
+        importer.run(path, columns={"brand_id": {"from": "Brand", "lookup": CREATE | lookup}})
+    importer.run(path, columns={"brand_id": {"from": "Brand", "lookup": lookup}})
+    assert branded(db) == [("a", "Old")]
+
+
+def test_a_held_run_creates_nothing_until_it_is_approved(lite, file):
+    shop(lite)
+    lite.sql("INSERT INTO items (sku) VALUES ('a')")
+    held = importer.run(file("sku,Brand", "a,Acme"), columns=BRAND, max_changed="0")
+    assert (held.status, held.notes) == ("held", ["Look-ups would create 1 row of brands."])
+    assert lite.count("brands") == 1
+    with importer.Client() as client:
+        assert client.approve("last").notes == ["Look-ups created 1 row of brands."]
+        assert [change.action for change in detail(client, "last").changes] == ["update"]
 
 
 def test_a_tree_into_a_new_table_and_again(db, file):

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from importer.errors import UsageError
-from importer.load.plan.mapping import _required_timestamps
+from importer.load.plan.mapping import required_timestamps
 from importer.load.spec import Derived, Plan
 from importer.load.transform.conditions import reads
 
@@ -54,7 +54,7 @@ def _creating(plan: Plan, one: Derived) -> Derived:
     if twice := set(one.pairs) & set(one.lookup.values):
         raise _refusal(one, f"both match and values fill {min(twice)}")
     given = [*one.pairs, *one.lookup.values]
-    timestamps = _required_timestamps(table, given)
+    timestamps = required_timestamps(table, given)
     for column in table.columns:
         automatic = column.generated or column.computed
         if automatic and column.name in given:

@@ -123,7 +123,7 @@ def _key(
     return _existing_key(db, table, given, covered)
 
 
-def _required_timestamps(table: Table | None, filled: Iterable[str | None]) -> list[str]:
+def required_timestamps(table: Table | None, filled: Iterable[str | None]) -> list[str]:
     """Columns such as Django's and Rails's created_at, without which no row could go in."""
     return [
         column.name
@@ -198,7 +198,7 @@ def draft(
             f"A change to {fragile[0]} would blank the rows of another table that refer to it."
             " Leave it out with --update, or let it with --cascade."
         )
-    required = _required_timestamps(table, [*loaded, *scope, touch, created])
+    required = required_timestamps(table, [*loaded, *scope, touch, created])
     compared = dict.fromkeys(mode.compared([*updated, *filter(None, [soft_delete])]))
     plan = Plan(
         layout=layout,

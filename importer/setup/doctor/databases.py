@@ -92,7 +92,7 @@ def _needs(pipeline: Pipeline) -> list[tuple[str, Sequence[str]]]:
 
 def _tables(subject: str, db: Connection, pipeline: Pipeline) -> Findings:
     for number, (name, wanted) in enumerate(_needs(pipeline)):
-        if table := catalog_of(db).describe(name):
+        if table := catalog_of(db).describe(name, views="INSERT" not in wanted):
             own = [c.name for c in table.columns if not (c.generated or c.computed)]
             if lacks := privileges.lacking(db, table.sql, own or table.names, wanted):
                 fix = f"As its owner: {privileges.grant(lacks, table.sql, role(db))}"
