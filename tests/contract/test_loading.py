@@ -163,11 +163,12 @@ def test_names_stay_text(db, file):
     assert table in db.tables()
 
 
-def test_a_repeated_key_s_row_that_matches_the_table_is_not_written(sqlite, file):
+@pytest.mark.parametrize("lines", [("a,5", "a,8"), ("a,8", "a,5")])
+def test_a_repeated_key_s_row_that_matches_the_table_is_not_rejected(sqlite, file, lines):
     sqlite.sql(
         "CREATE TABLE items (sku TEXT PRIMARY KEY, qty INTEGER)",
         "INSERT INTO items VALUES ('a', 5)",
         "CREATE TRIGGER frozen BEFORE UPDATE ON items BEGIN SELECT RAISE(ABORT, 'no'); END",
     )
-    rows = importer.run(file("sku,qty", "a,5", "a,8"), database=sqlite.url).rows
+    rows = importer.run(file("sku,qty", *lines), database=sqlite.url).rows
     assert (rows.unchanged, rows.rejected) == (1, 1)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import polars as pl
 
 from importer.destinations import writer_of
-from importer.destinations.rows import ADDRESS, INDEX, numbered
+from importer.destinations.rows import ADDRESS, INDEX, INSIDE, numbered
 from importer.destinations.violations import likely_violations
 from importer.destinations.writer import RowError, StaleError
 from importer.errors import ImporterError, RefusedError
@@ -20,6 +20,8 @@ from importer.load.frames import (
     REJECTED,
     SEVERAL,
     WRITTEN,
+    action,
+    any_differs,
     differing,
     has_repeats,
 )
@@ -106,6 +108,16 @@ class Upserter:
                 found.scatter(places.gather(doubtful), True)
         return found
 
+    def _spare_matching(self, frame: pl.DataFrame, tried: pl.DataFrame) -> pl.DataFrame:
+        """A row that matches the table, as its key's earlier changes were refused, had no need to
+        be written. So its own refusal does not count.
+        """
+        differs = any_differs(self.plan.table, self.plan.compared)
+        unaltered = ~(differs & ~REJECTED).cum_max().over(GROUP) & pl.col(INSIDE).is_not_null()
+        refused = REJECTED & pl.col(AT).is_in(tried[AT].implode())
+        spared = pl.when(pl.col(SEVERAL) & refused & ~differs & unaltered)
+        return frame.with_columns(spared.then(action("unchanged")).otherwise(ACTION).alias(ACTION))
+
     def _suits_bulk(self, frame: pl.DataFrame) -> bool:
         """Whether one update and then one insert end as row after row would."""
         plan, table = self.plan, self.plan.table
@@ -167,8 +179,8 @@ class Upserter:
         either = pl.when(pl.col(SEVERAL) & self.classifier.context.mode.last_wins)
         ways = some.select(either.then(pl.lit("either")).otherwise(pl.col(ACTION).cast(pl.String)))
         insert = [*self.plan.loaded, *self.plan.timestamps]
-        return with_refusals(
-            frame,
-            some,
-            writer_of(self.rows).write_each(some, ways.to_series(), insert, self.plan.updated),
+        refusals = writer_of(self.rows).write_each(
+            some, ways.to_series(), insert, self.plan.updated
         )
+        result = with_refusals(frame, some, refusals)
+        return self._spare_matching(result, some) if refusals and some[SEVERAL].any() else result
