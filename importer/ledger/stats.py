@@ -5,9 +5,9 @@ A time goes in as a parameter, because PostgreSQL uses no index to compare with 
 
 from typing import get_args
 
-from importer.ledger.records import CREATE
 from importer.ledger import runs
 from importer.ledger.chunks import IS_CHUNK
+from importer.ledger.records import CREATE
 from importer.ledger.runs import Run
 from importer.ledger.store import Ledger
 from importer.model import ACTIVE, Status

@@ -3,14 +3,13 @@
 import socket
 from functools import partial
 
-from importer.load.write import creating
 from importer import signals, storage
 from importer.errors import ImporterError, InputError, SourceMissingError, describe
 from importer.ledger import Ledger, chunks, owners, runs, specs, transitions
 from importer.ledger.chunks import Chunk
 from importer.load.context import RunContext
 from importer.load.plan.planner import plan_import
-from importer.load.write import atomic, rejects, retry
+from importer.load.write import atomic, creating, rejects, retry
 from importer.load.write.chunk import LoadChunk
 from importer.load.write.delete import DeleteChunk
 from importer.model import RowCounts, Status

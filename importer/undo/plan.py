@@ -3,7 +3,6 @@
 import polars as pl
 from msgspec.structs import replace
 
-from importer.load.write.creating import created_notes
 from importer.destinations import references
 from importer.destinations.rows import INSIDE
 from importer.errors import DatabaseError, InputError
@@ -17,6 +16,7 @@ from importer.load.plan.planner import UNFORESEEN
 from importer.load.plan.preview import samples
 from importer.load.spec import Plan
 from importer.load.write import cascades
+from importer.load.write.creating import created_notes
 from importer.model import Preview, RowCounts
 from importer.runner.lease import Lease
 from importer.schema import ColumnType

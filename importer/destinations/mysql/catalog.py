@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from importer.destinations.catalog import view
-from importer.destinations.catalog import Catalog, Index, not_a_table
+from importer.destinations.catalog import Catalog, Index, not_a_table, view
 from importer.destinations.foreign_keys import (
     PASSIVE_ACTIONS,
     ForeignKey,

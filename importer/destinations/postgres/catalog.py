@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from importer.destinations.catalog import view
-from importer.destinations.catalog import Catalog, Index, not_a_table
+from importer.destinations.catalog import Catalog, Index, not_a_table, view
 from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import Link, set_null_columns
 from importer.destinations.postgres.connection import PostgresConnection

@@ -9,8 +9,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from importer.destinations.catalog import view
-from importer.destinations.catalog import Catalog, Index, not_a_table
+from importer.destinations.catalog import Catalog, Index, not_a_table, view
 from importer.destinations.connection import Connection
 from importer.destinations.foreign_keys import (
     PASSIVE_ACTIONS,

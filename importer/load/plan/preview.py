@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from importer.load.write.creating import foreseen_notes
-from importer.load.write.pending import Foreseen
 from importer.destinations.rows import INSIDE
 from importer.errors import UsageError
 from importer.ledger import records
@@ -32,6 +30,8 @@ from importer.load.spec import Plan
 from importer.load.write import fold
 from importer.load.write.changelog import change
 from importer.load.write.chunk import LoadChunk
+from importer.load.write.creating import foreseen_notes
+from importer.load.write.pending import Foreseen
 from importer.load.write.row_rules import DELETED, REPEATED, deletes_again
 from importer.model import Breach, Change, Preview, RowCounts
 from importer.prefetch import mapped
@@ -105,7 +105,10 @@ class DryRun:
             load = LoadChunk(
                 self.context, chunk, rows, lambda number: self.chunks[number].coordinates
             )
-            writer, frame = load.dry_writer(self.foreseen), load.source.slice(chunk.position, load.size)[0]
+            writer, frame = (
+                load.dry_writer(self.foreseen),
+                load.source.slice(chunk.position, load.size)[0],
+            )
             with ledger.transaction(write=False):
                 load.classifier.simulated = self.simulated
                 outcome = load.run(chunk.position, load.size, writer, self.refused)
