@@ -62,7 +62,7 @@ def test_the_application_never_loses_a_deadlock(server, cli, file, flags):
         run = cli.start("run", "items.csv", "--json", *flags)
         servers.wait_for(lambda: "Waiting for a lock on items, held by" in run.err)
         servers.wait_for(lambda: "held by" in (importer.Client().status().error or ""))
-        cursor.execute("UPDATE items SET qty = 5 WHERE id = 148")
+        cursor.execute("UPDATE items SET qty = qty WHERE id = 148")  # The run may have passed it.
         cursor.execute("UPDATE items SET qty = qty WHERE id = 0")
         cursor.execute("COMMIT")
     assert (run.ends().rows["updated"], run.summary["error"]) == (150, None)
