@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from importer.api import sources
@@ -37,6 +38,9 @@ def fingerprint(identity: list[str], options: Options) -> str:
         what = {name: value for name, value in what.items() if not name.startswith("max_")}
     if options.quote == '"':  # The default in 0.1.0.
         del what["quote"]
+    what["columns"] = to_builtins(options.columns)
+    for rule in what["columns"].values():  # 0.1.0 wrote this default out.
+        rule.get("lookup", {}).setdefault("take", "id")
     defaults = asdict(Options())
     same = [identity, {name: value for name, value in what.items() if value != defaults[name]}]
     return hashlib.sha256(dump(same).encode()).hexdigest()

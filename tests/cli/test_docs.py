@@ -70,5 +70,7 @@ def test_example_settings_are_valid(page, file, monkeypatch):
             assert pipelines.read(file("source: feed.csv", text, name="example.yaml")).schedule
         elif re.search(r"(?m)^(source|export):", text):
             assert pipelines.read(file(text, name="example.yaml"))
+        elif text.startswith(("where:", "columns:", "key:", "transform:")):
+            assert pipelines.read(file("source: feed.csv", text, name="example.yaml"))
         elif "scrape_configs" not in text:  # That one is Prometheus's.
             assert load_config(file(text, name="example.yaml"))

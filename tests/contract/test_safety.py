@@ -8,8 +8,9 @@ import pytest
 from msgspec.structs import asdict
 
 import importer
-from tests.contract.test_one_result import SHAPES, load
+from tests.contract.test_one_result import SHAPES
 from tests.support import model
+from tests.support.model import load
 
 
 @pytest.fixture
